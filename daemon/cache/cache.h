@@ -1,0 +1,49 @@
+/* Clean copies of blocks on SSD. A copy counts only if it matches the checksum that the caller
+ * expects, so the cache can be lost, stale or torn without harm. */
+#pragma once
+
+#include "drive/drive.h"
+
+struct cache;
+
+/* The part of a drive that the cache may use, in whole blocks. */
+struct cache_area {
+    struct drive *drive;
+    uint64_t offset, length;
+};
+
+struct cache_report {
+    uint64_t hits, misses; /* In blocks. */
+    uint64_t size_bytes;   /* Of the areas. */
+    uint64_t usable_bytes; /* What the memory can index. */
+    uint64_t used_bytes;
+    uint64_t memory_for_all_bytes; /* The `memory_bytes` that would index all of it. */
+};
+
+/* `memory_bytes`, at least 256 KiB, bounds the index and the buffers together. `identity` is
+ * random, and the same for as long as these areas are this pool's cache. Drives may be missing, or
+ * fail at any time. */
+struct cache *WAITS cache_open(const struct cache_area *areas, unsigned area_count,
+                               size_t memory_bytes, uint64_t identity);
+
+/* No cache_read may be under way. */
+void WAITS cache_close(struct cache *cache);
+
+struct cache_block {
+    uint64_t key; /* Any number that names the block. */
+    uint64_t checksum;
+    void *data; /* Aligned to a block. */
+    bool hit;
+};
+
+/* Fills and verifies the blocks that it has, and sets `hit` on each. It may overwrite the others.
+ */
+void WAITS cache_read(struct cache *cache, struct cache_block *blocks, size_t count);
+
+/* Offers a block just read from, or written to, the pool; it replaces any copy under its key.
+ * Copies the data, and may decline. */
+void cache_offer(struct cache *cache, uint64_t key, uint64_t checksum, const void *data);
+
+void cache_forget(struct cache *cache, uint64_t key);
+
+void cache_describe(const struct cache *cache, struct cache_report *report);

@@ -1,0 +1,41 @@
+/* What the engine needs of a block device, a file, an NBD export or a simulated drive.
+ * A device belongs to the loop that opened it. */
+#pragma once
+
+#include "common/limits.h"
+#include "common/list.h"
+
+enum device_operation { DEVICE_READ, DEVICE_WRITE, DEVICE_FLUSH };
+
+struct device_io {
+    enum device_operation operation;
+    uint64_t offset; /* This, the length and the data's address are multiples of a block. */
+    size_t length;   /* At most 2 MiB. */
+    void *data;
+
+    /* Called once, never from within `submit`, and must not wait. `result` is the bytes done,
+     * which may be fewer than asked (0 for a flush), or a negative errno:
+     *   -ENOSPC  what holds the device is full; nothing is wrong with it
+     *   -ENODEV  the device is gone, and will not answer again */
+    void (*done)(struct device_io *io, int result);
+
+    /* For the device's own use until `done`. */
+    struct link link;
+    void *scratch[4];
+};
+
+struct device {
+    /* Requests are unordered. A flush covers the writes that were done before it was submitted. */
+    void (*submit)(struct device *device, struct device_io *io);
+    /* Frees the device and its lock. No request is pending. May wait. */
+    void (*close)(struct device *device);
+
+    uint64_t size_bytes;
+    char path[DRIVE_PATH_MAX_BYTES + 1];
+    char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
+};
+
+/* Each does the whole transfer, going on after short counts, and returns 0 or a negative errno. */
+int WAITS device_read(struct device *device, uint64_t offset, size_t length, void *data);
+int WAITS device_write(struct device *device, uint64_t offset, size_t length, const void *data);
+int WAITS device_flush(struct device *device);

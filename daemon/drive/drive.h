@@ -1,0 +1,70 @@
+/* A member of a pool: a device with a place, a state and counters. */
+#pragma once
+
+#include "drive/device.h"
+#include "runtime/log.h"
+#include "runtime/sync.h"
+
+/* The first and the last MiB of a member hold its label and the pool's roots. */
+#define DRIVE_RESERVED_BYTES MIB
+
+enum drive_role { DRIVE_DATA = 1, DRIVE_CACHE = 2 };
+enum drive_state { DRIVE_ONLINE, DRIVE_MISSING, DRIVE_FAILED };
+
+/* Of requests really sent to the device. */
+struct drive_counters {
+    uint64_t reads, writes, flushes, read_bytes, write_bytes;
+    uint64_t read_errors, write_errors, checksum_errors;
+};
+
+struct drive_set;
+
+struct drive {
+    struct drive_set *set;
+    struct device *device; /* NULL while missing. */
+    unsigned id;
+    uint64_t tag; /* Random, so that a former holder of the id is not taken for this drive. */
+    enum drive_role role;
+    enum drive_state state;
+    unsigned span;
+    uint64_t size_bytes; /* As labelled. The device may have grown since. */
+    char path[DRIVE_PATH_MAX_BYTES + 1];
+    char serial[DRIVE_SERIAL_MAX_BYTES + 1];
+
+    /* The first checkpoint interval of which it may lack writes, or 0 if it lacks none. */
+    uint64_t missed_from;
+    unsigned next_root_slot;
+
+    struct drive_counters counters;
+    struct latch pending;
+    unsigned read_errors_in_a_row;
+    uint64_t writes_done, writes_flushed;
+};
+
+struct drive_io {
+    struct device_io request; /* The caller sets operation, offset, length and data. */
+    bool may_skip;            /* On a full device, give -ENOSPC instead of waiting for room. */
+
+    /* Runs once, perhaps before drive_submit returns, and must not wait. */
+    void (*done)(struct drive_io *io);
+    void *context;
+    int result; /* 0 or a negative errno. */
+
+    struct drive *drive;
+    struct device_io remainder;
+    struct timer retry;
+    bool starved;
+};
+
+/* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or
+ * many failed reads in a row, fail the drive before `done` runs. */
+void drive_submit(struct drive *drive, struct drive_io *io);
+
+/* The same, for callers that wait for several at once: holds `latch` until `io` is done. */
+void drive_submit_latched(struct drive *drive, struct drive_io *io, struct latch *latch);
+
+int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *data);
+int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data);
+
+/* Takes an online drive out of service and tells its set. */
+void drive_fail(struct drive *drive, const char *cause, int err);

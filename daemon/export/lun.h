@@ -1,0 +1,69 @@
+/* A volume as the exports share it: its QoS, its users and their buffers.
+ * Everything here runs on the pool's loop. */
+#pragma once
+
+#include "runtime/buffer.h"
+#include "volume/volume.h"
+
+struct lun;
+
+/* The LUNs of one pool. */
+struct lun_table;
+
+struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget);
+
+/* Interrupts the pool, tells every user to stop, waits until all have left, and frees the table. */
+void WAITS lun_table_destroy(struct lun_table *table);
+
+/* NULL if there is no such volume, or if it is being destroyed or the table is. After a wait, only
+ * a user may rely on a LUN. */
+struct lun *lun_find(struct lun_table *table, const char *volume_name);
+
+const struct volume_record *lun_record(const struct lun *lun);
+
+/* "tank/db" */
+const char *lun_name(const struct lun *lun);
+
+/* volume_change, after which new limits apply and users hear of a new size. Shrinking or renaming
+ * is refused with -EBUSY while there are users, and the message names them. */
+int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, struct error *error);
+
+/* Refused in the same way. */
+int WAITS lun_destroy(struct lun *lun, struct error *error);
+
+/* A connection or an attached device. The callbacks must not wait. */
+struct lun_user {
+    char description[128]; /* "NBD client pid 812 (qemu-system-x86)", "/dev/ublkb0" */
+    /* The pool is closing: answer nothing more with an error, and leave soon. */
+    void (*stop)(struct lun_user *user);
+    /* The volume has grown. NULL if the user has to reconnect to see that. */
+    void (*resized)(struct lun_user *user);
+
+    struct lun *lun;
+    struct link link;
+};
+
+/* -EBUSY while the volume is being shrunk, renamed or destroyed. */
+int lun_join(struct lun *lun, struct lun_user *user);
+/* All of the user's requests are done. */
+void lun_leave(struct lun_user *user);
+
+/* Of struct lun_user. */
+const struct list *lun_users(const struct lun *lun);
+
+struct lun_request {
+    struct request request;
+    /* Runs once, never from within lun_submit, and must not wait. Results are volume_execute's. */
+    void (*done)(struct lun_request *request, int result);
+
+    /* The LUN's own until then. */
+    struct lun_user *user;
+    struct link link;
+    void *scratch[6];
+};
+
+/* Passes the request through the volume's QoS and runs it. */
+void lun_submit(struct lun_user *user, struct lun_request *request);
+
+/* Ends with -ECANCELED each of the user's requests that waits for QoS or for space. */
+void lun_cancel(struct lun_user *user);

@@ -1,0 +1,142 @@
+/* A pool: drives in, volumes out. Everything about one pool runs on the loop that opened it.
+ *
+ * Each change here is durable when it returns 0. Cut off at any point, it has happened or it has
+ * not. The caller makes one change to a pool at a time.
+ */
+#pragma once
+
+#include "cache/cache.h"
+#include "common/error.h"
+#include "common/level.h"
+#include "drive/drive.h"
+
+struct pool;
+
+struct pool_id {
+    uint64_t words[2]; /* Random. */
+};
+
+/* What a user asks for. Zero means the default. */
+struct pool_shape {
+    enum raid_level level;
+    uint64_t strip_bytes, width, spans;
+};
+
+struct pool_plan {
+    struct pool_shape shape; /* With the defaults filled in. */
+    unsigned data_columns, parity_columns;
+    unsigned survives_drives; /* Any this many; with spans, this many in each. */
+    uint64_t extent_bytes, segment_count;
+    uint64_t raw_bytes, nominal_bytes, usable_bytes;
+};
+
+/* Works out a pool on drives of these sizes, each at least DRIVE_MIN_BYTES, or says why not. */
+int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsigned drive_count,
+              struct pool_plan *plan, struct error *error);
+
+#define POOL_MIN_MEMORY_BYTES (48 * MIB)
+#define POOL_DEFAULT_MEMORY_BYTES (384 * MIB)
+
+/* How a pool's memory is divided. */
+struct pool_budget {
+    size_t export_bytes;      /* Left for the exports' buffers and requests. */
+    size_t map_cache_bytes;   /* Pages of the map. At least 256 KiB. */
+    size_t map_table_bytes;   /* Each of the two tables of recent changes. At least 16 KiB. */
+    size_t cache_index_bytes; /* The SSD cache. At least 256 KiB. */
+    size_t mover_bytes;       /* At least 256 KiB. */
+    size_t repair_bytes;
+    unsigned commits_in_flight;
+};
+
+struct pool_budget pool_budget(size_t memory_bytes);
+
+/* What a device's own label and newest root say. Other members may know better. */
+struct pool_identity {
+    struct pool_id id;
+    char name[NAME_MAX_BYTES + 1];
+    enum raid_level level;
+    unsigned drive_id, drive_count;
+    enum drive_role role;
+    bool abandoned; /* Its pool was destroyed, or never finished: the drive is free to use. */
+};
+
+/* Only reads.
+ *   -ENOENT           no label
+ *   -EPROTONOSUPPORT  the format is newer than this program */
+int WAITS pool_identify(struct device *device, struct pool_identity *identity, struct error *error);
+
+struct pool_options {
+    struct pool_budget budget;
+    const char *rename; /* Open under this name from now on. */
+    /* The newest generation that the caller has seen, or 0. If members are missing and those
+     * present are all older, they are a stale half of the pool, and it is not opened. */
+    uint64_t known_generation;
+    bool accept_damaged_log; /* Open even though flushed writes are beyond repair. */
+    /* A drive has left the pool, and the others now say so; or the pool has failed. Must not wait.
+     */
+    void (*changed)(void *context);
+    void *context;
+};
+
+/* Formats the devices, whatever they hold. This and pool_open own the devices from the call on, and
+ * close them if they fail. */
+int WAITS pool_create(struct pool_id id, const char *name, const struct pool_shape *shape,
+                      struct device **devices, unsigned count, const struct pool_options *options,
+                      struct pool **pool, struct error *error);
+
+/* Recovers and opens pool `id`. Devices that are not its members are closed untouched.
+ *   -ENOENT    no such pool is on these devices, or it was destroyed
+ *   -ENODEV    too many drives are missing; the message names them
+ *   -ESTALE    see `known_generation`
+ *   -ENOTUNIQ  two devices claim one place, or members have gone separate ways
+ *   -EBADMSG   the catalog, or a flushed part of the log, is beyond repair
+ *   -ENOSPC    the file system under a drive is full; try again later */
+int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
+                    const struct pool_options *options, struct pool **pool, struct error *error);
+
+/* The first step of closing: requests that wait for room end with -ESHUTDOWN, now and from now on.
+ * Such a request may or may not have been written. */
+void pool_interrupt(struct pool *pool);
+
+/* Checkpoints, and frees the pool whatever the result. Every volume has been closed. After an
+ * error, the next open recovers from the log. */
+int WAITS pool_close(struct pool *pool);
+
+/* The same, but ends the pool for good and erases its labels. */
+int WAITS pool_destroy(struct pool *pool, struct error *error);
+
+/* Adds write-through cache drives of at least CACHE_DRIVE_MIN_BYTES. Owns the devices. */
+int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
+                         struct error *error);
+int WAITS pool_remove_cache(struct pool *pool, struct error *error);
+
+enum pool_state {
+    POOL_HEALTHY,
+    POOL_DEGRADED,
+    POOL_REBUILDING, /* A drive has come back, and is catching up. */
+    POOL_FAILED,     /* Beyond its redundancy: every request fails until it is opened again. */
+};
+
+struct pool_report {
+    struct pool_id id;
+    char name[NAME_MAX_BYTES + 1];
+    struct pool_plan plan;
+    enum pool_state state;
+    bool starved; /* Writes wait, because the file system under a drive is full. */
+    uint64_t generation;
+    /* Overwrites and trims are refunded by the next checkpoint; pool_settle brings that forward. */
+    uint64_t used_bytes, provisioned_bytes;
+    uint64_t repaired_blocks, lost_blocks;
+    uint64_t checkpoints, moved_blocks, map_bytes, map_cache_bytes;
+    bool has_cache;
+    struct cache_report cache;
+};
+
+void pool_describe(const struct pool *pool, struct pool_report *report);
+
+/* NULL if no drive has this id, which is below POOL_MAX_DRIVES. */
+const struct drive *pool_drive(const struct pool *pool, unsigned id);
+
+/* If no write is under way, makes the figures of used space exact, waiting until the deadline at
+ * most. A busy pool is left alone. */
+void WAITS pool_settle(struct pool *pool, uint64_t deadline_ns);

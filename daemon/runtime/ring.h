@@ -1,0 +1,30 @@
+/* The real platform: one io_uring per loop, the system's clocks and its randomness.
+ * Entries are submitted together at the end of the turn. */
+#pragma once
+
+#include <liburing.h>
+
+#include "common/error.h"
+#include "runtime/loop.h"
+
+/* Makes a ring for this thread and runs a loop on it. Fails only if the kernel gives no ring. */
+int ring_run(void (*main)(void *), void *argument, struct error *error);
+
+/* `done` runs outside any fiber, so it must not wait. The operation must live until then. */
+struct ring_operation {
+    void (*done)(struct ring_operation *operation, int result);
+};
+
+/* An entry whose completion goes to `operation`, or nowhere if that is NULL. Fill it with an
+ * io_uring_prep_ function before asking for another. */
+struct io_uring_sqe *ring_entry(struct ring_operation *operation);
+
+/* Asks for the operation to end early. Its `done` still runs. */
+void ring_cancel(struct ring_operation *operation);
+
+/* Waits for an entry just taken with ring_entry(NULL), and returns its result: -ETIMEDOUT if it had
+ * to be cancelled at the deadline, which may be NEVER. */
+int WAITS ring_await(struct io_uring_sqe *entry, uint64_t deadline_ns);
+
+/* Waits for poll(2) events on a descriptor. Returns those that came, or a negative errno. */
+int WAITS ring_poll(int fd, unsigned events, uint64_t deadline_ns);

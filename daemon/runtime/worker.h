@@ -1,0 +1,19 @@
+/* Threads, and the only two ways in which work crosses between them. In both the caller's fiber
+ * waits, so the arguments may live on its stack and need no lock. */
+#pragma once
+
+#include "common/error.h"
+
+/* A thread with a loop and a ring of its own. It inherits the caller's signal mask. */
+struct worker;
+
+int WAITS worker_start(const char *name, struct worker **worker, struct error *error);
+
+/* Runs `function` on a new fiber of the worker, and returns its result. */
+int WAITS worker_call(struct worker *worker, int (*function)(void *), void *argument);
+
+/* Waits for the worker's fibers to end, then frees it. No call may be under way or follow. */
+void WAITS worker_stop(struct worker *worker);
+
+/* Runs a `function` that blocks on a thread of its own, without a loop, and returns its result. */
+int WAITS run_blocking(int (*function)(void *), void *argument);

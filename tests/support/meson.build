@@ -1,0 +1,7 @@
+support_sources = files(
+  'virtual_time.c',
+)
+
+support = declare_dependency(
+  link_with: static_library('support', support_sources, dependencies: [engine, cmocka, jansson]),
+  dependencies: [engine, cmocka, jansson])

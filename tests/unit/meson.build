@@ -1,0 +1,8 @@
+unit_tests = [
+  'runtime',
+]
+
+foreach name : unit_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
+    suite: 'unit', timeout: 300)
+endforeach
