@@ -1,4 +1,5 @@
 support_sources = files(
+  'daemon.c',
   'virtual_time.c',
 )
 

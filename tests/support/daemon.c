@@ -1,0 +1,391 @@
+#include "tests/support/daemon.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+
+enum { COMMAND_TIMEOUT_MS = 300 * 1000, POLL_INTERVAL_US = 20 * 1000, MAX_POLLS = 3000 };
+
+#define LOG_FILE "lund.log"
+#define CONFIG_FILE "lund.conf"
+
+/* Something to release when the test ends. */
+struct belonging {
+    struct link link;
+    void *thing;
+    void (*release)(void *thing);
+};
+
+static void *own(struct daemon *daemon, void *thing, void (*release)(void *))
+{
+    struct belonging *belonging = NEW(struct belonging);
+    *belonging = (struct belonging){ .thing = thing, .release = release };
+    list_prepend(&daemon->belongings, &belonging->link);
+    return thing;
+}
+
+static void disown(struct daemon *daemon, void *thing)
+{
+    list_for_each(belonging, &daemon->belongings, struct belonging, link) {
+        if (belonging->thing == thing) {
+            list_remove(&daemon->belongings, &belonging->link);
+            free(belonging);
+            return;
+        }
+    }
+}
+
+#define FORMATTED(daemon, format)                                                                  \
+    ({                                                                                             \
+        char *formatted;                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        assert_true(vasprintf(&formatted, format, arguments) >= 0);                                \
+        va_end(arguments);                                                                         \
+        (const char *)own(daemon, formatted, free);                                                \
+    })
+
+const char *format_text(struct daemon *daemon, const char *format, ...)
+{
+    return FORMATTED(daemon, format);
+}
+
+void write_file(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "we");
+    assert_non_null(file);
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+const char *read_file(struct daemon *daemon, const char *path)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        fail_msg("Cannot read %s: %m", path);
+    char *text = NULL;
+    bool empty = getdelim(&text, &(size_t){ 0 }, '\0', file) < 0;
+    fclose(file);
+    own(daemon, text, free);
+    return empty ? "" : text;
+}
+
+const char *make_drives(struct daemon *daemon, const char *prefix, unsigned count, uint64_t bytes)
+{
+    const char *paths = "";
+    for (unsigned i = 0; i < count; i++) {
+        const char *path = format_text(daemon, "%s/%s%u", daemon->dir, prefix, i);
+        write_file(path, "");
+        assert_int_equal(truncate(path, bytes), 0);
+        paths = format_text(daemon, "%s%s%s", paths, i ? " " : "", path);
+    }
+    return paths;
+}
+
+/* In a process group of its own, so that a whole pipeline can be ended. */
+static pid_t start_shell(const char *command, int out_fd, int err_fd)
+{
+    pid_t pid = fork();
+    assert_true(pid >= 0);
+    if (!pid) {
+        setpgid(0, 0);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+        dup2(out_fd, STDOUT_FILENO);
+        dup2(err_fd, STDERR_FILENO);
+        execl("/bin/sh", "sh", "-c", command, NULL);
+        _exit(127);
+    }
+    setpgid(pid, pid);
+    return pid;
+}
+
+static int await_exit(pid_t pid)
+{
+    struct pollfd ended = { .fd = pidfd_open(pid, 0), .events = POLLIN };
+    if (!poll(&ended, 1, COMMAND_TIMEOUT_MS)) {
+        print_error("Process %d did not end in time.\n", pid);
+        kill(-pid, SIGKILL);
+    }
+    close(ended.fd);
+    int status = 0;
+    waitpid(pid, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+static bool has_sanitizer_report(const char *text)
+{
+    return strstr(text, "Sanitizer:") || strstr(text, ": runtime error: ");
+}
+
+static const char *take_output(struct daemon *daemon, int fd)
+{
+    const char *text = read_file(daemon, format_text(daemon, "/proc/self/fd/%d", fd));
+    close(fd);
+    return text;
+}
+
+struct outcome run(struct daemon *daemon, const char *format, ...)
+{
+    const char *command = FORMATTED(daemon, format);
+    int out_fd = memfd_create("out", MFD_CLOEXEC), err_fd = memfd_create("err", MFD_CLOEXEC);
+    struct outcome outcome = { .status = await_exit(start_shell(command, out_fd, err_fd)) };
+    outcome.out = take_output(daemon, out_fd);
+    outcome.err = take_output(daemon, err_fd);
+    if (has_sanitizer_report(outcome.err)) {
+        fputs(outcome.err, stderr);
+        fail_msg("A sanitizer reported on `%s`.", command);
+    }
+    return outcome;
+}
+
+static struct outcome run_expecting(struct daemon *daemon, int status, const char *command)
+{
+    struct outcome outcome = run(daemon, "%s", command);
+    if (outcome.status != status) {
+        fprintf(stderr, "%s%slund's log:\n%s", outcome.out, outcome.err, daemon_log(daemon));
+        fail_msg("`%s` exited with %d, not %d.", command, outcome.status, status);
+    }
+    return outcome;
+}
+
+const char *run_ok(struct daemon *daemon, const char *format, ...)
+{
+    return run_expecting(daemon, 0, FORMATTED(daemon, format)).out;
+}
+
+const char *run_refused(struct daemon *daemon, const char *message, const char *format, ...)
+{
+    const char *err = run_expecting(daemon, 1, FORMATTED(daemon, format)).err;
+    assert_contains(err, message);
+    return err;
+}
+
+static void release_json(void *json)
+{
+    json_decref(json);
+}
+
+json_t *lunctl_json(struct daemon *daemon, const char *format, ...)
+{
+    const char *out = run_ok(daemon, "lunctl --json %s", FORMATTED(daemon, format));
+    json_t *json = json_loads(out, JSON_DECODE_ANY, NULL);
+    if (!json)
+        fail_msg("This is not JSON: %s", out);
+    return own(daemon, json, release_json);
+}
+
+static void release_process(void *process)
+{
+    kill(-(pid_t)(intptr_t)process, SIGKILL);
+    await_exit((pid_t)(intptr_t)process);
+}
+
+pid_t spawn(struct daemon *daemon, const char *format, ...)
+{
+    const char *command = format_text(daemon, "exec %s", FORMATTED(daemon, format));
+    pid_t pid = start_shell(command, STDERR_FILENO, STDERR_FILENO);
+    own(daemon, (void *)(intptr_t)pid, release_process);
+    return pid;
+}
+
+int reap(struct daemon *daemon, pid_t pid, int signal)
+{
+    assert_true(pid > 0);
+    disown(daemon, (void *)(intptr_t)pid);
+    kill(pid, signal);
+    return await_exit(pid);
+}
+
+const char *daemon_log(struct daemon *daemon)
+{
+    return read_file(daemon, LOG_FILE);
+}
+
+static void assert_running(struct daemon *daemon)
+{
+    siginfo_t info = {};
+    waitid(P_PID, daemon->pid, &info, WEXITED | WNOHANG | WNOWAIT);
+    if (info.si_pid)
+        fail_msg("lund has ended.");
+}
+
+void daemon_await_log(struct daemon *daemon, const char *text)
+{
+    await_true(strstr(daemon_log(daemon), text));
+}
+
+void daemon_launch(struct daemon *daemon, const char *config)
+{
+    assert_int_equal(daemon->pid, 0);
+    if (config)
+        write_file(CONFIG_FILE, config);
+    daemon->pid = spawn(daemon, "%s lund --dir \"$LUND_DIR\" %s >>" LOG_FILE " 2>&1",
+                        daemon->wrapper ? daemon->wrapper : "",
+                        access(CONFIG_FILE, F_OK) ? "" : "--config " CONFIG_FILE);
+}
+
+void daemon_await_ready(struct daemon *daemon)
+{
+    const char *line = format_text(daemon, "(pid %d) is ready", daemon->pid);
+    await_true((assert_running(daemon), strstr(daemon_log(daemon), line)));
+}
+
+void daemon_start(struct daemon *daemon, const char *config)
+{
+    daemon_launch(daemon, config);
+    daemon_await_ready(daemon);
+}
+
+/* False if lund had crashed, or did not end as the signal should make it. */
+static bool end_daemon(struct daemon *daemon, int signal)
+{
+    int status = reap(daemon, daemon->pid, signal);
+    daemon->pid = 0;
+    if (status == (signal == SIGKILL ? 128 + SIGKILL : 0))
+        return true;
+    fprintf(stderr, "lund ended with status %d. Its log:\n%s", status, daemon_log(daemon));
+    return false;
+}
+
+void daemon_stop(struct daemon *daemon)
+{
+    assert_true(end_daemon(daemon, SIGTERM));
+}
+
+void daemon_kill(struct daemon *daemon)
+{
+    assert_true(end_daemon(daemon, SIGKILL));
+}
+
+void daemon_restart(struct daemon *daemon, int signal)
+{
+    assert_true(end_daemon(daemon, signal));
+    daemon_start(daemon, NULL);
+}
+
+const char *daemon_uri(struct daemon *daemon, const char *volume)
+{
+    return format_text(daemon, "nbd+unix:///%s?socket=%s/nbd.sock", volume, daemon->dir);
+}
+
+static void release_nbd(void *nbd)
+{
+    nbd_close(nbd);
+}
+
+struct nbd_handle *daemon_connect(struct daemon *daemon, const char *volume)
+{
+    struct nbd_handle *nbd = own(daemon, nbd_create(), release_nbd);
+    if (nbd_connect_uri(nbd, daemon_uri(daemon, volume)))
+        fail_msg("Cannot connect to %s: %s", volume, nbd_get_error());
+    return nbd;
+}
+
+void daemon_disconnect(struct daemon *daemon, struct nbd_handle *nbd)
+{
+    disown(daemon, nbd);
+    nbd_close(nbd);
+}
+
+int daemon_setup(void **state)
+{
+    /* Not /tmp, which is often a tmpfs, and so unlike a drive. */
+    AUTO_FREE char *pattern = alloc_printf("%s/lund-XXXXXX", getenv("TMPDIR") ?: "/var/tmp");
+    assert_non_null(mkdtemp(pattern));
+    assert_int_equal(chdir(pattern), 0);
+
+    struct daemon *daemon = *state = NEW(struct daemon);
+    daemon->dir = get_current_dir_name();
+    setenv("LUND_DIR", daemon->dir, true);
+    unsetenv("JOURNAL_STREAM");
+    unsetenv("NOTIFY_SOCKET");
+    write_file(LOG_FILE, "");
+    return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    remove(path);
+    return 0;
+}
+
+int daemon_teardown(void **state)
+{
+    struct daemon *daemon = *state;
+    bool sound = !daemon->pid || end_daemon(daemon, SIGTERM);
+    bool reported = has_sanitizer_report(daemon_log(daemon));
+    if (sound && (reported || getenv("LUND_TEST_LOG")))
+        fputs(daemon_log(daemon), stderr);
+
+    list_for_each(belonging, &daemon->belongings, struct belonging, link) {
+        belonging->release(belonging->thing);
+        free(belonging);
+    }
+    assert_int_equal(chdir("/"), 0);
+    if (getenv("LUND_TEST_KEEP"))
+        print_message("Kept %s\n", daemon->dir);
+    else
+        nftw(daemon->dir, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    free(daemon->dir);
+    free(daemon);
+    return sound && !reported ? 0 : -1;
+}
+
+json_t *json_at(json_t *root, const char *path)
+{
+    json_t *value = root;
+    for (const char *step = path; value && *step;) {
+        size_t length = strcspn(step, ".");
+        value = json_is_array(value) ? json_array_get(value, strtoul(step, NULL, 10))
+                                     : json_object_getn(value, step, length);
+        step += length + (step[length] == '.');
+    }
+    if (!value) {
+        json_dumpf(root, stderr, JSON_ENCODE_ANY);
+        fail_msg("That JSON has no %s.", path);
+    }
+    return value;
+}
+
+const char *json_text_at(json_t *root, const char *path)
+{
+    if (!json_is_string(json_at(root, path)))
+        fail_msg("%s is not a string.", path);
+    return json_string_value(json_at(root, path));
+}
+
+uint64_t json_number_at(json_t *root, const char *path)
+{
+    if (!json_is_integer(json_at(root, path)))
+        fail_msg("%s is not an integer.", path);
+    return json_integer_value(json_at(root, path));
+}
+
+void assert_contains_at(const char *text, const char *part, const char *file, int line)
+{
+    if (strstr(text, part))
+        return;
+    fprintf(stderr, "Expected \"%s\" in:\n%s\n", part, text);
+    _fail(file, line);
+}
+
+void await_again(unsigned polls, const char *condition, const char *file, int line)
+{
+    if (polls == MAX_POLLS) {
+        print_error("This never came true: %s\n", condition);
+        _fail(file, line);
+    }
+    usleep(POLL_INTERVAL_US);
+}
