@@ -10,7 +10,7 @@
 
 #include <sys/types.h>
 
-#include "export/lun.h"
+#include "export/nbd.h"
 
 enum attach_via { ATTACH_VIA_ANY, ATTACH_VIA_UBLK, ATTACH_VIA_NBD };
 
@@ -38,11 +38,10 @@ void attach_prepare_process(void);
 
 /* The devices of one pool. Everything that takes a table runs on the pool's loop. */
 struct attach_table;
-struct nbd_exports;
 
 /* Picks up the pool's paused devices. One that cannot be is logged, and stays paused. */
 struct attach_table *WAITS attach_table_create(struct pool *pool, struct lun_table *luns,
-                                               struct nbd_exports *exports,
+                                               struct nbd_server *server,
                                                const struct pool_budget *budget,
                                                const char *run_directory);
 
