@@ -1,5 +1,6 @@
 support_sources = files(
   'daemon.c',
+  'sim_drive.c',
   'virtual_time.c',
 )
 

@@ -1,5 +1,6 @@
 unit_tests = [
   'runtime',
+  'sim_drive',
 ]
 
 foreach name : unit_tests

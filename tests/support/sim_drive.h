@@ -1,0 +1,73 @@
+/* A drive in memory that misbehaves on request, as real ones do unasked.
+ *
+ * Requests take a random time, so they overtake each other. A write goes into a volatile cache, and
+ * is stable once a flush that was submitted after it has ended. The contents outlive the handles
+ * through which the engine sees them. All chance comes from the loop, so a seed replays it.
+ */
+#pragma once
+
+#include "drive/device.h"
+
+enum sim_room {
+    SIM_ROOM_PLENTY,
+    SIM_ROOM_FOR_OVERWRITES, /* A sparse file on a full file system. */
+    SIM_ROOM_NONE,           /* The same, where the file system copies on write. */
+};
+
+/* Each rate is "one request in this many", or 0 for never. */
+struct sim_faults {
+    unsigned short_transfers;
+    unsigned read_errors, write_errors, flush_errors; /* -EIO. A failed write may land in part. */
+    unsigned lost_writes;                             /* Answered, but not done. */
+    unsigned misdirected_writes;                      /* Done, on top of some other data. */
+    enum sim_room room;
+    uint64_t hung_until_ns; /* Nothing is answered before then. */
+};
+
+struct sim_drive {
+    /* These may be changed at any time. */
+    struct sim_faults faults;
+    uint64_t latency_ns; /* Typical. A few requests take far longer, and so do flushes. */
+    /* Runs just before a request takes effect. It may disconnect any drive, or cut its power. */
+    void (*observe)(struct sim_drive *drive, const struct device_io *io);
+    void *context;
+
+    /* These are for reading. */
+    char path[64];
+    uint64_t size_bytes;
+    uint64_t reads, writes, flushes; /* That succeeded. */
+    uint64_t refusals;               /* With -ENOSPC. */
+    unsigned open_handles;
+
+    struct sim_medium *medium;
+    struct sim_handle *handle; /* The live one, if any. */
+};
+
+/* It reads as zeros, and takes memory only for what is written. */
+struct sim_drive *sim_drive_create(const char *path, uint64_t size_bytes);
+/* A second drive with what this one would now read, all of it stable. */
+struct sim_drive *sim_drive_clone(const struct sim_drive *drive, const char *path);
+/* Every handle has been closed. */
+void sim_drive_destroy(struct sim_drive *drive);
+
+/* Any earlier handle has been closed or disconnected. */
+struct device *sim_drive_open(struct sim_drive *drive);
+
+/* The owner is killed, or the drive vanishes. Writes in flight reach the cache wholly, in part or
+ * not at all. The handle gives -ENODEV from now on, and must still be closed. */
+void sim_drive_disconnect(struct sim_drive *drive);
+
+/* Disconnects. Then each sector of each unflushed write is kept, dropped or garbled. */
+void sim_drive_cut_power(struct sim_drive *drive);
+
+/* The offset of a random block among those ever written. There must be one. */
+uint64_t sim_drive_pick_written(const struct sim_drive *drive);
+uint64_t sim_drive_written_blocks(const struct sim_drive *drive);
+
+/* Silently flips a bit of the block at `offset`. */
+void sim_drive_rot(struct sim_drive *drive, uint64_t offset);
+/* Reads that touch the block at `offset` give -EIO, until it is written again. */
+void sim_drive_spoil(struct sim_drive *drive, uint64_t offset);
+
+/* What the block at `offset` would now read as. Valid until the drive next changes. */
+const void *sim_drive_peek(const struct sim_drive *drive, uint64_t offset);
