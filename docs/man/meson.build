@@ -1,0 +1,6 @@
+man_pages = [
+]
+
+foreach page : man_pages
+  install_man(page)
+endforeach

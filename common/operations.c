@@ -1,0 +1,96 @@
+#include "common/operations.h"
+
+#define PARAMETER(...) (&(const struct parameter){ __VA_ARGS__ })
+#define OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true, .required = true)
+#define OPTIONAL_OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true)
+#define FLAG(name, help) PARAMETER(name, PARAMETER_FLAG, NULL, help)
+#define CHOICES(...) .choices = ((const char *const[]){ __VA_ARGS__, NULL })
+
+#define POOL OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name")
+#define ANY_POOL OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "Only those of this pool")
+#define VOLUME OPERAND("volume", PARAMETER_VOLUME, "POOL/VOLUME", "The volume, such as tank/db")
+#define DRIVES                                                                                     \
+    OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A block device, an existing file or an NBD URI")
+#define FORCE FLAG("force", "Erase drives that hold a file system or an exported pool")
+
+#define VOLUME_SETTINGS                                                                            \
+    FLAG("thick", "Reserve the whole size; --thick=no is thin, the default"),                      \
+        PARAMETER("max_iops", PARAMETER_COUNT, "N", "Requests a second; 0 is no limit"),           \
+        PARAMETER("burst_iops", PARAMETER_COUNT, "N", "Requests a second during a burst"),         \
+        PARAMETER("burst_seconds", PARAMETER_COUNT, "N", "How long a burst may last"),             \
+        PARAMETER("max_bandwidth", PARAMETER_RATE, "SIZE", "Bytes a second; 0 is no limit"),       \
+        PARAMETER("when_full", PARAMETER_CHOICE, "wait|error",                                     \
+                  "Whether a write to a full pool waits 60 s for room", CHOICES("wait", "error"))
+
+// clang-format off
+const struct operation operations[OPERATION_COUNT] = {
+    [OPERATION_STATUS] = { "status", "Show the controllers, pools and volumes" },
+    [OPERATION_CONTROLLER_LIST] = { "controller.list", "List the controllers" },
+
+    [OPERATION_POOL_CREATE] = { "pool.create", "Make a pool out of drives", {
+        POOL,
+        DRIVES,
+        PARAMETER("level", PARAMETER_LEVEL, "LEVEL", "RAID 0, 1, 5, 6, 7, 00, 10, 50 or 60",
+                  .required = true),
+        PARAMETER("strip", PARAMETER_SIZE, "SIZE", "What goes to one drive at a time: 4K to 1M"),
+        PARAMETER("width", PARAMETER_COUNT, "N", "Drives in a stripe; by default all, up to 16"),
+        PARAMETER("spans", PARAMETER_COUNT, "N", "Groups of drives, for 00, 10, 50 and 60"),
+        FORCE,
+        FLAG("dry_run", "Show the layout, and write nothing"),
+    } },
+    [OPERATION_POOL_LIST] = { "pool.list", "List the pools" },
+    [OPERATION_POOL_SHOW] = { "pool.show", "Show a pool with its drives and volumes", { POOL } },
+    [OPERATION_POOL_IMPORT] = { "pool.import", "Open a pool, or list those that could be opened", {
+        OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name or id"),
+        OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "Use these drives, and do not scan"),
+        PARAMETER("as", PARAMETER_POOL, "NEW", "Give the pool this name from now on"),
+        FLAG("accept_damaged_log", "Open it even though flushed writes are lost"),
+    } },
+    [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", { POOL } },
+    [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
+
+    [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL } },
+
+    [OPERATION_VOLUME_CREATE] = { "volume.create", "Make a volume", {
+        VOLUME,
+        PARAMETER("size", PARAMETER_SIZE, "SIZE", "Such as 10G or 1.5T", .required = true),
+        VOLUME_SETTINGS,
+    } },
+    [OPERATION_VOLUME_LIST] = { "volume.list", "List the volumes", { ANY_POOL } },
+    [OPERATION_VOLUME_SHOW] = { "volume.show", "Show a volume's settings and users", { VOLUME } },
+    [OPERATION_VOLUME_SET] = { "volume.set", "Change a volume's settings", {
+        VOLUME,
+        VOLUME_SETTINGS,
+    } },
+    [OPERATION_VOLUME_RESIZE] = { "volume.resize", "Change a volume's size", {
+        VOLUME,
+        PARAMETER("size", PARAMETER_NEW_SIZE, "SIZE", "The new size, or a step such as +5G",
+                  .required = true),
+        FLAG("shrink", "Allow a smaller size, which loses the data past it"),
+    } },
+    [OPERATION_VOLUME_RENAME] = { "volume.rename", "Rename a volume within its pool", {
+        VOLUME,
+        OPERAND("new_name", PARAMETER_VOLUME, "POOL/NEW", "Its new name, such as tank/pg"),
+    } },
+    [OPERATION_VOLUME_DESTROY] = { "volume.destroy", "Erase a volume", { VOLUME } },
+
+    [OPERATION_CACHE_ADD] = { "cache.add", "Give a pool SSDs as its cache", {
+        POOL,
+        DRIVES,
+        PARAMETER("mode", PARAMETER_CHOICE, "write-through", "The kind of cache",
+                  CHOICES("write-through")),
+        FORCE,
+    } },
+    [OPERATION_CACHE_SHOW] = { "cache.show", "Show a pool's cache", { POOL } },
+    [OPERATION_CACHE_REMOVE] = { "cache.remove", "Release a pool's cache drives", { POOL } },
+
+    [OPERATION_ATTACH] = { "attach", "Make a volume a block device, and print its path", {
+        VOLUME,
+        PARAMETER("via", PARAMETER_CHOICE, "ublk|nbd", "The driver; by default what the kernel has",
+                  CHOICES("ublk", "nbd")),
+        PARAMETER("queue_depth", PARAMETER_COUNT, "N", "Requests that may be under way at once"),
+        FLAG("raw", "Keep the host from activating LVM or md volumes inside"),
+    } },
+    [OPERATION_DETACH] = { "detach", "Remove a volume's block device", { VOLUME } },
+};
+// clang-format on

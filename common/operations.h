@@ -1,0 +1,91 @@
+/* The operations of the control protocol and their parameters: one table, from which lunctl parses
+ * its command line and prints its help, and against which lund checks a request.
+ *
+ * Operation "pool.create" is the command `lunctl pool create`, and its parameter "dry_run" is the
+ * option --dry-run. See docs/control.md. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/error.h"
+
+enum { CONTROL_MAX_REQUEST_BYTES = 256 * 1024 };
+
+/* What a request may hold, and what operation_check turns that into. */
+enum parameter_type {
+    PARAMETER_FLAG,     /* A boolean. */
+    PARAMETER_POOL,     /* A valid name. A pool's id is one. */
+    PARAMETER_VOLUME,   /* A valid "tank/db". */
+    PARAMETER_LEVEL,    /* What level_parse takes, as level_name gives it. */
+    PARAMETER_CHOICE,   /* One of `choices`, in any case, as it is spelled there. */
+    PARAMETER_COUNT,    /* An integer or "5k", as an integer that is not negative. */
+    PARAMETER_SIZE,     /* The same, with "10G". */
+    PARAMETER_RATE,     /* The same, with "200M" or "200M/s". */
+    PARAMETER_NEW_SIZE, /* A size, "+5G" or "-5G", as text for units_parse_new_size. */
+    PARAMETER_DRIVES,   /* An array of 1 to POOL_MAX_DRIVES absolute paths or URIs, none longer
+                         * than DRIVE_PATH_MAX_BYTES or with a control character. */
+};
+
+struct parameter {
+    const char *name;
+    enum parameter_type type;
+    const char *placeholder; /* For its value in help: "SIZE". */
+    const char *help;
+    bool positional, required;
+    const char *const *choices; /* Ends with NULL. */
+};
+
+enum operation_id {
+    OPERATION_STATUS,
+    OPERATION_CONTROLLER_LIST,
+    OPERATION_POOL_CREATE,
+    OPERATION_POOL_LIST,
+    OPERATION_POOL_SHOW,
+    OPERATION_POOL_IMPORT,
+    OPERATION_POOL_EXPORT,
+    OPERATION_POOL_DESTROY,
+    OPERATION_DRIVE_LIST,
+    OPERATION_VOLUME_CREATE,
+    OPERATION_VOLUME_LIST,
+    OPERATION_VOLUME_SHOW,
+    OPERATION_VOLUME_SET,
+    OPERATION_VOLUME_RESIZE,
+    OPERATION_VOLUME_RENAME,
+    OPERATION_VOLUME_DESTROY,
+    OPERATION_CACHE_ADD,
+    OPERATION_CACHE_SHOW,
+    OPERATION_CACHE_REMOVE,
+    OPERATION_ATTACH,
+    OPERATION_DETACH,
+    OPERATION_COUNT,
+};
+
+enum { OPERATION_MAX_PARAMETERS = 12 };
+
+struct operation {
+    const char *name;
+    const char *summary;
+    /* Positional ones first, in their order. Ends with NULL. */
+    const struct parameter *parameters[OPERATION_MAX_PARAMETERS + 1];
+};
+
+extern const struct operation operations[OPERATION_COUNT];
+
+int operation_find(const char *name, enum operation_id *id, struct error *error);
+
+/* NULL if it has none of that name. */
+const struct parameter *operation_parameter(const struct operation *operation, const char *name);
+
+/* Checks a request's arguments, which may be NULL, and gives a new object in which each has its
+ * one form. A null stands for an argument left out, and is dropped. */
+int operation_check(const struct operation *operation, json_t *arguments, json_t **checked,
+                    struct error *error);
+
+/* The same for one value. The message does not name the parameter. */
+int parameter_check(const struct parameter *parameter, json_t *value, json_t **checked,
+                    struct error *error);
+
+/* From checked arguments. One left out gives false, NULL or `otherwise`. */
+bool argument_flag(const json_t *arguments, const char *name);
+const char *argument_text(const json_t *arguments, const char *name);
+uint64_t argument_number(const json_t *arguments, const char *name, uint64_t otherwise);
