@@ -4,6 +4,8 @@
 
 #include "drive/drive.h"
 
+#define CACHE_MIN_MEMORY_BYTES (256 * KIB)
+
 struct cache;
 
 /* The part of a drive that the cache may use, in whole blocks. */
@@ -15,12 +17,12 @@ struct cache_area {
 struct cache_report {
     uint64_t hits, misses; /* In blocks. */
     uint64_t size_bytes;   /* Of the areas. */
-    uint64_t usable_bytes; /* What the memory can index. */
+    uint64_t usable_bytes; /* What the memory can index, of the drives that are online. */
     uint64_t used_bytes;
     uint64_t memory_for_all_bytes; /* The `memory_bytes` that would index all of it. */
 };
 
-/* `memory_bytes`, at least 256 KiB, bounds the index and the buffers together. `identity` is
+/* `memory_bytes` bounds the index and the buffers together. `identity` is
  * random, and the same for as long as these areas are this pool's cache. Drives may be missing, or
  * fail at any time. */
 struct cache *WAITS cache_open(const struct cache_area *areas, unsigned area_count,
@@ -41,7 +43,8 @@ struct cache_block {
 void WAITS cache_read(struct cache *cache, struct cache_block *blocks, size_t count);
 
 /* Offers a block just read from, or written to, the pool; it replaces any copy under its key.
- * Copies the data, and may decline. */
+ * Copies the data, and may decline: a full cache takes a block only at its second offer, and a busy
+ * one takes none. */
 void cache_offer(struct cache *cache, uint64_t key, uint64_t checksum, const void *data);
 
 void cache_forget(struct cache *cache, uint64_t key);

@@ -1,0 +1,1 @@
+daemon_sources += files('cache.c', 'index.c', 'slab.c')
