@@ -1,7 +1,8 @@
-/* A volume as the exports share it: its QoS, its users and their buffers.
+/* A volume as the exports share it: its QoS and its users.
  * Everything here runs on the pool's loop. */
 #pragma once
 
+#include "qos/throttle.h"
 #include "runtime/buffer.h"
 #include "volume/volume.h"
 
@@ -28,7 +29,7 @@ const char *lun_name(const struct lun *lun);
  * is refused with -EBUSY while there are users, and the message names them. */
 int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, struct error *error);
 
-/* Refused in the same way. */
+/* Refused in the same way. Unless it is refused, `lun` is freed, whatever the result. */
 int WAITS lun_destroy(struct lun *lun, struct error *error);
 
 /* A connection or an attached device. The callbacks must not wait. */
@@ -41,6 +42,8 @@ struct lun_user {
 
     struct lun *lun;
     struct link link;
+    struct qos_flow flow;
+    struct list started; /* Its requests that are past QoS. */
 };
 
 /* -EBUSY while the volume is being shrunk, renamed or destroyed. */
@@ -53,13 +56,14 @@ const struct list *lun_users(const struct lun *lun);
 
 struct lun_request {
     struct request request;
-    /* Runs once, never from within lun_submit, and must not wait. Results are volume_execute's. */
+    /* Runs once, never from within lun_submit or lun_cancel, and must not wait. Results are
+     * volume_execute's. */
     void (*done)(struct lun_request *request, int result);
 
     /* The LUN's own until then. */
     struct lun_user *user;
     struct link link;
-    void *scratch[6];
+    struct qos_ticket ticket;
 };
 
 /* Passes the request through the volume's QoS and runs it. */

@@ -1,1 +1,1 @@
-daemon_sources += files('limits.c')
+daemon_sources += files('bucket.c', 'limits.c', 'throttle.c')

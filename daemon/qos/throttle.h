@@ -1,0 +1,45 @@
+/* Holds one volume's requests to its limits, and shares what they allow equally among its users.
+ * A throttle has a timer only while requests wait. */
+#pragma once
+
+#include "pool/volumes.h"
+#include "qos/bucket.h"
+#include "volume/request.h"
+
+/* A request counts once for each of these that it begins. */
+#define QOS_OPERATION_BYTES (64 * KIB)
+
+/* A request's place in line. */
+struct qos_ticket {
+    struct link link;
+    uint64_t operations, bytes;
+};
+
+/* The requests of one user, which go in order. Ready when zeroed. */
+struct qos_flow {
+    struct link link;
+    struct list tickets;
+    uint64_t turn; /* The lowest goes next. It grows by the operations that the flow is given. */
+};
+
+/* When zeroed it limits nothing; set `release`. It may be freed whenever no ticket waits. */
+struct throttle {
+    /* The ticket's request may start. Must not wait, or call the throttle. */
+    void (*release)(struct qos_ticket *ticket);
+
+    bool limited;
+    struct bucket max, burst, bandwidth;
+    struct list flows; /* Those with tickets, by turn. */
+    uint64_t turn;     /* Of the last ticket released. */
+    struct timer timer;
+};
+
+/* Applies at once, also to the requests that wait. The limits have passed qos_limits_check. */
+void throttle_set(struct throttle *throttle, const struct qos_limits *limits);
+
+/* The ticket is released when the limits allow, perhaps before this returns. */
+void throttle_submit(struct throttle *throttle, struct qos_flow *flow, struct qos_ticket *ticket,
+                     const struct request *request);
+
+/* Takes the flow's tickets out of line, uncharged, and returns them. */
+struct list throttle_withdraw(struct throttle *throttle, struct qos_flow *flow);
