@@ -35,6 +35,12 @@ struct parameter {
     const char *const *choices; /* Ends with NULL. */
 };
 
+/* Over an array of pointers that ends with NULL. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define parameters_for_each(item, array)                                                           \
+    for (const struct parameter *const *item##_at = array, *item; (item = *item##_at); item##_at++)
+// NOLINTEND(bugprone-macro-parentheses)
+
 enum operation_id {
     OPERATION_STATUS,
     OPERATION_CONTROLLER_LIST,

@@ -21,7 +21,7 @@
 #include "common/error.h"
 
 #define SETTINGS_MAX_BYTES (4 * MIB)
-enum { SETTINGS_MAX_DEPTH = 16 };
+enum { SETTINGS_MAX_DEPTH = 16, SETTINGS_MAX_KEYS = 100 /* In one group. */ };
 
 struct settings_file;
 

@@ -1,0 +1,215 @@
+/* Checks requests against the table of operations.c. */
+#include <string.h>
+#include <strings.h>
+
+#include "common/level.h"
+#include "common/names.h"
+#include "common/operations.h"
+#include "common/units.h"
+
+int operation_find(const char *name, enum operation_id *id, struct error *error)
+{
+    struct nearest nearest = { .typed = name };
+    for (*id = 0; *id < OPERATION_COUNT; (*id)++) {
+        if (!strcmp(operations[*id].name, name))
+            return 0;
+        nearest_offer(&nearest, operations[*id].name);
+    }
+    error_set(error, -ENOENT, "There is no operation \"%s\".", name_printable(name).text);
+    nearest_suggest(&nearest, error);
+    return -ENOENT;
+}
+
+const struct parameter *operation_parameter(const struct operation *operation, const char *name)
+{
+    parameters_for_each(parameter, operation->parameters) {
+        if (!strcmp(parameter->name, name))
+            return parameter;
+    }
+    return NULL;
+}
+
+static int check_drive(const json_t *drive, struct error *error)
+{
+    const char *name = json_string_value(drive);
+    if (!name)
+        return error_set(error, -EINVAL, "A drive's name must be a string.");
+    if (!*name)
+        return error_set(error, -EINVAL, "A drive's name is empty.");
+    if (json_string_length(drive) > DRIVE_PATH_MAX_BYTES)
+        return error_set(error, -ENAMETOOLONG,
+                         "The drive name \"%s\" is too long. The limit is %d bytes.",
+                         name_printable(name).text, DRIVE_PATH_MAX_BYTES);
+    for (size_t i = 0; i < json_string_length(drive); i++)
+        if ((unsigned char)name[i] < ' ' || name[i] == '\x7f')
+            return error_set(error, -EINVAL, "The drive name \"%s\" holds a control character.",
+                             name_printable(name).text);
+    if (*name != '/' && !strstr(name, "://"))
+        return error_set(error, -EINVAL, "The drive \"%s\" needs an absolute path or an NBD URI.",
+                         name_printable(name).text);
+    return 0;
+}
+
+static int check_drives(const json_t *drives, struct error *error)
+{
+    size_t count = json_array_size(drives);
+    if (!count)
+        return error_set(error, -EINVAL, "It must be an array of one or more drives.");
+    if (count > POOL_MAX_DRIVES)
+        return error_set(error, -E2BIG,
+                         "%zu drives are too many. A pool has at most %d for data and %d as cache.",
+                         count, POOL_MAX_DATA_DRIVES, POOL_MAX_CACHE_DRIVES);
+    int err = 0;
+    for (size_t i = 0; i < count && !err; i++)
+        err = check_drive(json_array_get(drives, i), error);
+    return err;
+}
+
+static int check_choice(const char *const *choices, const char *text, json_t **checked,
+                        struct error *error)
+{
+    error_set(error, -EINVAL, "\"%s\" is not a choice here. Use", name_printable(text).text);
+    for (const char *const *choice = choices; *choice; choice++) {
+        if (!strcasecmp(*choice, text)) {
+            *checked = json_string(*choice);
+            return 0;
+        }
+        error_append(error, " %s%s", *choice, choice[1] ? " or" : ".");
+    }
+    return -EINVAL;
+}
+
+static int check_level(const char *text, json_t **checked, struct error *error)
+{
+    enum raid_level level;
+    int err = level_parse(name_printable(text).text, &level, error);
+    if (!err)
+        *checked = json_string(level_name(level));
+    return err;
+}
+
+static int check_number(int (*parse)(const char *, uint64_t *, struct error *), const char *text,
+                        json_t **checked, struct error *error)
+{
+    uint64_t number;
+    int err = parse(text, &number, error);
+    if (!err)
+        *checked = json_integer(number);
+    return err;
+}
+
+static int check_text(const struct parameter *parameter, const char *text, json_t **checked,
+                      struct error *error)
+{
+    int err;
+    switch (parameter->type) {
+    case PARAMETER_LEVEL:
+        return check_level(text, checked, error);
+    case PARAMETER_CHOICE:
+        return check_choice(parameter->choices, text, checked, error);
+    case PARAMETER_COUNT:
+        return check_number(units_parse_count, text, checked, error);
+    case PARAMETER_SIZE:
+        return check_number(units_parse_size, text, checked, error);
+    case PARAMETER_RATE:
+        return check_number(units_parse_rate, text, checked, error);
+    case PARAMETER_NEW_SIZE:
+        /* The real size is not known yet, so try one from which no valid step can fail. */
+        err =
+            units_parse_new_size(text, strchr(text, '-') ? INT64_MAX : 0, &(uint64_t){ 0 }, error);
+        break;
+    case PARAMETER_POOL:
+        err = name_check("pool", text, error);
+        break;
+    default:
+        assert(parameter->type == PARAMETER_VOLUME);
+        err = name_parse_volume(text, &(struct volume_name){}, error);
+    }
+    if (!err)
+        *checked = json_string(text);
+    return err;
+}
+
+int parameter_check(const struct parameter *parameter, json_t *value, json_t **checked,
+                    struct error *error)
+{
+    enum parameter_type type = parameter->type;
+    if (type == PARAMETER_FLAG || type == PARAMETER_DRIVES) {
+        int err = 0;
+        if (type == PARAMETER_DRIVES)
+            err = check_drives(value, error);
+        else if (!json_is_boolean(value))
+            err = error_set(error, -EINVAL, "It must be true or false.");
+        if (!err)
+            *checked = json_deep_copy(value);
+        return err;
+    }
+
+    bool textual = type == PARAMETER_POOL || type == PARAMETER_VOLUME || type == PARAMETER_CHOICE;
+    if (json_is_integer(value) && !textual) {
+        if (json_integer_value(value) < 0)
+            return error_set(error, -EINVAL, "It must not be negative.");
+        json_auto_t *digits = json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        return check_text(parameter, json_string_value(digits), checked, error);
+    }
+    if (!json_is_string(value))
+        return error_set(error, -EINVAL, "It must be a string%s.", textual ? "" : " or an integer");
+    return check_text(parameter, json_string_value(value), checked, error);
+}
+
+static int refuse_unknown(const struct operation *operation, const char *name, struct error *error)
+{
+    struct nearest nearest = { .typed = name };
+    parameters_for_each(parameter, operation->parameters)
+        nearest_offer(&nearest, parameter->name);
+    error_set(error, -EINVAL, "%s has no argument \"%s\".", operation->name,
+              name_printable(name).text);
+    nearest_suggest(&nearest, error);
+    return -EINVAL;
+}
+
+int operation_check(const struct operation *operation, json_t *arguments, json_t **checked,
+                    struct error *error)
+{
+    if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
+        return error_set(error, -EINVAL, "The arguments must be an object.");
+
+    json_auto_t *result = json_object();
+    const char *name;
+    json_t *value;
+    json_object_foreach(arguments, name, value) {
+        const struct parameter *parameter = operation_parameter(operation, name);
+        if (!parameter)
+            return refuse_unknown(operation, name, error);
+        if (json_is_null(value))
+            continue;
+        int err = parameter_check(parameter, value, &value, error);
+        if (err)
+            return error_set(error, err, "Argument \"%s\": %s", name, error->text);
+        json_object_set_new(result, name, value);
+    }
+
+    parameters_for_each(parameter, operation->parameters) {
+        if (parameter->required && !json_object_get(result, parameter->name))
+            return error_set(error, -EINVAL, "%s needs the argument \"%s\".", operation->name,
+                             parameter->name);
+    }
+    *checked = json_incref(result);
+    return 0;
+}
+
+bool argument_flag(const json_t *arguments, const char *name)
+{
+    return json_is_true(json_object_get(arguments, name));
+}
+
+const char *argument_text(const json_t *arguments, const char *name)
+{
+    return json_string_value(json_object_get(arguments, name));
+}
+
+uint64_t argument_number(const json_t *arguments, const char *name, uint64_t otherwise)
+{
+    const json_t *value = json_object_get(arguments, name);
+    return value ? (uint64_t)json_integer_value(value) : otherwise;
+}
