@@ -13,14 +13,24 @@
 
 enum token { TOKEN_BLANK, TOKEN_STRING, TOKEN_NUMBER, TOKEN_NAME, TOKEN_MARK };
 
+struct level {
+    bool is_list;
+    unsigned keys;
+};
+
 struct scanner {
     const char *at;
     FILE *out;
-    enum token previous; /* Blanks aside. */
-    bool in_value;       /* After "=" or ":". */
-    long comma_offset;   /* In `out`, if the previous token was a comma; otherwise -1. */
-    unsigned depth, keys[SETTINGS_MAX_DEPTH + 1];
+    char previous;        /* How the last token began, blanks aside, */
+    long previous_offset; /* and where it is in `out`. */
+    unsigned depth;
+    struct level levels[SETTINGS_MAX_DEPTH + 1];
 };
+
+static bool is_one_of(char character, const char *set)
+{
+    return character && strchr(set, character);
+}
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -62,11 +72,11 @@ static size_t next_token(const char *text, enum token *token)
         *token = TOKEN_STRING;
         return string_length(text);
     }
-    if (strchr(DIGITS ".", text[sign]) && text[sign]) {
+    if (is_one_of(text[sign], DIGITS ".")) {
         *token = TOKEN_NUMBER;
         return sign + strspn(text + sign, DIGITS LETTERS "._");
     }
-    *token = strchr(LETTERS, *text) ? TOKEN_NAME : TOKEN_MARK;
+    *token = is_one_of(*text, LETTERS) ? TOKEN_NAME : TOKEN_MARK;
     return *token == TOKEN_NAME ? strspn(text, LETTERS DIGITS "-_") : 1;
 }
 
@@ -77,19 +87,20 @@ static int check_mark(struct scanner *scanner, struct error *error)
         return error_set(error, -EINVAL, "@include is not supported. Keep it all in one file.");
     if (mark == '\'')
         return error_set(error, -EINVAL, "Put text in double quotes, not in single ones.");
-    if (!strchr("=:;,{}[]()", mark))
+    if (!is_one_of(mark, "=:;,{}[]()"))
         return error_set(error, -EINVAL,
                          "The character \"%s\" does not belong here. Text goes in plain double "
                          "quotes.",
                          name_printable((char[]){ mark, '\0' }).text);
 
-    if (strchr("{[(", mark)) {
+    if (is_one_of(mark, "{[(")) {
         if (++scanner->depth > SETTINGS_MAX_DEPTH)
             return error_set(error, -EINVAL, "Brackets may nest only %d deep.", SETTINGS_MAX_DEPTH);
-        scanner->keys[scanner->depth] = 0;
-    } else if (strchr("}])", mark) && scanner->depth) {
+        scanner->levels[scanner->depth] = (struct level){ .is_list = mark != '{' };
+    } else if (is_one_of(mark, "}])") && scanner->depth) {
         scanner->depth--;
-    } else if (strchr("=:", mark) && ++scanner->keys[scanner->depth] > SETTINGS_MAX_KEYS) {
+    } else if (is_one_of(mark, "=:") &&
+               ++scanner->levels[scanner->depth].keys > SETTINGS_MAX_KEYS) {
         /* libconfig compares each key with all before it. */
         return error_set(error, -EINVAL, "A group may have only %d keys.", SETTINGS_MAX_KEYS);
     }
@@ -111,16 +122,20 @@ static int check_token(struct scanner *scanner, enum token token, size_t length,
                                                : "The comment that starts here is never closed.");
     if (token == TOKEN_MARK)
         return check_mark(scanner, error);
-    if (token == TOKEN_NAME && scanner->in_value && !is_boolean(scanner->at, length))
+
+    bool in_list = scanner->levels[scanner->depth].is_list;
+    bool wants_value = is_one_of(scanner->previous, in_list ? "[(," : "=:");
+    if (token == TOKEN_NAME && wants_value && !is_boolean(scanner->at, length))
         return error_set(error, -EINVAL,
                          "%.*s is not a value. Write text in double quotes, and a switch as true "
                          "or false.",
                          (int)MIN(length, 40), scanner->at);
 
-    /* libconfig would join them into one. */
-    if ((token == TOKEN_STRING || token == TOKEN_NUMBER) &&
-        (scanner->previous == TOKEN_STRING || scanner->previous == TOKEN_NUMBER))
-        return error_set(error, -EINVAL, "Two values follow each other. Is a comma missing?");
+    /* libconfig would join it to the string before, or else leak it. */
+    if ((token == TOKEN_STRING || token == TOKEN_NUMBER) && !wants_value)
+        return error_set(error, -EINVAL,
+                         in_list ? "A comma is missing between two values."
+                                 : "A value needs a key and \"=\" before it.");
     return 0;
 }
 
@@ -128,8 +143,8 @@ static void copy_token(struct scanner *scanner, enum token token, size_t length)
 {
     const char *text = scanner->at;
     long offset = ftell(scanner->out);
-    if (scanner->comma_offset >= 0 && (*text == ']' || *text == ')')) {
-        fseek(scanner->out, scanner->comma_offset, SEEK_SET);
+    if (scanner->previous == ',' && is_one_of(*text, "])")) {
+        fseek(scanner->out, scanner->previous_offset, SEEK_SET);
         fputc(' ', scanner->out);
         fseek(scanner->out, offset, SEEK_SET);
     }
@@ -143,9 +158,8 @@ static void copy_token(struct scanner *scanner, enum token token, size_t length)
 
     scanner->at += length;
     if (token != TOKEN_BLANK) {
-        scanner->previous = token;
-        scanner->in_value = *text == '=' || *text == ':';
-        scanner->comma_offset = *text == ',' ? offset : -1;
+        scanner->previous = *text;
+        scanner->previous_offset = offset;
     }
 }
 
@@ -178,7 +192,6 @@ int settings_text_prepare(const char *text, size_t length, char **prepared, unsi
     struct scanner scanner = {
         .at = text + (starts_with(text, "\xef\xbb\xbf") ? 3 : 0),
         .out = open_memstream(prepared, &prepared_length),
-        .comma_offset = -1,
     };
     assert(scanner.out);
     int err = scan(&scanner, error);

@@ -1,6 +1,11 @@
 unit_tests = [
+  'names',
+  'operations',
+  'paths',
   'runtime',
+  'settings_file',
   'sim_drive',
+  'units',
 ]
 
 foreach name : unit_tests
