@@ -350,10 +350,15 @@ uint64_t sim_drive_written_blocks(const struct sim_drive *drive)
     return drive->medium->written_count;
 }
 
+uint64_t sim_drive_written_offset(const struct sim_drive *drive, uint64_t index)
+{
+    assert(index < drive->medium->written_count);
+    return drive->medium->written[index] * BLOCK_BYTES;
+}
+
 uint64_t sim_drive_pick_written(const struct sim_drive *drive)
 {
-    assert(drive->medium->written_count);
-    return drive->medium->written[loop_random() % drive->medium->written_count] * BLOCK_BYTES;
+    return sim_drive_written_offset(drive, loop_random() % MAX(drive->medium->written_count, 1));
 }
 
 void sim_drive_rot(struct sim_drive *drive, uint64_t offset)

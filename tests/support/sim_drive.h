@@ -60,9 +60,11 @@ void sim_drive_disconnect(struct sim_drive *drive);
 /* Disconnects. Then each sector of each unflushed write is kept, dropped or garbled. */
 void sim_drive_cut_power(struct sim_drive *drive);
 
-/* The offset of a random block among those ever written. There must be one. */
-uint64_t sim_drive_pick_written(const struct sim_drive *drive);
+/* The blocks ever written, in the order of their first writes. */
 uint64_t sim_drive_written_blocks(const struct sim_drive *drive);
+uint64_t sim_drive_written_offset(const struct sim_drive *drive, uint64_t index);
+/* The offset of any one of them. */
+uint64_t sim_drive_pick_written(const struct sim_drive *drive);
 
 /* Silently flips a bit of the block at `offset`. */
 void sim_drive_rot(struct sim_drive *drive, uint64_t offset);

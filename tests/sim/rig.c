@@ -1,0 +1,391 @@
+#include "tests/sim/rig.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+
+#define SMALLEST_DRIVE_BYTES (24 * MIB)
+
+enum raid_level rig_level(uint64_t seed)
+{
+    return RAID_0 + seed % (RAID_60 - RAID_0 + 1);
+}
+
+enum raid_level rig_redundant_level(uint64_t seed)
+{
+    static const enum raid_level levels[] = {
+        RAID_1, RAID_5, RAID_6, RAID_7, RAID_10, RAID_50, RAID_60,
+    };
+    return levels[seed % ARRAY_COUNT(levels)];
+}
+
+static bool is_cut_point(enum cut_point point, const struct sim_drive *drive,
+                         const struct device_io *io)
+{
+    if (point == AT_ROOT_WRITE)
+        return io->operation == DEVICE_WRITE &&
+               (io->offset < DRIVE_RESERVED_BYTES ||
+                io->offset + DRIVE_RESERVED_BYTES >= round_down(drive->size_bytes, BLOCK_BYTES));
+    return point == AT_ANY_IO || io->operation == DEVICE_FLUSH;
+}
+
+static void observe_io(struct sim_drive *drive, const struct device_io *io)
+{
+    static const char *const verbs[] = { "read", "write", "flush" };
+    struct rig *rig = drive->context;
+    trial_trace("    %s: %s %zu blocks at block %" PRIu64, drive->path, verbs[io->operation],
+                io->length / BLOCK_BYTES, io->offset / BLOCK_BYTES);
+    if (rig->cut.countdown && is_cut_point(rig->cut.point, drive, io) && !--rig->cut.countdown)
+        rig_cut(rig, rig->cut.kind);
+    else if (one_in(rig->strike_rate))
+        rig->strike(rig);
+}
+
+static struct sim_drive *create_drive(struct rig *rig, const char *path, uint64_t size_bytes)
+{
+    struct sim_drive *drive = sim_drive_create(path, size_bytes);
+    drive->latency_ns = (one_in(5) ? 2000 : 100) * MICROSECOND_NS;
+    drive->observe = observe_io;
+    drive->context = rig;
+    return drive;
+}
+
+static void choose_shape(struct rig *rig, enum raid_level level, uint64_t largest_strip_bytes)
+{
+    static const struct {
+        unsigned narrowest, widest, most_spans;
+    } ranges[] = {
+        [RAID_0] = { 1, 4, 1 },  [RAID_1] = { 2, 3, 1 },  [RAID_5] = { 3, 6, 1 },
+        [RAID_6] = { 4, 7, 1 },  [RAID_7] = { 5, 8, 1 },  [RAID_00] = { 2, 3, 2 },
+        [RAID_10] = { 2, 2, 3 }, [RAID_50] = { 3, 4, 2 }, [RAID_60] = { 4, 5, 2 },
+    };
+    unsigned narrowest = ranges[level].narrowest, most_spans = ranges[level].most_spans;
+    unsigned per_span = between(narrowest, ranges[level].widest);
+    unsigned spans = most_spans > 1 ? between(2, most_spans) : 0;
+    rig->member_count = per_span * MAX(spans, 1);
+    rig->shape = (struct pool_shape){
+        .level = level,
+        .strip_bytes = STRIP_MIN_BYTES << below(__builtin_ctzll(largest_strip_bytes) - 11),
+        .width = level != RAID_1 && per_span > narrowest && one_in(3) ? per_span - 1 : 0,
+        .spans = spans,
+    };
+}
+
+static void choose_drives(struct rig *rig)
+{
+    uint64_t sizes[RIG_MAX_DRIVES];
+    uint64_t spread = one_in(2) ? 0 : SMALLEST_DRIVE_BYTES / 2 / SECTOR_BYTES;
+    for (uint64_t least = SMALLEST_DRIVE_BYTES;; least += least / 2) {
+        for (unsigned i = 0; i < rig->member_count; i++)
+            sizes[i] = least + between(0, spread) * SECTOR_BYTES;
+        if (!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error))
+            break;
+        EXPECT(least < DRIVE_MIN_BYTES, "a good layout was refused: %s", rig->error.text);
+    }
+    for (unsigned i = 0; i < rig->member_count; i++) {
+        AUTO_FREE char *path = alloc_printf("drive%u", i);
+        rig->members[i].drive = create_drive(rig, path, sizes[i]);
+    }
+    rig->cache_drive = create_drive(rig, "ssd", CACHE_DRIVE_MIN_BYTES);
+}
+
+struct rig *rig_create(enum raid_level level, uint64_t largest_strip_bytes)
+{
+    struct rig *rig = NEW(struct rig);
+    rig->id = (struct pool_id){ { loop_random(), loop_random() } };
+    choose_shape(rig, level, largest_strip_bytes);
+    choose_drives(rig);
+    for_each_slot(slot, rig)
+        slot->rig = rig;
+
+    struct pool_budget *budget = &rig->options.budget;
+    *budget = pool_budget(POOL_MIN_MEMORY_BYTES);
+    budget->map_cache_bytes = 256 * KIB;
+    budget->map_table_bytes = 16 * KIB << below(5);
+    budget->cache_index_bytes = 256 * KIB;
+    budget->mover_bytes = 256 * KIB << below(3);
+    budget->commits_in_flight = between(1, budget->commits_in_flight);
+
+    trial_trace("RAID %s, %u+%u on %u drives, strip %" PRIu64 ", %" PRIu64
+                " segments, extent %" PRIu64 ", usable %" PRIu64 ", table %zu",
+                level_name(level), rig->plan.data_columns, rig->plan.parity_columns,
+                rig->member_count, rig->shape.strip_bytes, rig->plan.segment_count,
+                rig->plan.extent_bytes, rig->plan.usable_bytes, budget->map_table_bytes);
+    return rig;
+}
+
+void WAITS rig_destroy(struct rig *rig)
+{
+    rig_close(rig);
+    timer_stop(&rig->room_returns);
+    for_each_slot(slot, rig)
+        model_destroy(slot->model);
+    for_each_member(member, rig) {
+        trial_count(FULL_FILE_SYSTEMS, member->drive->refusals);
+        sim_drive_destroy(member->drive);
+    }
+    sim_drive_destroy(rig->cache_drive);
+    free(rig);
+}
+
+bool rig_is_sound(const struct rig *rig)
+{
+    return !rig->dead && !rig->overwhelmed && !rig->ruined;
+}
+
+struct pool_report rig_report(const struct rig *rig)
+{
+    struct pool_report report;
+    pool_describe(rig->pool, &report);
+    return report;
+}
+
+void rig_review_drives(struct rig *rig)
+{
+    if (!rig->pool || !rig_is_sound(rig))
+        return;
+    struct pool_report report = rig_report(rig);
+    EXPECT(report.state != POOL_FAILED, "the pool has failed within its tolerance");
+    rig->options.known_generation = report.generation;
+
+    for_each_member(member, rig) {
+        if (member->absent || member->troubled || member->deceitful)
+            continue;
+        const struct drive *drive = pool_drive(rig->pool, member - rig->members);
+        EXPECT(drive->state == DRIVE_ONLINE, "%s is out for no fault of its own", drive->path);
+        if (member->behind && !drive->missed_from) {
+            trial_trace("%s has caught up", drive->path);
+            trial_count(CATCH_UPS, 1);
+            member->behind = false;
+        }
+    }
+}
+
+void WAITS rig_await_catch_up(struct rig *rig)
+{
+    for (uint64_t pause_ns = MILLISECOND_NS;; pause_ns = MIN(2 * pause_ns, SECOND_NS)) {
+        rig_review_drives(rig);
+        bool waiting = false;
+        for_each_member(member, rig)
+            waiting |= member->behind && !member->absent && !member->troubled && !member->deceitful;
+        if (!waiting || !rig_is_sound(rig))
+            return;
+        fiber_sleep(pause_ns);
+    }
+}
+
+static bool settings_are_equal(const struct volume_settings *a, const struct volume_settings *b)
+{
+    return !strcmp(a->name, b->name) && a->size_bytes == b->size_bytes && a->thick == b->thick &&
+           a->when_full == b->when_full && !memcmp(&a->limits, &b->limits, sizeof a->limits);
+}
+
+bool slot_is_in_doubt(const struct slot *slot)
+{
+    return !settings_are_equal(&slot->settings, &slot->intended);
+}
+
+void rig_review_slot(struct slot *slot)
+{
+    struct pool *pool = slot->rig->pool;
+    const struct volume_record *record = pool_find_volume(pool, slot->intended.name);
+    if (!record)
+        record = pool_find_volume(pool, slot->settings.name);
+    struct volume_settings found = record ? record->settings : (struct volume_settings){ 0 };
+    EXPECT(settings_are_equal(&found, &slot->settings) ||
+               settings_are_equal(&found, &slot->intended),
+           "volume \"%s\" is neither as it was nor as it was to become", slot->settings.name);
+    slot->settings = slot->intended = found;
+    slot->fenced = false;
+
+    if (!record) {
+        model_destroy(slot->model);
+        slot->model = NULL;
+        return;
+    }
+    if (!slot->model) {
+        slot->model = model_create(slot->start, found.size_bytes);
+        slot->tag = record->tag;
+    }
+    EXPECT(record->tag == slot->tag, "volume \"%s\" has changed its tag", found.name);
+    model_resize(slot->model, found.size_bytes);
+    if (!slot->volume)
+        slot->volume = volume_open(pool, record->number);
+}
+
+static void review_volumes(struct rig *rig)
+{
+    int strays = 0;
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        strays += pool_volume(rig->pool, number) != NULL;
+    for_each_slot(slot, rig) {
+        rig_review_slot(slot);
+        if (slot->model) {
+            model_make_durable(slot->model);
+            strays--;
+        }
+    }
+    EXPECT(!strays, "the pool has %d volumes that it should not", strays);
+}
+
+static void expect_drives_closed(const struct rig *rig)
+{
+    for (unsigned i = 0; i <= rig->member_count; i++) {
+        const struct sim_drive *drive =
+            i < rig->member_count ? rig->members[i].drive : rig->cache_drive;
+        EXPECT(!drive->open_handles, "%s was left open", drive->path);
+    }
+}
+
+static unsigned boot(struct rig *rig, struct device **devices)
+{
+    assert(!rig->pool);
+    rig->dead = rig->closing = rig->overwhelmed = false;
+    unsigned count = 0;
+    for_each_member(member, rig) {
+        member->troubled = false;
+        member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
+        if (!member->absent)
+            devices[count++] = sim_drive_open(member->drive);
+    }
+    return count;
+}
+
+static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
+{
+    trial_progress();
+    trial_trace("opened: %s", err ? rig->error.text : "ok");
+    if (err) {
+        expect_drives_closed(rig);
+        return err;
+    }
+    rig->pool = pool;
+    rig->at_open = rig_report(rig);
+    if (!rig_is_sound(rig) && !rig->ruined) {
+        rig_close(rig);
+        return -ENODEV;
+    }
+    EXPECT(rig->at_open.has_cache == rig->has_cache || rig->at_open.has_cache == rig->intends_cache,
+           "the cache has come or gone unasked");
+    rig->has_cache = rig->intends_cache = rig->at_open.has_cache;
+    review_volumes(rig);
+    rig_review_drives(rig);
+    return 0;
+}
+
+bool WAITS rig_format(struct rig *rig)
+{
+    struct device *devices[RIG_MAX_DRIVES];
+    struct pool *pool = NULL;
+    unsigned count = boot(rig, devices);
+    int err = pool_create(rig->id, "tank", &rig->shape, devices, count, &rig->options, &pool,
+                          &rig->error);
+    EXPECT(!err || rig->dead, "the pool was not created: %s", rig->error.text);
+    return !take_over(rig, pool, err);
+}
+
+int WAITS rig_try_open(struct rig *rig)
+{
+    struct device *devices[RIG_MAX_DRIVES + 1];
+    unsigned count = boot(rig, devices);
+    if ((rig->has_cache || rig->intends_cache) && !one_in(8))
+        devices[count++] = sim_drive_open(rig->cache_drive);
+    /* Members are known by their labels, so their order must not matter. */
+    for (unsigned i = 1; i < count; i++) {
+        unsigned other = below(i + 1);
+        struct device *device = devices[i];
+        devices[i] = devices[other];
+        devices[other] = device;
+    }
+
+    trial_trace("open with %u drives", count);
+    struct pool *pool = NULL;
+    int err = pool_open(rig->id, devices, count, &rig->options, &pool, &rig->error);
+    trial_count(CUT_RECOVERIES, rig->dead);
+    return take_over(rig, pool, err);
+}
+
+bool WAITS rig_open(struct rig *rig)
+{
+    int err;
+    while ((err = rig_try_open(rig)) == -ENOSPC && rig->room_returns.heap_position)
+        fiber_sleep(SECOND_NS);
+    EXPECT(!err || !rig_is_sound(rig), "the pool does not open: %s", rig->error.text);
+    return !err;
+}
+
+/* Gives up the pool, for the caller to end. */
+static struct pool *WAITS release_pool(struct rig *rig)
+{
+    rig->closing = true;
+    pool_interrupt(rig->pool);
+    latch_wait(&rig->hosts);
+    for_each_slot(slot, rig) {
+        if (slot->volume)
+            volume_close(slot->volume);
+        slot->volume = NULL;
+    }
+    rig_review_drives(rig);
+
+    struct pool_report report = rig_report(rig);
+    trial_count(CHECKPOINTS, report.checkpoints - rig->at_open.checkpoints);
+    trial_count(MOVED_BLOCKS, report.moved_blocks - rig->at_open.moved_blocks);
+    trial_count(REPAIRED_BLOCKS, report.repaired_blocks);
+    trial_count(PAGED_MAPS, report.map_bytes > rig->options.budget.map_cache_bytes);
+    trial_count(CACHE_HITS, report.has_cache ? report.cache.hits : 0);
+
+    struct pool *pool = rig->pool;
+    rig->pool = NULL;
+    return pool;
+}
+
+void WAITS rig_close(struct rig *rig)
+{
+    if (!rig->pool)
+        return;
+    trial_trace("close");
+    bool was_starved = rig->room_returns.heap_position;
+    int err = pool_close(release_pool(rig));
+    was_starved |= rig->room_returns.heap_position != 0;
+    trial_progress();
+    expect_drives_closed(rig);
+    EXPECT(!err || !rig_is_sound(rig) || was_starved, "closing gave: %s", strerror(-err));
+    for_each_slot(slot, rig)
+        if (slot->model && !err && !rig->dead)
+            model_make_durable(slot->model);
+}
+
+void WAITS rig_destroy_pool(struct rig *rig)
+{
+    trial_trace("destroy the pool");
+    int err = pool_destroy(release_pool(rig), &rig->error);
+    expect_drives_closed(rig);
+    EXPECT(!err || rig->dead, "the pool was not destroyed: %s", rig->error.text);
+}
+
+void rig_cut(struct rig *rig, enum cut kind)
+{
+    trial_trace(kind == CUT_KILL ? "KILL" : "POWER CUT");
+    trial_count(kind == CUT_KILL ? KILLS : POWER_CUTS, 1);
+    rig_review_drives(rig);
+    rig->dead = true;
+    rig->cut.countdown = 0;
+
+    void (*cut)(struct sim_drive *) = kind == CUT_KILL ? sim_drive_disconnect : sim_drive_cut_power;
+    for_each_member(member, rig)
+        cut(member->drive);
+    cut(rig->cache_drive);
+    for_each_slot(slot, rig)
+        if (slot->model && kind == CUT_POWER)
+            model_lose_power(slot->model);
+}
+
+void rig_cut_later(struct rig *rig, enum cut kind, enum cut_point point, uint64_t count)
+{
+    rig->cut.kind = kind;
+    rig->cut.point = point;
+    rig->cut.countdown = count;
+}

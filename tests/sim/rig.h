@@ -1,0 +1,111 @@
+/* A machine under test: simulated drives, the real engine on them, and what it has promised. */
+#pragma once
+
+#include "tests/sim/model.h"
+#include "tests/sim/trial.h"
+#include "tests/support/sim_drive.h"
+#include "volume/volume.h"
+
+enum { RIG_MAX_DRIVES = 12, RIG_MAX_VOLUMES = 4 };
+
+struct member {
+    struct sim_drive *drive;
+    bool absent;    /* Not offered to the next open. */
+    bool troubled;  /* Has vanished or given errors since the pool was opened. */
+    bool behind;    /* May lack writes, until the pool says that it has caught up. */
+    bool deceitful; /* Has been silently wrong. Some of that may never be found. */
+};
+
+/* A place for a volume. Settings without a name stand for no volume. */
+struct slot {
+    struct rig *rig;
+    struct volume_settings settings;
+    struct volume_settings intended; /* Differs while a change may or may not have happened. */
+    uint64_t start;                  /* See model_create. */
+    uint64_t tag;
+    struct volume *volume;
+    struct model *model;
+    bool fenced; /* Hosts keep away. */
+    struct latch requests;
+};
+
+enum cut { CUT_KILL, CUT_POWER };
+enum cut_point { AT_ANY_IO, AT_FLUSH, AT_ROOT_WRITE };
+
+struct rig {
+    struct pool_id id;
+    struct pool_shape shape;
+    struct pool_plan plan;
+    struct pool_options options;
+    struct member members[RIG_MAX_DRIVES];
+    unsigned member_count;
+    struct sim_drive *cache_drive;
+    bool has_cache, intends_cache;
+    struct slot slots[RIG_MAX_VOLUMES];
+
+    struct pool *pool; /* NULL while closed. */
+    struct error error;
+    struct pool_report at_open;
+    struct latch hosts;
+
+    /* Each of these excuses some errors. The first three end with the next open. */
+    bool dead;          /* Killed: the engine only unwinds, and nobody hears its answers. */
+    bool closing;       /* Requests may end with -ESHUTDOWN. */
+    bool overwhelmed;   /* More drives are gone than the level tolerates. */
+    bool ruined;        /* Anything on the drives may be damaged. */
+    bool overcommitted; /* The volumes may not all fit. */
+
+    struct {
+        enum cut kind;
+        enum cut_point point;
+        uint64_t countdown; /* 0 if none is coming. */
+    } cut;
+
+    void (*strike)(struct rig *rig); /* Runs at one I/O in `strike_rate`. */
+    unsigned strike_rate;
+    struct timer room_returns;
+};
+
+#define for_each_member(member, rig)                                                               \
+    for (struct member *member = (rig)->members; member < (rig)->members + (rig)->member_count;    \
+         member++)
+
+#define for_each_slot(slot, rig)                                                                   \
+    for (struct slot *slot = (rig)->slots; slot < (rig)->slots + RIG_MAX_VOLUMES; slot++)
+
+/* Successive seeds take the levels in turn. */
+enum raid_level rig_level(uint64_t seed);
+enum raid_level rig_redundant_level(uint64_t seed);
+
+/* Blank drives, in a random layout of this level that is as small as the engine allows. */
+struct rig *rig_create(enum raid_level level, uint64_t largest_strip_bytes);
+/* Closes the pool, if it is open. */
+void WAITS rig_destroy(struct rig *rig);
+
+/* These must succeed unless a cut comes first, and are true if the pool is then open. */
+bool WAITS rig_format(struct rig *rig);
+bool WAITS rig_open(struct rig *rig);
+
+/* For an open that may be refused. On 0 the pool has exactly the volumes that it should. */
+int WAITS rig_try_open(struct rig *rig);
+
+/* Stops the hosts and closes the pool, dead or alive. Does nothing if it is closed. */
+void WAITS rig_close(struct rig *rig);
+void WAITS rig_destroy_pool(struct rig *rig);
+
+void rig_cut(struct rig *rig, enum cut kind);
+/* Cuts when the `count`th such I/O from now is in flight. A count of 0 calls that off. */
+void rig_cut_later(struct rig *rig, enum cut kind, enum cut_point point, uint64_t count);
+
+/* True while the engine has no excuse for failing. */
+bool rig_is_sound(const struct rig *rig);
+struct pool_report rig_report(const struct rig *rig);
+
+/* Learns which drives have caught up, and checks that no innocent one has been failed. */
+void rig_review_drives(struct rig *rig);
+/* Waits until no drive is catching up. */
+void WAITS rig_await_catch_up(struct rig *rig);
+
+/* Finds out whether the slot's intended change has happened, and opens its volume. */
+void rig_review_slot(struct slot *slot);
+bool slot_is_in_doubt(const struct slot *slot);

@@ -1,0 +1,252 @@
+/* Beyond what the level tolerates, lund may refuse or give errors, but never wrong data. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tests/sim/admin.h"
+#include "tests/sim/faults.h"
+#include "tests/sim/host.h"
+
+#define VOLUME_BYTES (4 * MIB)
+
+static struct rig *WAITS start_with_data(enum raid_level level)
+{
+    struct rig *rig = rig_create(level, 256 * KIB);
+    rig_format(rig);
+    admin_create(&rig->slots[0], VOLUME_BYTES, one_in(3));
+    host_fill(&rig->slots[0], rig->slots[0].start, VOLUME_BYTES);
+    hosts_run(rig, workload_random(100));
+    return rig;
+}
+
+static void WAITS expect_refusal(struct rig *rig, int expected, const char *what)
+{
+    int err = rig_try_open(rig);
+    EXPECT(err == expected, "%s gave %d, not %d: %s", what, err, expected,
+           err ? rig->error.text : "");
+    trial_count(REFUSED_OPENS, 1);
+}
+
+/* Damages every block on the drive that holds the volume's data from the range. */
+static void damage_data(struct sim_drive *drive, const struct slot *slot, uint64_t from,
+                        uint64_t length, void (*damage)(struct sim_drive *, uint64_t))
+{
+    for (uint64_t i = 0; i < sim_drive_written_blocks(drive); i++) {
+        uint64_t place = sim_drive_written_offset(drive, i), offset;
+        if (model_recognise(slot->model, sim_drive_peek(drive, place), &offset) &&
+            offset - slot->start - from < length)
+            damage(drive, place);
+    }
+}
+
+static uint64_t count_changed_data(const struct sim_drive *drive, const struct sim_drive *original,
+                                   const struct model *model)
+{
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < sim_drive_written_blocks(original); i++) {
+        uint64_t place = sim_drive_written_offset(original, i), offset;
+        const void *block = sim_drive_peek(original, place);
+        count += model_recognise(model, block, &offset) &&
+                 memcmp(block, sim_drive_peek(drive, place), BLOCK_BYTES) != 0;
+    }
+    return count;
+}
+
+static void WAITS a_bad_block_is_repaired_when_it_is_read(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_redundant_level(trial->seed));
+    struct slot *slot = &rig->slots[0];
+    rig_close(rig);
+    struct member *member = &rig->members[below(rig->member_count)];
+    struct sim_drive *drive = member->drive;
+    struct sim_drive *original = sim_drive_clone(drive, "original");
+    damage_data(drive, slot, 0, VOLUME_BYTES, sim_drive_rot);
+    uint64_t damaged = count_changed_data(drive, original, slot->model);
+
+    rig_open(rig);
+    hosts_verify(rig);
+    fiber_sleep(SECOND_NS);
+    uint64_t found = pool_drive(rig->pool, member - rig->members)->counters.checksum_errors;
+    uint64_t claimed = rig_report(rig).repaired_blocks;
+    uint64_t repaired = damaged - count_changed_data(drive, original, slot->model);
+    EXPECT(found == repaired && claimed == repaired,
+           "%" PRIu64 " bad blocks were found and %" PRIu64 " called repaired, but %" PRIu64 " are",
+           found, claimed, repaired);
+    sim_drive_destroy(original);
+    rig_destroy(rig);
+}
+
+static void WAITS a_block_beyond_repair_gives_eio_alone_until_rewritten(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_level(trial->seed));
+    struct slot *slot = &rig->slots[0], *filler = &rig->slots[1];
+    uint64_t length = BLOCK_BYTES * between(16, 512),
+             from = round_down(below(VOLUME_BYTES - length), BLOCK_BYTES);
+    rig_close(rig);
+    for_each_member(member, rig)
+        damage_data(member->drive, slot, from, length, one_in(4) ? sim_drive_spoil : sim_drive_rot);
+    model_note_damage(slot->model, slot->start + from, length);
+    rig_open(rig);
+    hosts_verify(rig);
+
+    /* The cleaner must get past the damage, and must not make it look like data. */
+    if (trial->seed % 4 == 0) {
+        struct workload churn = { .hosts = 8,
+                                  .requests = rig->plan.usable_bytes / (32 * KIB),
+                                  .weights[REQUEST_WRITE] = 1,
+                                  .longest_bytes = 512 * KIB };
+        admin_create(filler, round_down(rig->plan.usable_bytes - VOLUME_BYTES, BLOCK_BYTES), true);
+        host_fill(filler, 0, filler->settings.size_bytes);
+        slot->fenced = true;
+        hosts_run(rig, churn);
+        slot->fenced = false;
+        admin_destroy(filler);
+    }
+    hosts_run(rig, workload_random(30));
+    rig_cut(rig, one_in(2) ? CUT_KILL : CUT_POWER);
+    rig_close(rig);
+    rig_open(rig);
+    hosts_verify(rig);
+
+    EXPECT(host_fill(slot, slot->start + from, length) == length,
+           "a lost range cannot be rewritten");
+    hosts_verify(rig);
+    hosts_audit_space(rig);
+    rig_destroy(rig);
+}
+
+static void WAITS ruined_drives_give_errors_but_never_wrong_data(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_level(trial->seed));
+    rig_close(rig);
+    rig->ruined = true;
+    unsigned rate = 2 << below(7);
+    for_each_member(member, rig)
+        for (uint64_t left = sim_drive_written_blocks(member->drive) / rate; left; left--)
+            (one_in(4) ? sim_drive_spoil : sim_drive_rot)(member->drive,
+                                                          sim_drive_pick_written(member->drive));
+
+    for (int life = 0; life < 2 && rig_open(rig); life++) {
+        hosts_verify(rig);
+        hosts_run(rig, workload_random(200));
+        rig_close(rig);
+    }
+    rig_destroy(rig);
+}
+
+static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_level(trial->seed));
+    struct slot *slot = &rig->slots[0];
+    uint64_t before[RIG_MAX_DRIVES], after[RIG_MAX_DRIVES];
+    rig_close(rig);
+    rig_open(rig);
+    fiber_sleep(60 * SECOND_NS);
+
+    /* The drives are still mostly blank, so the blocks that are new on them are the record. */
+    for (unsigned i = 0; i < rig->member_count; i++)
+        before[i] = sim_drive_written_blocks(rig->members[i].drive);
+    host_request(slot, REQUEST_WRITE, slot->start, 16 * KIB, 0);
+    for (unsigned i = 0; i < rig->member_count; i++)
+        after[i] = sim_drive_written_blocks(rig->members[i].drive);
+    host_request(slot, REQUEST_FLUSH, 0, 0, 0);
+    if (one_in(2))
+        host_request(slot, REQUEST_WRITE, slot->start + MIB, 16 * KIB, REQUEST_FUA);
+    else
+        fiber_sleep(10 * SECOND_NS);
+    rig_cut(rig, CUT_KILL);
+    rig_close(rig);
+
+    for (unsigned i = 0; i < rig->member_count; i++)
+        for (struct sim_drive *drive = rig->members[i].drive; before[i] < after[i]; before[i]++)
+            sim_drive_rot(drive, sim_drive_written_offset(drive, before[i]));
+    model_note_damage(slot->model, slot->start, 16 * KIB);
+    if (rig_try_open(rig)) {
+        expect_refusal(rig, -EBADMSG, "a damaged log");
+        rig->options.accept_damaged_log = true;
+        model_accept_loss(slot->model);
+        rig_open(rig);
+        rig->options.accept_damaged_log = false;
+    }
+    hosts_verify(rig);
+    host_fill(slot, slot->start, MIB);
+    rig_cut(rig, CUT_KILL);
+    rig_close(rig);
+    rig_open(rig);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
+static void WAITS too_many_missing_drives_are_named_and_nothing_is_lost(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_level(trial->seed));
+    rig_cut(rig, one_in(2) ? CUT_KILL : CUT_POWER);
+    rig_close(rig);
+    unsigned missing = rig->plan.survives_drives + 1;
+    if (missing < rig->member_count) {
+        for (unsigned i = 0; i < missing; i++)
+            rig->members[i].absent = true;
+        expect_refusal(rig, -ENODEV, "opening with too few drives");
+        for (unsigned i = 0; i < missing; i++)
+            EXPECT(strstr(rig->error.text, rig->members[i].drive->path),
+                   "a drive is not named in: %s", rig->error.text);
+    }
+    faults_end(rig);
+    rig_open(rig);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
+/* Offers the next open either the mirror's first drive, or all the others. */
+static void choose_half(struct rig *rig, bool first)
+{
+    for_each_member(member, rig)
+        member->absent = member->behind = (member == rig->members) != first;
+}
+
+static void WAITS mirror_halves_that_went_separate_ways_are_refused(struct trial *trial)
+{
+    struct rig *rig = start_with_data(RAID_1);
+    struct slot *slot = &rig->slots[0];
+    rig_close(rig);
+
+    /* Each half lives a few lives, so that either may have the higher count of anything. */
+    for (int half = 0; half < 2; half++) {
+        choose_half(rig, half);
+        if (half) {
+            expect_refusal(rig, -ESTALE, "the half that is known to be stale");
+            rig->options.known_generation = 0;
+        }
+        for (uint64_t lives = between(1, 3); lives; lives--) {
+            rig_open(rig);
+            host_request(slot, REQUEST_WRITE, slot->start, BLOCK_BYTES, REQUEST_FUA);
+            if (one_in(2))
+                rig_cut(rig, CUT_POWER);
+            rig_close(rig);
+        }
+    }
+    faults_end(rig);
+    expect_refusal(rig, -ENOTUNIQ, "both halves together");
+
+    /* The refusal has harmed nothing: the user can still choose. */
+    choose_half(rig, true);
+    rig_open(rig);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct scenario scenarios[] = {
+        { SCENARIO(a_bad_block_is_repaired_when_it_is_read), 18, SEEN(REPAIRED_BLOCKS) },
+        { SCENARIO(a_block_beyond_repair_gives_eio_alone_until_rewritten), 18,
+          SEEN(UNREADABLE_RANGES) | SEEN(MOVED_BLOCKS) },
+        { SCENARIO(ruined_drives_give_errors_but_never_wrong_data), 90,
+          SEEN(UNREADABLE_RANGES) | SEEN(REPAIRED_BLOCKS) },
+        { SCENARIO(a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail), 27,
+          SEEN(REFUSED_OPENS) },
+        { SCENARIO(too_many_missing_drives_are_named_and_nothing_is_lost), 18,
+          SEEN(REFUSED_OPENS) },
+        { SCENARIO(mirror_halves_that_went_separate_ways_are_refused), 20, SEEN(REFUSED_OPENS) },
+    };
+    return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
+}

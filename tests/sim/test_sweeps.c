@@ -1,0 +1,192 @@
+/* Short scenarios, each run once for every I/O in it, with a kill or a power cut at that I/O. */
+#include "tests/sim/admin.h"
+#include "tests/sim/faults.h"
+#include "tests/sim/host.h"
+
+#define VOLUME_BYTES (256 * KIB)
+
+static struct workload small_writes(uint64_t requests)
+{
+    struct workload workload = workload_random(requests);
+    workload.hosts = between(1, 4);
+    workload.weights[REQUEST_READ] = 4;
+    workload.weights[REQUEST_FLUSH] = 8;
+    workload.longest_bytes = 64 * KIB;
+    workload.fua_rate = 6;
+    workload.pause_rate = 0;
+    return workload;
+}
+
+static struct rig *WAITS start_with_data(const struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), 64 * KIB);
+    rig_format(rig);
+    admin_create(&rig->slots[0], VOLUME_BYTES, one_in(3));
+    host_fill(&rig->slots[0], rig->slots[0].start, VOLUME_BYTES / 2);
+    return rig;
+}
+
+/* With nine levels, eighteen seeds in a row give each level both kinds of cut. */
+static void arm(struct rig *rig, const struct trial *trial)
+{
+    rig_cut_later(rig, trial->seed % 2 ? CUT_POWER : CUT_KILL, AT_ANY_IO, trial->cut);
+}
+
+static void WAITS disarm(struct rig *rig, struct trial *trial)
+{
+    rig_close(rig);
+    trial->was_cut = !rig->cut.countdown;
+    rig->cut.countdown = 0;
+}
+
+/* The pool holds what it promised, and can make and keep new promises. */
+static void WAITS check_open_pool(struct rig *rig)
+{
+    hosts_verify(rig);
+    hosts_run(rig, small_writes(4));
+    rig_await_catch_up(rig);
+    rig_cut(rig, CUT_POWER);
+    rig_close(rig);
+    faults_remove_most(rig);
+    rig_open(rig);
+    hosts_verify(rig);
+    hosts_audit_space(rig);
+    rig_destroy(rig);
+}
+
+static void WAITS check_recovery(struct rig *rig, struct trial *trial)
+{
+    disarm(rig, trial);
+    if (one_in(2))
+        faults_remove_most(rig);
+    rig_open(rig);
+    check_open_pool(rig);
+}
+
+static void WAITS writes_and_checkpoints_survive_a_cut_at_every_io(struct trial *trial)
+{
+    struct rig *rig = start_with_data(trial);
+    struct workload workload = small_writes(16);
+    arm(rig, trial);
+    hosts_run(rig, small_writes(8));
+    /* A change of volumes makes a checkpoint, while the writes go on. */
+    hosts_start(rig, &workload);
+    admin_rename(&rig->slots[0]);
+    pool_settle(rig->pool, NEVER);
+    latch_wait(&rig->hosts);
+    check_recovery(rig, trial);
+}
+
+static void WAITS recovery_survives_a_cut_at_every_io(struct trial *trial)
+{
+    struct rig *rig = start_with_data(trial);
+    rig_cut_later(rig, one_in(2) ? CUT_KILL : CUT_POWER, AT_ANY_IO, between(20, 60));
+    hosts_run(rig, small_writes(1000));
+    rig_close(rig);
+    if (one_in(2))
+        faults_remove_most(rig);
+
+    arm(rig, trial);
+    rig_open(rig);
+    disarm(rig, trial);
+    faults_end(rig);
+    rig_open(rig);
+    check_open_pool(rig);
+}
+
+static void WAITS catching_up_survives_a_cut_at_every_io(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_redundant_level(trial->seed), 64 * KIB);
+    rig_format(rig);
+    admin_create(&rig->slots[0], VOLUME_BYTES, false);
+    hosts_run(rig, small_writes(4));
+
+    arm(rig, trial);
+    faults_remove_most(rig);
+    hosts_run(rig, small_writes(6));
+    rig_close(rig);
+    for_each_member(member, rig)
+        member->absent = false;
+    if (!rig->dead && rig_open(rig))
+        rig_await_catch_up(rig);
+    check_recovery(rig, trial);
+}
+
+static void WAITS a_change_cut_at_any_io_has_happened_or_not(struct trial *trial)
+{
+    struct rig *rig = start_with_data(trial);
+    struct slot *old = &rig->slots[0], *new = &rig->slots[1];
+    arm(rig, trial);
+    switch (trial->seed % 5) {
+    case 0:
+        admin_create(new, VOLUME_BYTES, one_in(2));
+        break;
+    case 1: /* What is cut off, even within a block, must not come back. */
+        admin_resize(old, VOLUME_BYTES / 4 + SECTOR_BYTES);
+        admin_resize(old, VOLUME_BYTES);
+        break;
+    case 2: /* The new volume may get the old one's number, but not its data. */
+        admin_destroy(old);
+        admin_create(new, VOLUME_BYTES, false);
+        break;
+    default:
+        admin_toggle_cache(rig);
+        if (trial->seed % 5 == 4)
+            admin_toggle_cache(rig);
+    }
+    check_recovery(rig, trial);
+}
+
+/* True if it opened. Otherwise no drive may still claim to belong to a pool. */
+static bool WAITS opens_or_is_gone(struct rig *rig)
+{
+    int err = rig_try_open(rig);
+    EXPECT(!err || err == -ENOENT, "the pool is neither there nor gone: %s", rig->error.text);
+    trial_count(REFUSED_OPENS, err != 0);
+    return !err;
+}
+
+static void WAITS a_pool_cut_while_created_is_whole_or_absent(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), STRIP_MAX_BYTES);
+    arm(rig, trial);
+    bool created = rig_format(rig);
+    disarm(rig, trial);
+    if (!opens_or_is_gone(rig)) {
+        EXPECT(!created, "a pool that was created is gone");
+        rig->id.words[0]++;
+        rig_format(rig);
+    }
+    admin_create(&rig->slots[0], VOLUME_BYTES, false);
+    check_open_pool(rig);
+}
+
+static void WAITS a_pool_cut_while_destroyed_is_whole_or_absent(struct trial *trial)
+{
+    struct rig *rig = start_with_data(trial);
+    arm(rig, trial);
+    rig_destroy_pool(rig);
+    disarm(rig, trial);
+    if (!trial->was_cut)
+        rig_cut(rig, CUT_POWER);
+    if (opens_or_is_gone(rig)) {
+        EXPECT(trial->was_cut, "a pool that was destroyed is back");
+        check_open_pool(rig);
+    } else {
+        rig_destroy(rig);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    enum { CUTS = SEEN(KILLS) | SEEN(POWER_CUTS) };
+    static const struct scenario scenarios[] = {
+        { SCENARIO(writes_and_checkpoints_survive_a_cut_at_every_io), 9, CUTS | SEEN(CHECKPOINTS) },
+        { SCENARIO(recovery_survives_a_cut_at_every_io), 9, CUTS | SEEN(CUT_RECOVERIES) },
+        { SCENARIO(catching_up_survives_a_cut_at_every_io), 7, CUTS | SEEN(CATCH_UPS) },
+        { SCENARIO(a_change_cut_at_any_io_has_happened_or_not), 10, CUTS | SEEN(CUT_CHANGES) },
+        { SCENARIO(a_pool_cut_while_created_is_whole_or_absent), 9, CUTS | SEEN(REFUSED_OPENS) },
+        { SCENARIO(a_pool_cut_while_destroyed_is_whole_or_absent), 9, CUTS | SEEN(REFUSED_OPENS) },
+    };
+    return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
+}
