@@ -1,1 +1,2 @@
 daemon_sources += files('lun.c')
+subdir('nbd')

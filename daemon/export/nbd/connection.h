@@ -1,0 +1,105 @@
+/* A connection in transmission, as the files of this folder share it.
+ *
+ *   socket -> inbox -> command -> pieces -> LUN -> outbox -> socket
+ *             \----- receive.c -----/   command.c   \- reply.c -/
+ *
+ * A connection has no fiber. Whatever happens to it wakes it, and server.c then gives it a turn:
+ * first it takes in all that has arrived, and when the loop's turn ends it sends all that is ready.
+ */
+#pragma once
+
+#include "export/nbd/ledger.h"
+#include "runtime/log.h"
+#include "runtime/ring.h"
+
+struct nbd_server {
+    struct nbd_memory memory;
+    struct list awake;
+    bool taking_turns;
+    struct log_limit log_limit;
+};
+
+enum nbd_phase {
+    NBD_SERVING,
+    NBD_FINISHING, /* After NBD_CMD_DISC: what came before it is still carried out. */
+    NBD_ABANDONED, /* Nothing more is read or answered. */
+    NBD_SHUT,      /* No request is left. Only the socket's watches have yet to end. */
+};
+
+struct nbd_watch {
+    struct ring_operation operation;
+    struct nbd_connection *connection;
+    bool armed;
+};
+
+/* What is known about the socket; see socket.c. */
+struct nbd_socket {
+    int fd;
+    unsigned receives_left; /* Calls worth making before it is polled again. */
+    bool full;
+    bool half_closed; /* The client will send no more. */
+    bool hung_up;     /* Nor will it read. */
+    struct nbd_watch input, output, hangup;
+    struct timer recheck;
+    uint64_t recheck_interval_ns;
+};
+
+struct nbd_connection {
+    struct nbd_ledger *ledger;
+    struct nbd_server *server;
+    struct lun_user user;
+    struct nbd_account account;
+    struct nbd_hooks hooks;
+    struct nbd_socket socket;
+    enum nbd_phase phase;
+
+    struct link link;
+    bool awake;
+    bool blocked;      /* Receiving has stopped for want of room. */
+    bool room_made;    /* Since then, some has been freed. */
+    bool small_writes; /* The last write was small, so more of them probably follow. */
+    unsigned running;  /* Pieces at the LUN. */
+};
+
+static inline void *nbd_piece_buffer(struct nbd_connection *connection,
+                                     const struct nbd_piece *piece)
+{
+    return nbd_loan_buffer(&connection->account, piece->loan, connection->ledger->own_piece);
+}
+
+/* server.c */
+
+void nbd_wake(struct nbd_connection *connection);
+/* Ends the connection. The client sees that only when none of its requests can still land. */
+void nbd_abandon(struct nbd_connection *connection);
+/* Logs "PEER on VOLUME: ...", unless there has been too much of that. */
+void nbd_complain(struct nbd_connection *connection, const char *format, ...) PRINTF(2, 3);
+
+/* socket.c */
+
+/* Arranges a wake for whatever the connection now waits for. */
+void nbd_socket_watch(struct nbd_connection *connection);
+/* Disconnects the client. Each watch then ends, and wakes the connection. */
+void nbd_socket_shut(struct nbd_socket *socket);
+bool nbd_socket_is_watched(const struct nbd_socket *socket);
+
+/* receive.c */
+
+/* Starts every request that has arrived and that there is room for. */
+void nbd_receive(struct nbd_connection *connection);
+
+/* command.c */
+
+/* The error that refuses the command, or 0. */
+uint8_t nbd_command_check(struct nbd_connection *connection, const struct nbd_command *command);
+/* Runs the piece, unless its command has failed already, and then calls nbd_reply. */
+void nbd_piece_run(struct nbd_connection *connection, struct nbd_piece *piece);
+
+/* reply.c */
+
+/* The piece has finished. Puts whatever can now be answered in the outbox. */
+void nbd_reply(struct nbd_connection *connection, struct nbd_piece *piece);
+/* Lets the simple reply of the read that is being cut begin, so that its memory can be reused. */
+void nbd_reply_stream(struct nbd_connection *connection);
+/* Sends as much of the outbox as one system call takes. */
+void nbd_reply_send(struct nbd_connection *connection);

@@ -1,0 +1,35 @@
+/* What the options of a handshake mean. There is no I/O here: an option goes in, and the bytes of
+ * its answer come out. */
+#pragma once
+
+#include <stdio.h>
+
+#include "export/nbd.h"
+#include "export/nbd/protocol.h"
+
+/* Room for the longest export name, and as much again for what is asked about it. */
+enum { NBD_OPTION_MAX_BYTES = 2 * NBD_STRING_MAX_BYTES };
+
+struct nbd_option {
+    uint32_t code, length;
+    uint8_t data[NBD_OPTION_MAX_BYTES]; /* Meaningless if `length` is greater. */
+};
+
+/* What has been agreed so far. Plain data. */
+struct nbd_negotiation {
+    struct nbd_terms terms;
+    bool no_zeroes;
+    uint64_t allocation_tag; /* The export for which base:allocation was chosen. */
+    bool finished;           /* Transmission follows the answer. */
+};
+
+/* Writes the server's first words. */
+void nbd_options_greet(FILE *answer);
+
+/* Writes the answer to `option`. After an error, send the answer and then hang up.
+ *   -ECONNABORTED  the client asked to end
+ *   -ECONNREFUSED  there is a `refusal`, as in nbd_handshake
+ *   others         the protocol has no way to tell the client; `error` says what happened */
+int WAITS nbd_options_answer(struct nbd_negotiation *negotiation, const struct nbd_option *option,
+                             struct nbd_directory *directory, const char *refusal, FILE *answer,
+                             struct error *error);

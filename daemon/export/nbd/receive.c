@@ -1,0 +1,216 @@
+/* From the socket to pieces that are ready to run.
+ *
+ * Each receive fills the field that is awaited, in place, and puts what follows it in the inbox.
+ * So a large payload is hardly copied, and a batch of small requests costs one system call.
+ */
+#include <string.h>
+
+#include "export/nbd/connection.h"
+
+enum {
+    SMALL_WRITE_BYTES = 32 * 1024,
+    LARGE_INBOX_BYTES = 256 * 1024,
+    /* What a running piece takes besides its buffer, most of it the stack of its fiber. */
+    PIECE_OVERHEAD_BYTES = 12 * 1024,
+};
+
+/* The most that libnbd sends. A payload up to this size is skipped and refused. */
+#define MAX_SKIPPED_PAYLOAD_BYTES (2 * NBD_MAX_PAYLOAD_BYTES)
+
+static char *inbox(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    return nbd_loan_buffer(&connection->account, ledger->inbox_loan, ledger->own_inbox);
+}
+
+/* The inbox is empty, and the field lacks `missing`. */
+static void receive_more(struct nbd_connection *connection, struct iovec missing)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    if (!connection->small_writes)
+        nbd_repay(&connection->account, &ledger->inbox_loan);
+    else if (!ledger->inbox_loan.block)
+        nbd_borrow(&connection->account, LARGE_INBOX_BYTES, 0, &ledger->inbox_loan);
+    size_t inbox_bytes = ledger->inbox_loan.block ? LARGE_INBOX_BYTES : NBD_OWN_INBOX_BYTES;
+
+    ledger->inbox_start = ledger->placed_end + missing.iov_len;
+    struct iovec parts[] = { missing, { inbox(connection), inbox_bytes } };
+    ssize_t received = nbd_stream_receive(&ledger->in, connection->socket.fd, parts, 2);
+    ledger->placed_end = MIN(nbd_stream_position(&ledger->in), ledger->inbox_start);
+
+    if (received < 0)
+        nbd_abandon(connection);
+    if (received == (ssize_t)(missing.iov_len + inbox_bytes))
+        connection->socket.receives_left--;
+    else
+        connection->socket.receives_left = 0;
+}
+
+/* Goes on filling `field` with the next `length` bytes of the stream. True once it is whole. */
+static bool receive_field(struct nbd_connection *connection, void *field, size_t length)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    uint64_t end = ledger->field_start + length;
+    char *rest = (char *)field + (ledger->placed_end - ledger->field_start);
+
+    size_t waiting = MIN(nbd_stream_position(&ledger->in), end) - ledger->placed_end;
+    if (waiting)
+        memcpy(rest, inbox(connection) + (ledger->placed_end - ledger->inbox_start), waiting);
+    ledger->placed_end += waiting;
+
+    if (ledger->placed_end < end && connection->socket.receives_left)
+        receive_more(connection, (struct iovec){ rest + waiting, end - ledger->placed_end });
+    if (ledger->placed_end < end)
+        return false;
+    ledger->field_start = end;
+    return true;
+}
+
+static void begin_command(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    const struct nbd_wire_request *request = &ledger->request;
+    struct nbd_command command = {
+        .cookie = request->cookie,
+        .offset = be64toh(request->offset),
+        .length = be32toh(request->length),
+        .type = be16toh(request->type),
+        .flags = be16toh(request->flags),
+        .first = NBD_NO_SLOT,
+    };
+
+    if (be32toh(request->magic) != NBD_REQUEST_MAGIC) {
+        nbd_complain(connection, "disconnected, because a request had the wrong magic number.");
+        nbd_abandon(connection);
+    } else if (command.type == NBD_CMD_WRITE && command.length > MAX_SKIPPED_PAYLOAD_BYTES) {
+        nbd_complain(connection,
+                     "disconnected, because it wrote %u bytes at once. The limit is %u.",
+                     command.length, (unsigned)NBD_MAX_PAYLOAD_BYTES);
+        nbd_abandon(connection);
+    } else if (command.type == NBD_CMD_DISC) {
+        connection->phase = NBD_FINISHING;
+    } else {
+        if (command.type == NBD_CMD_WRITE)
+            connection->small_writes = command.length <= SMALL_WRITE_BYTES;
+        command.error = nbd_command_check(connection, &command);
+        ledger->cutting = nbd_slot_take(&ledger->command_slots);
+        ledger->commands[ledger->cutting] = command;
+    }
+}
+
+/* Finds memory for a piece of up to `*bytes`, and lowers that to what it found. A connection that
+ * has other pieces waits for them to make room. One that has none is never refused. */
+static bool find_room(struct nbd_connection *connection, size_t *bytes, struct nbd_loan *loan)
+{
+    unsigned piece_count = connection->ledger->piece_slots.used_count;
+    if (piece_count == NBD_MAX_PIECES)
+        return false;
+    while (!nbd_borrow(&connection->account, *bytes, PIECE_OVERHEAD_BYTES, loan)) {
+        if (piece_count)
+            return false;
+        if (*bytes <= NBD_OWN_PIECE_BYTES)
+            break;
+        *bytes = buffer_footprint(*bytes) / 2;
+    }
+    return true;
+}
+
+/* Makes the next piece of the command that is being cut, or returns NULL for want of room. */
+static struct nbd_piece *cut_piece(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_command *command = &ledger->commands[ledger->cutting];
+    uint32_t length = command->length - command->cut_bytes;
+    bool carries_data =
+        command->type == NBD_CMD_WRITE || (command->type == NBD_CMD_READ && !command->error);
+
+    size_t bytes = carries_data                            ? MIN(length, REQUEST_MAX_DATA_BYTES)
+                   : command->type == NBD_CMD_BLOCK_STATUS ? NBD_OWN_PIECE_BYTES
+                                                           : 0;
+    struct nbd_loan loan = {};
+    if (!find_room(connection, &bytes, &loan))
+        return NULL;
+    /* Cut between blocks, so that no block has to be merged from two pieces. */
+    if (carries_data && bytes < length)
+        length = bytes - (command->offset + command->cut_bytes) % BLOCK_BYTES;
+
+    uint8_t slot = nbd_slot_take(&ledger->piece_slots);
+    ledger->pieces[slot] = (struct nbd_piece){ .loan = loan,
+                                               .start = command->cut_bytes,
+                                               .length = length,
+                                               .command = ledger->cutting,
+                                               .next = NBD_NO_SLOT };
+    command->cut_bytes += length;
+    command->unfinished++;
+    if (nbd_replies_in_order(ledger, command)) {
+        *(command->first == NBD_NO_SLOT ? &command->first : &ledger->pieces[command->last].next) =
+            slot;
+        command->last = slot;
+    }
+    return &ledger->pieces[slot];
+}
+
+static void start_piece(struct nbd_connection *connection, struct nbd_piece *piece)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    const struct nbd_command *command = &ledger->commands[piece->command];
+    ledger->filling = NBD_NO_SLOT;
+    if (command->cut_bytes == command->length)
+        ledger->cutting = NBD_NO_SLOT;
+    nbd_piece_run(connection, piece);
+}
+
+/* Each of these takes one step, and returns false if it has to wait. */
+
+static bool receive_header(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    /* No other reply may come between the parts of a simple one. */
+    connection->blocked = ledger->streaming != NBD_NO_SLOT;
+    if (connection->blocked || !receive_field(connection, &ledger->request, sizeof ledger->request))
+        return false;
+    begin_command(connection);
+    return true;
+}
+
+static bool advance_command(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    const struct nbd_command *command = &ledger->commands[ledger->cutting];
+    struct nbd_piece *piece = cut_piece(connection);
+    connection->blocked = !piece;
+    if (!piece) {
+        /* A read that fills all the room by itself would wait for ever to be whole. */
+        if (nbd_replies_in_order(ledger, command) && ledger->command_slots.used_count == 1)
+            nbd_reply_stream(connection);
+        return false;
+    }
+
+    if (command->type == NBD_CMD_WRITE)
+        ledger->filling = piece - ledger->pieces;
+    else
+        start_piece(connection, piece);
+    return true;
+}
+
+static bool receive_payload(struct nbd_connection *connection)
+{
+    struct nbd_piece *piece = &connection->ledger->pieces[connection->ledger->filling];
+    if (!receive_field(connection, nbd_piece_buffer(connection, piece), piece->length))
+        return false;
+    start_piece(connection, piece);
+    return true;
+}
+
+void nbd_receive(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    connection->blocked = connection->room_made = false;
+    for (bool going = true; going && connection->phase == NBD_SERVING;)
+        going = ledger->filling != NBD_NO_SLOT   ? receive_payload(connection)
+                : ledger->cutting != NBD_NO_SLOT ? advance_command(connection)
+                                                 : receive_header(connection);
+
+    if (ledger->placed_end == nbd_stream_position(&ledger->in))
+        nbd_repay(&connection->account, &ledger->inbox_loan);
+}
