@@ -1,4 +1,5 @@
 man_pages = [
+  'nbdkit-lund-plugin.1',
 ]
 
 foreach page : man_pages

@@ -1,0 +1,145 @@
+#include "plugins/upstream.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define NBDKIT_API_VERSION 2
+#include <nbdkit-plugin.h>
+
+#include "common/alloc.h"
+#include "common/names.h"
+
+struct nbd_handle *upstream_greet(const char *socket_path)
+{
+    struct nbd_handle *nbd = nbd_create();
+    if (nbd && !nbd_set_opt_mode(nbd, true) && !nbd_set_pread_initialize(nbd, false) &&
+        !nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION) &&
+        !nbd_connect_unix(nbd, socket_path))
+        return nbd;
+
+    int err = nbd_get_errno();
+    nbdkit_error("Cannot reach lund at %s: %s. %s", socket_path,
+                 err ? strerror(err) : nbd_get_error(),
+                 err == EACCES ? "Run nbdkit in the group that nbd_group names in lund.conf."
+                               : "Is it running? If it has a --dir, give the same one as dir=DIR.");
+    nbd_close(nbd);
+    return NULL;
+}
+
+void upstream_abort(struct nbd_handle *nbd)
+{
+    nbd_opt_abort(nbd);
+    nbd_close(nbd);
+}
+
+static void *move_replies(void *argument)
+{
+    struct upstream *upstream = argument;
+    struct nbd_handle *nbd = upstream->nbd;
+    /* There is no direction once the connection has ended, and libnbd has failed every call. */
+    for (unsigned direction; !upstream->closing && (direction = nbd_aio_get_direction(nbd));) {
+        struct pollfd fds[] = {
+            { nbd_aio_get_fd(nbd),
+              POLLIN | (direction & LIBNBD_AIO_DIRECTION_WRITE ? POLLOUT : 0) },
+            { upstream->doorbell_fd, POLLIN },
+        };
+        poll(fds, ARRAY_COUNT(fds), -1);
+        if (fds[1].revents)
+            eventfd_read(upstream->doorbell_fd, &(eventfd_t){ 0 });
+        if (fds[0].revents & ~POLLOUT)
+            nbd_aio_notify_read(nbd);
+        else if (fds[0].revents && nbd_aio_get_direction(nbd) & LIBNBD_AIO_DIRECTION_WRITE)
+            nbd_aio_notify_write(nbd);
+    }
+    return NULL;
+}
+
+static int start_thread(struct upstream *upstream)
+{
+    upstream->doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (upstream->doorbell_fd < 0)
+        return -errno;
+    int err = -pthread_create(&upstream->thread, NULL, move_replies, upstream);
+    if (err)
+        close(upstream->doorbell_fd);
+    return err;
+}
+
+struct upstream *upstream_open(const char *socket_path, const char *volume)
+{
+    struct nbd_handle *nbd = upstream_greet(socket_path);
+    if (!nbd)
+        return NULL;
+    if (nbd_set_export_name(nbd, volume) || nbd_opt_go(nbd)) {
+        nbdkit_error("lund does not serve \"%s\": %s. See `lunctl volume list` and lund's log.",
+                     name_printable(volume).text,
+                     nbd_get_errno() == ENOENT ? "there is no such volume" : nbd_get_error());
+        upstream_abort(nbd);
+        return NULL;
+    }
+
+    struct upstream *upstream = NEW(struct upstream);
+    upstream->nbd = nbd;
+    int err = start_thread(upstream);
+    if (err) {
+        nbdkit_error("Cannot start a thread for the connection: %s.", strerror(-err));
+        nbd_close(nbd);
+        free(upstream);
+        return NULL;
+    }
+    return upstream;
+}
+
+void upstream_close(struct upstream *upstream)
+{
+    upstream->closing = true;
+    eventfd_write(upstream->doorbell_fd, 1);
+    pthread_join(upstream->thread, NULL);
+    close(upstream->doorbell_fd);
+    nbd_shutdown(upstream->nbd, 0);
+    nbd_close(upstream->nbd);
+    free(upstream);
+}
+
+static int finish_call(void *argument, int *error)
+{
+    struct call *call = argument;
+    call->error = *error;
+    sem_post(&call->finished);
+    return 1; /* libnbd may forget the command. */
+}
+
+nbd_completion_callback call_begin(struct call *call)
+{
+    sem_init(&call->finished, false, 0);
+    return (nbd_completion_callback){ .callback = finish_call, .user_data = call };
+}
+
+static int fail(struct upstream *upstream, int err, const char *message)
+{
+    /* nbdkit would tell the client that its request was invalid. */
+    if (err == ENOTCONN || nbd_aio_is_dead(upstream->nbd) || nbd_aio_is_closed(upstream->nbd)) {
+        err = EIO;
+        message = "lund has closed the connection. To reconnect by itself, nbdkit needs "
+                  "--filter=retry.";
+    }
+    nbdkit_error("%s", message);
+    nbdkit_set_error(err ? err : EIO);
+    return -1;
+}
+
+int call_await(struct upstream *upstream, struct call *call, int64_t cookie)
+{
+    if (cookie < 0)
+        return fail(upstream, nbd_get_errno(), nbd_get_error());
+
+    /* The socket took only a part of the request, or is gone: either way the thread must look. */
+    if (nbd_aio_get_direction(upstream->nbd) != LIBNBD_AIO_DIRECTION_READ)
+        eventfd_write(upstream->doorbell_fd, 1);
+    while (sem_wait(&call->finished))
+        assert(errno == EINTR);
+    return call->error ? fail(upstream, call->error, strerror(call->error)) : 0;
+}

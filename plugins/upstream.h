@@ -1,0 +1,40 @@
+/* A connection to lund that many threads use at once. Each starts its own request and sleeps; one
+ * more thread reads the replies. So a client's queue reaches lund as a queue, on one socket.
+ *
+ * Whatever fails here has told nbdkit why. */
+#pragma once
+
+#include <libnbd.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+struct upstream {
+    struct nbd_handle *nbd;
+    pthread_t thread;
+    int doorbell_fd;
+    atomic_bool closing;
+};
+
+/* A handle that has met lund and has yet to choose an export, or NULL. */
+struct nbd_handle *upstream_greet(const char *socket_path);
+/* Says goodbye on such a handle, and frees it. */
+void upstream_abort(struct nbd_handle *nbd);
+
+struct upstream *upstream_open(const char *socket_path, const char *volume);
+/* No call is under way. */
+void upstream_close(struct upstream *upstream);
+
+/* One request, on the stack of the thread that makes it:
+ *
+ *     struct call call;
+ *     return call_await(upstream, &call, nbd_aio_flush(upstream->nbd, call_begin(&call), 0));
+ */
+struct call {
+    sem_t finished;
+    int error;
+};
+
+nbd_completion_callback call_begin(struct call *call);
+/* Returns 0 or -1, as nbdkit's callbacks do. */
+int call_await(struct upstream *upstream, struct call *call, int64_t cookie);
