@@ -1,0 +1,9 @@
+daemon_sources += files(
+  'identity.c',
+  'local.c',
+  'open.c',
+  'remote.c',
+  'signature.c',
+  'topology.c',
+  'uri.c',
+)

@@ -20,9 +20,10 @@ enum device_access {
     DEVICE_SCAN,      /* To read only, whoever else has it. */
 };
 
-/* Opens a drive on the current loop. Never creates a file.
+/* Opens a drive on the current loop. Never creates a file. Waits up to 2 s for a lock.
  *   -ENOENT  missing: no such file or device, or no server answers there
- *   -EBUSY   present, but locked, mounted or otherwise in use: never to be taken for missing
+ *   -EBUSY   present, but locked, mounted or otherwise in use: never to be taken for missing.
+ *            So is an NBD server that takes the connection, and then hangs up or stays silent.
  *   others   present, but unfit: read-only, a directory, odd sectors, no permission */
 int WAITS device_open(const char *name, enum device_access access, struct device **device,
                       struct error *error);

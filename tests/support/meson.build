@@ -1,5 +1,7 @@
 support_sources = files(
   'daemon.c',
+  'devices.c',
+  'host.c',
   'sim_drive.c',
   'virtual_time.c',
 )

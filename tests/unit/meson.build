@@ -1,4 +1,6 @@
 unit_tests = [
+  'device_local',
+  'device_remote',
   'names',
   'operations',
   'paths',

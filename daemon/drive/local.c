@@ -1,0 +1,245 @@
+#include "drive/local.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "drive/topology.h"
+#include "runtime/ring.h"
+#include "runtime/worker.h"
+
+/* A killed owner's locks last until the kernel has ended its writes, and udev holds a new device
+ * for a moment. Both pass within these two seconds. */
+enum { LOCK_ATTEMPTS = 100, LOCK_INTERVAL_US = 20 * 1000 };
+
+struct local {
+    struct device device;
+    int fd;
+};
+
+/* Lives in a request's scratch space. */
+struct transfer {
+    struct ring_operation operation;
+    struct local *local;
+};
+static_assert(sizeof(struct transfer) <= sizeof((struct device_io){ 0 }.scratch), "it must fit");
+
+/* Turns anything but a whole transfer into what drive/device.h promises. */
+static int explain_shortfall(struct local *local, const struct device_io *io, int result)
+{
+    if (result >= BLOCK_BYTES)
+        return result;
+    if (result == -ENXIO || result == -ENOMEDIUM || result == -ESTALE || result == -ENOTCONN)
+        return -ENODEV;
+    if (result < 0 && result != -ENOSPC && result != -EDQUOT)
+        return result;
+
+    /* An unplugged disk has the size 0: reads find its end, and writes find no space. */
+    if (lseek(local->fd, 0, SEEK_END) < (off_t)local->device.size_bytes)
+        return -ENODEV;
+    /* A flush that finds no room has dropped writes, and a second one would hide that. */
+    return io->operation == DEVICE_WRITE ? -ENOSPC : -EIO;
+}
+
+static void finish_transfer(struct ring_operation *operation, int result)
+{
+    struct local *local = CONTAINER_OF(operation, struct transfer, operation)->local;
+    struct device_io *io = CONTAINER_OF(operation, struct device_io, scratch);
+    if (result == (io->operation == DEVICE_FLUSH ? 0 : (int)io->length))
+        io->done(io, result);
+    else if (result == -EAGAIN || result == -EINTR)
+        local->device.submit(&local->device, io);
+    else
+        io->done(io, explain_shortfall(local, io, result));
+}
+
+static void submit_local(struct device *device, struct device_io *io)
+{
+    struct local *local = CONTAINER_OF(device, struct local, device);
+    struct transfer *transfer = (struct transfer *)io->scratch;
+    *transfer = (struct transfer){ { finish_transfer }, local };
+
+    struct io_uring_sqe *entry = ring_entry(&transfer->operation);
+    switch (io->operation) {
+    case DEVICE_READ:
+        io_uring_prep_read(entry, local->fd, io->data, io->length, io->offset);
+        break;
+    case DEVICE_WRITE:
+        io_uring_prep_write(entry, local->fd, io->data, io->length, io->offset);
+        break;
+    case DEVICE_FLUSH:
+        io_uring_prep_fsync(entry, local->fd, IORING_FSYNC_DATASYNC);
+        break;
+    }
+}
+
+static int release_local(void *argument)
+{
+    struct local *local = argument;
+    if (local->fd >= 0)
+        close(local->fd);
+    free(local);
+    return 0;
+}
+
+static void WAITS close_local(struct device *device)
+{
+    run_blocking(release_local, CONTAINER_OF(device, struct local, device));
+}
+
+struct opening {
+    const char *path;
+    bool exclusive;
+    struct stat status;
+    struct local *local;
+    struct error *error;
+};
+
+static int explain_open_failure(struct opening *opening, int err)
+{
+    const char *path = opening->path;
+    switch (-err) {
+    case ENOENT:
+    case ENOTDIR:
+        return error_set(opening->error, -ENOENT, "%s does not exist.", path);
+    case ENODEV:
+    case ENOMEDIUM:
+    case ENXIO:
+        return error_set(opening->error, -ENOENT, "%s has no drive behind it.", path);
+    case EACCES:
+    case EPERM:
+        return error_set(opening->error, err,
+                         "lund, as user %u, may not open %s: %s. Change its owner or its mode.",
+                         geteuid(), path, strerror(-err));
+    case EROFS:
+        return error_set(opening->error, err, "%s is read-only.", path);
+    case EBUSY:
+    case ETXTBSY:
+        return error_set(opening->error, -EBUSY,
+                         "%s is in use: by a pool, as swap, or by another program.", path);
+    default:
+        return error_set(opening->error, err, "Cannot open %s: %s.", path, strerror(-err));
+    }
+}
+
+/* A lock on the file under a loop device does not stop us, so we look for one. */
+static bool backing_file_is_locked(dev_t device)
+{
+    AUTO_FREE char *path = topology_backing_file(device);
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return false;
+    bool locked = flock(fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK;
+    close(fd);
+    return locked;
+}
+
+/* QEMU marks its images with record locks, which flock does not see. */
+static bool has_record_lock(int fd)
+{
+    struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
+    return !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+}
+
+/* The lock is on the descriptor that writes, so it outlasts every write of a dead owner. */
+static int try_open_exclusive(struct opening *opening)
+{
+    bool is_block = S_ISBLK(opening->status.st_mode);
+    if (is_block && backing_file_is_locked(opening->status.st_rdev))
+        return -EBUSY;
+
+    int fd = open(opening->path, O_RDWR | O_CLOEXEC | (is_block ? O_EXCL : 0));
+    if (fd < 0)
+        return -errno;
+    int err = has_record_lock(fd) ? -EBUSY : flock(fd, LOCK_EX | LOCK_NB) ? -errno : 0;
+    if (!err)
+        return fd;
+    close(fd);
+    return err == -EWOULDBLOCK ? -EBUSY : err;
+}
+
+static int open_descriptor(struct opening *opening)
+{
+    if (!opening->exclusive) {
+        int fd = open(opening->path, O_RDONLY | O_CLOEXEC);
+        return fd < 0 ? -errno : fd;
+    }
+    int fd = try_open_exclusive(opening);
+    for (int attempt = 1; fd == -EBUSY && attempt < LOCK_ATTEMPTS; attempt++) {
+        usleep(LOCK_INTERVAL_US);
+        fd = try_open_exclusive(opening);
+    }
+    return fd;
+}
+
+static int inspect_block_device(struct opening *opening)
+{
+    struct local *local = opening->local;
+    int sector_bytes, read_only;
+    if (ioctl(local->fd, BLKSSZGET, &sector_bytes) || ioctl(local->fd, BLKROGET, &read_only))
+        return explain_open_failure(opening, -errno);
+    if (!local->device.size_bytes)
+        return explain_open_failure(opening, -ENOMEDIUM);
+    if (read_only && opening->exclusive)
+        return explain_open_failure(opening, -EROFS);
+    if (sector_bytes > BLOCK_BYTES)
+        return error_set(opening->error, -EINVAL,
+                         "%s has sectors of %d bytes, and lund needs 512 or 4096.", opening->path,
+                         sector_bytes);
+
+    AUTO_FREE char *directory = topology_disk_directory(opening->status.st_rdev);
+    topology_read_serial(directory, local->device.serial);
+    return 0;
+}
+
+static int open_blocking(void *argument)
+{
+    struct opening *opening = argument;
+    struct local *local = opening->local;
+
+    /* Look first: opening a pipe would wait, and opening a tape would rewind it. */
+    if (stat(opening->path, &opening->status))
+        return explain_open_failure(opening, -errno);
+    mode_t mode = opening->status.st_mode;
+    if (!S_ISREG(mode) && !S_ISBLK(mode))
+        return error_set(opening->error, -ENOTBLK,
+                         "%s is %s. A drive is a block device, a file or an NBD URI.",
+                         opening->path, S_ISDIR(mode) ? "a directory" : "a special file");
+
+    AUTO_FREE char *use = opening->exclusive ? topology_find_use(opening->path) : NULL;
+    if (use)
+        return error_set(opening->error, -EBUSY, "%s is in use: %s.", opening->path, use);
+    if ((local->fd = open_descriptor(opening)) < 0)
+        return explain_open_failure(opening, local->fd);
+
+    /* Some file systems refuse this, such as tmpfs on Linux 6.1. Flushes still hold there. */
+    fcntl(local->fd, F_SETFL, O_DIRECT);
+
+    off_t end = lseek(local->fd, 0, SEEK_END);
+    if (end < 0)
+        return explain_open_failure(opening, -errno);
+    local->device.size_bytes = end;
+    return S_ISBLK(mode) ? inspect_block_device(opening) : 0;
+}
+
+int WAITS local_open(const char *path, enum device_access access, struct device **device,
+                     struct error *error)
+{
+    struct local *local = NEW(struct local);
+    *local = (struct local){ .device = { submit_local, close_local }, .fd = -1 };
+    struct opening opening = {
+        .path = path, .exclusive = access == DEVICE_EXCLUSIVE, .local = local, .error = error
+    };
+    int err = run_blocking(open_blocking, &opening);
+    if (err)
+        close_local(&local->device);
+    else
+        *device = &local->device;
+    return err;
+}

@@ -1,0 +1,8 @@
+/* Files and block devices, through the loop's ring. */
+#pragma once
+
+#include "drive/open.h"
+
+/* As device_open, which fills in the device's path. */
+int WAITS local_open(const char *path, enum device_access access, struct device **device,
+                     struct error *error);

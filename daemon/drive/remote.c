@@ -1,0 +1,296 @@
+/* One fiber per connection makes every call to libnbd, whose callbacks run under its lock and
+ * perhaps inside the call that made the request. Requests queue for that fiber on both ways:
+ *
+ *     submit -> submitted -> libnbd -> answered -> done
+ */
+#include "drive/remote.h"
+
+#include <inttypes.h>
+#include <libnbd.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "drive/uri.h"
+#include "runtime/ring.h"
+#include "runtime/sync.h"
+#include "runtime/worker.h"
+
+enum { HANDSHAKE_SILENCE_MS = 10 * 1000, PROBE_INTERVAL_S = 15, LOST_HOST_MS = 60 * 1000 };
+
+/* A poll of the socket in one direction. */
+struct watch {
+    struct ring_operation operation;
+    struct remote *remote;
+    bool armed, fired;
+};
+
+struct remote {
+    struct device device;
+    struct nbd_handle *nbd;
+    size_t request_max_bytes;
+
+    struct list submitted, answered;
+    struct watch readable, writable;
+    struct condition changed;
+    struct latch serving;
+    bool closing;
+};
+
+/* Lives in a request's scratch space. */
+struct command {
+    struct remote *remote;
+    int result;
+};
+static_assert(sizeof(struct command) <= sizeof((struct device_io){ 0 }.scratch), "it must fit");
+
+static struct command *command_of(struct device_io *io)
+{
+    return (struct command *)io->scratch;
+}
+
+static bool is_lost(struct remote *remote)
+{
+    return nbd_aio_is_dead(remote->nbd) || nbd_aio_is_closed(remote->nbd);
+}
+
+static int note_answer(void *argument, int *code)
+{
+    struct device_io *io = argument;
+    struct command *command = command_of(io);
+    if (*code == ENOTCONN || *code == ESHUTDOWN)
+        command->result = -ENODEV;
+    else if (*code == ENOSPC && io->operation == DEVICE_WRITE)
+        command->result = -ENOSPC;
+    else if (*code)
+        command->result = -EIO;
+    list_append(&command->remote->answered, &io->link);
+    return 1;
+}
+
+static void issue(struct remote *remote, struct device_io *io)
+{
+    size_t length = io->operation == DEVICE_FLUSH ? 0 : MIN(io->length, remote->request_max_bytes);
+    *command_of(io) = (struct command){ remote, length };
+
+    nbd_completion_callback answer = { .callback = note_answer, .user_data = io };
+    int64_t cookie = -1;
+    switch (io->operation) {
+    case DEVICE_READ:
+        cookie = nbd_aio_pread(remote->nbd, io->data, length, io->offset, answer, 0);
+        break;
+    case DEVICE_WRITE:
+        cookie = nbd_aio_pwrite(remote->nbd, io->data, length, io->offset, answer, 0);
+        break;
+    case DEVICE_FLUSH:
+        cookie = nbd_aio_flush(remote->nbd, answer, 0);
+        break;
+    }
+    if (cookie < 0)
+        note_answer(io, &(int){ is_lost(remote) ? ENOTCONN : EIO });
+}
+
+static void fire_watch(struct ring_operation *operation, int result)
+{
+    struct watch *watch = CONTAINER_OF(operation, struct watch, operation);
+    watch->armed = false;
+    watch->fired = true;
+    condition_signal(&watch->remote->changed);
+}
+
+static bool wants(struct remote *remote, unsigned direction)
+{
+    return nbd_aio_get_direction(remote->nbd) & direction;
+}
+
+static void arm(struct watch *watch, unsigned events)
+{
+    if (watch->armed)
+        return;
+    watch->armed = true;
+    io_uring_prep_poll_add(ring_entry(&watch->operation), nbd_aio_get_fd(watch->remote->nbd),
+                           events);
+}
+
+static void WAITS disarm(struct watch *watch)
+{
+    if (watch->armed)
+        ring_cancel(&watch->operation);
+    while (watch->armed)
+        condition_wait(&watch->remote->changed);
+}
+
+static void WAITS serve(void *argument)
+{
+    struct remote *remote = argument;
+    while (!remote->closing) {
+        if (remote->readable.fired && wants(remote, LIBNBD_AIO_DIRECTION_READ))
+            nbd_aio_notify_read(remote->nbd);
+        if (remote->writable.fired && wants(remote, LIBNBD_AIO_DIRECTION_WRITE))
+            nbd_aio_notify_write(remote->nbd);
+        remote->readable.fired = remote->writable.fired = false;
+
+        for (struct device_io *io; (io = list_pop(&remote->submitted, struct device_io, link));)
+            issue(remote, io);
+        for (struct device_io *io; (io = list_pop(&remote->answered, struct device_io, link));)
+            io->done(io, command_of(io)->result);
+        if (!list_is_empty(&remote->submitted))
+            continue;
+
+        if (wants(remote, LIBNBD_AIO_DIRECTION_READ))
+            arm(&remote->readable, POLLIN);
+        if (wants(remote, LIBNBD_AIO_DIRECTION_WRITE))
+            arm(&remote->writable, POLLOUT);
+        condition_wait(&remote->changed);
+    }
+    disarm(&remote->readable);
+    disarm(&remote->writable);
+}
+
+static void submit_remote(struct device *device, struct device_io *io)
+{
+    struct remote *remote = CONTAINER_OF(device, struct remote, device);
+    list_append(&remote->submitted, &io->link);
+    condition_signal(&remote->changed);
+}
+
+static void WAITS close_remote(struct device *device)
+{
+    struct remote *remote = CONTAINER_OF(device, struct remote, device);
+    remote->closing = true;
+    condition_signal(&remote->changed);
+    latch_wait(&remote->serving);
+
+    if (nbd_aio_is_ready(remote->nbd))
+        nbd_aio_disconnect(remote->nbd, 0);
+    nbd_close(remote->nbd);
+    free(remote);
+}
+
+struct connecting {
+    const char *uri;
+    bool exclusive;
+    struct remote *remote;
+    struct error *error;
+};
+
+/* A server that takes the connection and then stalls or hangs up may be serving another owner, as
+ * qemu-nbd does past its number of clients. So that is "in use", and not "missing". */
+static int explain_failure(struct connecting *connecting, int code, const char *cause)
+{
+    switch (code) {
+    case EADDRNOTAVAIL:
+    case ECONNREFUSED:
+    case EHOSTDOWN:
+    case EHOSTUNREACH:
+    case ENETDOWN:
+    case ENETUNREACH:
+    case ENOENT:
+    case ENOTDIR:
+    case ETIMEDOUT:
+        return error_set(connecting->error, -ENOENT, "No server offers %s (%s).", connecting->uri,
+                         cause);
+    case 0:
+    case EAGAIN:
+    case ECONNRESET:
+    case EPIPE:
+        return error_set(connecting->error, -EBUSY,
+                         "%s may be in use: its server is there, but did not let lund in (%s).",
+                         connecting->uri, cause);
+    default:
+        return error_set(connecting->error, -code, "Cannot connect to %s (%s).", connecting->uri,
+                         cause);
+    }
+}
+
+static int shake_hands(struct connecting *connecting)
+{
+    struct nbd_handle *nbd = connecting->remote->nbd;
+    int progress = nbd_aio_connect_uri(nbd, connecting->uri);
+    while (progress >= 0 && nbd_aio_is_connecting(nbd)) {
+        if ((progress = nbd_poll(nbd, HANDSHAKE_SILENCE_MS)))
+            continue;
+        bool connected = wants(connecting->remote, LIBNBD_AIO_DIRECTION_READ);
+        return explain_failure(connecting, connected ? EAGAIN : ETIMEDOUT, "no answer in time");
+    }
+    if (!nbd_aio_is_ready(nbd))
+        return explain_failure(connecting, nbd_get_errno(), nbd_get_error() ?: "it hung up");
+    return 0;
+}
+
+/* Without these, requests to a host that lost power would wait for ever. */
+static void watch_for_lost_host(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ PROBE_INTERVAL_S }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ PROBE_INTERVAL_S }, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){ LOST_HOST_MS }, sizeof(int));
+}
+
+static int inspect_export(struct connecting *connecting)
+{
+    struct remote *remote = connecting->remote;
+    if (connecting->exclusive && nbd_is_read_only(remote->nbd))
+        return error_set(connecting->error, -EROFS, "%s is read-only.", connecting->uri);
+    if (connecting->exclusive && !nbd_can_flush(remote->nbd))
+        return error_set(connecting->error, -ENOTSUP,
+                         "The server of %s cannot flush, so no write to it is known to be safe.",
+                         connecting->uri);
+
+    int64_t least = nbd_get_block_size(remote->nbd, LIBNBD_SIZE_MINIMUM);
+    int64_t most = nbd_get_block_size(remote->nbd, LIBNBD_SIZE_MAXIMUM) ?: INT32_MAX;
+    if (least > BLOCK_BYTES || most < BLOCK_BYTES)
+        return error_set(connecting->error, -EINVAL,
+                         "%s takes requests of %" PRId64 " to %" PRId64
+                         " bytes, and lund needs 4096.",
+                         connecting->uri, least, most);
+    remote->request_max_bytes = round_down(most, BLOCK_BYTES);
+    remote->device.size_bytes = MAX(nbd_get_size(remote->nbd), 0);
+    return 0;
+}
+
+static int connect_blocking(void *argument)
+{
+    struct connecting *connecting = argument;
+    struct nbd_handle *nbd = connecting->remote->nbd;
+    struct uri uri;
+    int err = uri_parse(connecting->uri, &uri, connecting->error);
+    if (err)
+        return err;
+    bool over_tcp = !*uri.socket_path;
+    if (over_tcp && !host_resolve(uri.host).count)
+        return explain_failure(connecting, ENOENT, "the host is unknown");
+
+    nbd_set_uri_allow_local_file(nbd, true); /* For the keys of TLS. */
+    nbd_set_pread_initialize(nbd, false);
+    if ((err = shake_hands(connecting)))
+        return err;
+    if (over_tcp)
+        watch_for_lost_host(nbd_aio_get_fd(nbd));
+    return inspect_export(connecting);
+}
+
+int WAITS remote_open(const char *uri, enum device_access access, struct device **device,
+                      struct error *error)
+{
+    struct nbd_handle *nbd = nbd_create();
+    if (!nbd)
+        return error_set(error, -ENOMEM, "Cannot connect to %s (%s).", uri, nbd_get_error());
+
+    struct remote *remote = NEW(struct remote);
+    *remote = (struct remote){ .device = { submit_remote, close_remote },
+                               .nbd = nbd,
+                               .readable = { { fire_watch }, remote },
+                               .writable = { { fire_watch }, remote } };
+    struct connecting connecting = { uri, access == DEVICE_EXCLUSIVE, remote, error };
+    int err = run_blocking(connect_blocking, &connecting);
+    if (err) {
+        close_remote(&remote->device);
+        return err;
+    }
+    latch_spawn(&remote->serving, serve, remote);
+    *device = &remote->device;
+    return 0;
+}
