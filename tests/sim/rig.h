@@ -66,12 +66,14 @@ struct rig {
     struct timer room_returns;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define for_each_member(member, rig)                                                               \
     for (struct member *member = (rig)->members; member < (rig)->members + (rig)->member_count;    \
          member++)
 
 #define for_each_slot(slot, rig)                                                                   \
     for (struct slot *slot = (rig)->slots; slot < (rig)->slots + RIG_MAX_VOLUMES; slot++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Successive seeds take the levels in turn. */
 enum raid_level rig_level(uint64_t seed);

@@ -137,7 +137,7 @@ static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(str
 {
     struct rig *rig = start_with_data(rig_level(trial->seed));
     struct slot *slot = &rig->slots[0];
-    uint64_t before[RIG_MAX_DRIVES], after[RIG_MAX_DRIVES];
+    uint64_t before[RIG_MAX_DRIVES] = { 0 }, after[RIG_MAX_DRIVES] = { 0 };
     rig_close(rig);
     rig_open(rig);
     fiber_sleep(60 * SECOND_NS);
