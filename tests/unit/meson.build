@@ -4,6 +4,7 @@ unit_tests = [
   'names',
   'operations',
   'paths',
+  'qos',
   'runtime',
   'settings_file',
   'sim_drive',
