@@ -45,7 +45,8 @@ struct attach_table *WAITS attach_table_create(struct pool *pool, struct lun_tab
                                                const struct pool_budget *budget,
                                                const char *run_directory);
 
-/* Follows lun_table_destroy, which has paused the devices. */
+/* Follows lun_table_destroy, which has paused the devices. They can be picked up once this thread
+ * has ended: until then the kernel takes it for their server. */
 void WAITS attach_table_destroy(struct attach_table *table);
 
 /* The device is a user of the LUN until it is detached. Attaching again reports the same device,
@@ -53,6 +54,10 @@ void WAITS attach_table_destroy(struct attach_table *table);
 int WAITS attach_lun(struct attach_table *table, struct lun *lun,
                      const struct attach_options *options, struct attach_report *report,
                      struct error *error);
+
+/* Follows a lun_change that may have made the volume larger. On 0 its device has the new size, or
+ * there is none, or the device is among the LUN's users that have to reconnect. */
+int WAITS attach_grow(struct attach_table *table, struct lun *lun, struct error *error);
 
 /* On 0 everything written through the device is durable.
  *   -ENOENT  not attached
@@ -65,5 +70,6 @@ int WAITS attach_detach(struct attach_table *table, struct lun *lun, struct erro
 size_t WAITS attach_list(const char *run_directory, struct attach_report **reports);
 
 /* Removes the paused device of `volume`, "tank/db", whose pool is not open or has no such volume
- * any more. Whatever waits for the device fails. Results are attach_detach's. */
+ * any more. Whatever waits for the device fails. Results are attach_detach's, but only a mount
+ * counts as a user: a process that waits for the device could never let go of it. */
 int WAITS attach_remove_paused(const char *run_directory, const char *volume, struct error *error);

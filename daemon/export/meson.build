@@ -1,2 +1,3 @@
 daemon_sources += files('lun.c')
 subdir('nbd')
+subdir('attach')

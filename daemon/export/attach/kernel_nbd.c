@@ -1,0 +1,299 @@
+/* A device of the kernel's NBD driver: one end of a socket pair goes to the kernel, through
+ * netlink, and the other to the pool's NBD server.
+ *
+ * The device has one socket and no request timeout. The kernel then waits for a slow request for
+ * ever, and sends it again only once its socket has been replaced. That happens only after the old
+ * connection's last request has ended, so an old write never lands after a newer one. */
+#include <inttypes.h>
+#include <linux/nbd-netlink.h>
+#include <linux/nbd.h>
+#include <netlink/genl/ctrl.h>
+#include <netlink/genl/genl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "export/attach/driver.h"
+#include "export/attach/host.h"
+#include "runtime/log.h"
+#include "runtime/sync.h"
+#include "runtime/worker.h"
+
+/* How long requests wait while there is no socket. The driver has no word for "for ever". */
+#define PAUSE_SECONDS INT32_MAX
+
+#define RETRY_NS (100 * MILLISECOND_NS)
+enum { CONNECT_ATTEMPTS = 50 };
+
+struct kernel_nbd {
+    struct attachment attachment;
+    char volume[NAME_MAX_BYTES + 1];
+    struct nbd_connection *connection;
+    int kernel_fd; /* The connection's other end, until the kernel has it; then -1. */
+    bool closing;
+    struct condition changed;
+    struct latch keeper;
+};
+
+struct command {
+    unsigned number;
+    const struct attach_record *record;
+    uint64_t size_bytes; /* 0 to leave it. */
+    int fd;              /* -1 for none. */
+};
+
+/* Appears in sysfs, and the kernel lets nobody reconfigure the device without it. */
+static char *identifier_of(const struct attach_record *record)
+{
+    return alloc_printf("lund-%016" PRIx64, record->token);
+}
+
+/* A message has room for far more than this. */
+static void compose(struct nl_msg *message, int family, const struct command *command)
+{
+    AUTO_FREE char *identifier = identifier_of(command->record);
+    genlmsg_put(message, NL_AUTO_PORT, NL_AUTO_SEQ, family, 0, 0, command->number,
+                NBD_GENL_VERSION);
+    nla_put_u32(message, NBD_ATTR_INDEX, command->record->index);
+    nla_put_string(message, NBD_ATTR_BACKEND_IDENTIFIER, identifier);
+    if (command->size_bytes)
+        nla_put_u64(message, NBD_ATTR_SIZE_BYTES, command->size_bytes);
+    if (command->number == NBD_CMD_CONNECT) {
+        nla_put_u64(message, NBD_ATTR_BLOCK_SIZE_BYTES, SECTOR_BYTES);
+        nla_put_u64(message, NBD_ATTR_SERVER_FLAGS, nbd_transmission_flags());
+        nla_put_u64(message, NBD_ATTR_CLIENT_FLAGS, NBD_CFLAG_DESTROY_ON_DISCONNECT);
+        nla_put_u64(message, NBD_ATTR_DEAD_CONN_TIMEOUT, PAUSE_SECONDS);
+    }
+    if (command->fd >= 0) {
+        struct nlattr *sockets = nla_nest_start(message, NBD_ATTR_SOCKETS);
+        struct nlattr *item = nla_nest_start(message, NBD_SOCK_ITEM);
+        nla_put_u32(message, NBD_SOCK_FD, command->fd);
+        nla_nest_end(message, item);
+        nla_nest_end(message, sockets);
+    }
+}
+
+/* libnl would turn the kernel's errno into a coarser code of its own. */
+static int note_refusal(struct sockaddr_nl *from, struct nlmsgerr *refusal, void *err)
+{
+    *(int *)err = refusal->error;
+    return NL_STOP;
+}
+
+static int exchange(struct nl_sock *netlink, const struct command *command)
+{
+    if (genl_connect(netlink))
+        return -EIO;
+    int family = genl_ctrl_resolve(netlink, NBD_GENL_FAMILY_NAME);
+    if (family < 0)
+        return -ENOENT;
+    if (!command)
+        return 0;
+
+    struct nl_msg *message = nlmsg_alloc();
+    if (!message)
+        return -ENOMEM;
+    compose(message, family, command);
+    int err = -EIO;
+    nl_socket_modify_err_cb(netlink, NL_CB_CUSTOM, note_refusal, &err);
+    return nl_send_sync(netlink, message) < 0 ? err : 0;
+}
+
+/* Blocks. Without a command, it only looks for the driver. */
+static int run_command(void *command)
+{
+    struct nl_sock *netlink = nl_socket_alloc();
+    if (!netlink)
+        return -ENOMEM;
+    int err = exchange(netlink, command);
+    nl_socket_free(netlink);
+    return err;
+}
+
+static int WAITS control(struct kernel_nbd *device, unsigned number, uint64_t size_bytes, int fd)
+{
+    return run_blocking(run_command,
+                        &(struct command){ number, &device->attachment.record, size_bytes, fd });
+}
+
+static int probe(void)
+{
+    return run_command(NULL);
+}
+
+static int find(const struct attach_record *record)
+{
+    AUTO_FREE char *identifier = identifier_of(record);
+    char backend[64];
+    int err = host_read_attribute(record_device(record).text, "backend", backend, sizeof backend);
+    if (err == -ENOENT || (!err && strcmp(backend, identifier) != 0))
+        return -ENODEV;
+    return err;
+}
+
+static int remove_device(const struct attach_record *record)
+{
+    return run_command(&(struct command){ NBD_CMD_DISCONNECT, record, .fd = -1 });
+}
+
+/* Its presence says that the device need not reconnect; attach_grow does the work. */
+static void note_resize(void *context)
+{
+}
+
+static void replace_connection(void *context);
+
+static int open_connection(struct kernel_nbd *device, struct lun *lun)
+{
+    int fds[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds))
+        return -errno;
+
+    const struct attach_record *record = &device->attachment.record;
+    struct nbd_terms terms = { .export = { .tag = record->volume_tag,
+                                           .size_bytes = lun_record(lun)->settings.size_bytes } };
+    snprintf(terms.export.name, sizeof terms.export.name, "%s", record->volume);
+    snprintf(terms.peer, sizeof terms.peer, "/dev/%s", record_device(record).text);
+    struct nbd_hooks hooks = { replace_connection, note_resize, device };
+    int err = nbd_serve(device->attachment.context->nbd, lun, fds[0], &terms, &hooks,
+                        &device->connection);
+    if (err) {
+        close(fds[0]);
+        close(fds[1]);
+        return err;
+    }
+    device->kernel_fd = fds[1];
+    return 0;
+}
+
+static int take_kernel_fd(struct kernel_nbd *device)
+{
+    int fd = device->kernel_fd;
+    device->kernel_fd = -1;
+    return fd;
+}
+
+/* At once, so that the volume is never without its user, and free to be destroyed. */
+static void replace_connection(void *context)
+{
+    struct kernel_nbd *device = context;
+    device->connection = NULL;
+    if (device->kernel_fd >= 0)
+        close(take_kernel_fd(device));
+    condition_broadcast(&device->changed);
+
+    struct lun *lun =
+        device->closing ? NULL : lun_find(device->attachment.context->luns, device->volume);
+    int err = lun ? open_connection(device, lun) : 0;
+    if (err)
+        log_error("Cannot reconnect /dev/%s: %s. It stays paused until lund is restarted.",
+                  record_device(&device->attachment.record).text, strerror(-err));
+}
+
+/* Until the kernel has seen the old socket die, it drops a new one without a word. That ends the
+ * connection, and so leads to another try. */
+static int WAITS hand_over(struct kernel_nbd *device)
+{
+    int fd = take_kernel_fd(device);
+    int err = control(device, NBD_CMD_RECONFIGURE, 0, fd);
+    close(fd);
+    return err;
+}
+
+static void WAITS keep_connected(void *argument)
+{
+    struct kernel_nbd *device = argument;
+    while (device->connection) {
+        if (device->kernel_fd < 0) {
+            condition_wait(&device->changed);
+            continue;
+        }
+        fiber_sleep(RETRY_NS);
+        if (device->kernel_fd >= 0 && hand_over(device) == -EINVAL && !device->closing) {
+            log_warning("/dev/%s was disconnected by another program.",
+                        record_device(&device->attachment.record).text);
+            device->closing = true;
+        }
+    }
+}
+
+static void WAITS release(struct attachment *attachment)
+{
+    struct kernel_nbd *device = CONTAINER_OF(attachment, struct kernel_nbd, attachment);
+    device->closing = true;
+    if (device->connection)
+        nbd_disconnect(device->connection);
+    while (device->connection)
+        condition_wait(&device->changed);
+    latch_wait(&device->keeper);
+    free(device);
+}
+
+static int WAITS connect_device(struct kernel_nbd *device, uint64_t size_bytes)
+{
+    int fd = take_kernel_fd(device);
+    int err;
+    /* The first try makes the device, and finds it busy if udev is quicker to open it. */
+    for (unsigned attempts = 1;
+         (err = control(device, NBD_CMD_CONNECT, size_bytes, fd)) == -EBUSY &&
+         attempts < CONNECT_ATTEMPTS;
+         attempts++)
+        fiber_sleep(RETRY_NS);
+    close(fd);
+    return err == -EBUSY ? -EEXIST : err;
+}
+
+static int WAITS serve(struct attach_context *context, const struct attach_record *record,
+                       struct lun *lun, bool is_new, struct attachment **attachment)
+{
+    const struct volume_settings *settings = &lun_record(lun)->settings;
+    struct kernel_nbd *device = NEW(struct kernel_nbd);
+    device->attachment = (struct attachment){ .context = context, .record = *record };
+    device->kernel_fd = -1;
+    memcpy(device->volume, settings->name, sizeof device->volume);
+
+    int err = open_connection(device, lun);
+    if (!err)
+        err = is_new ? connect_device(device, settings->size_bytes) : hand_over(device);
+    if (err) {
+        release(&device->attachment);
+        return err;
+    }
+    latch_spawn(&device->keeper, keep_connected, device);
+    *attachment = &device->attachment;
+    return 0;
+}
+
+static int WAITS create(struct attach_context *context, const struct attach_record *record,
+                        struct lun *lun, struct attachment **attachment)
+{
+    return serve(context, record, lun, true, attachment);
+}
+
+static int WAITS resume(struct attach_context *context, const struct attach_record *record,
+                        struct lun *lun, struct attachment **attachment)
+{
+    return serve(context, record, lun, false, attachment);
+}
+
+static int WAITS grow(struct attachment *attachment, uint64_t size_bytes)
+{
+    struct kernel_nbd *device = CONTAINER_OF(attachment, struct kernel_nbd, attachment);
+    return control(device, NBD_CMD_RECONFIGURE, size_bytes, -1);
+}
+
+const struct attach_driver kernel_nbd_driver = {
+    .module = "nbd",
+    .max_queue_depth = 128,
+    /* Not a limit: only how often the kernel looks whether a request's socket was replaced. */
+    .timeout_ms = "5000",
+    .probe = probe,
+    .find = find,
+    .remove = remove_device,
+    .create = create,
+    .resume = resume,
+    .grow = grow,
+    .release = release,
+};

@@ -1,0 +1,35 @@
+/* What the next controller, and udev, need to know about an attached device.
+ *
+ * A record is a file of KEY=VALUE lines in the run directory. It is written before its device is
+ * made and removed after the device has gone, so no kill leaves a device without one. The kernel
+ * keeps the record's token with the device, which tells it from a later one of the same name.
+ *
+ * Everything here blocks. */
+#pragma once
+
+#include "export/attach.h"
+
+struct attach_record {
+    uint64_t token;                /* Random. */
+    unsigned index;                /* The 3 of "ublkb3". */
+    struct attach_options options; /* With the defaults filled in. */
+    struct pool_id pool;
+    uint64_t volume_tag;
+    char volume[2 * NAME_MAX_BYTES + 2];
+};
+
+/* "ublkb3" */
+struct kernel_name {
+    char text[16];
+};
+
+struct kernel_name record_device(const struct attach_record *record);
+
+/* Writes the record, and shows it to udev under the device's name.
+ *   -EEXIST  another record has that name; this one is saved all the same */
+int record_save(const char *run_directory, const struct attach_record *record);
+
+void record_remove(const char *run_directory, const struct attach_record *record);
+
+/* Every record, whether or not its device still exists. Free the array. */
+size_t record_load_all(const char *run_directory, struct attach_record **records);
