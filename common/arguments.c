@@ -101,7 +101,7 @@ static int check_number(int (*parse)(const char *, uint64_t *, struct error *), 
 static int check_text(const struct parameter *parameter, const char *text, json_t **checked,
                       struct error *error)
 {
-    int err;
+    int err = 0;
     switch (parameter->type) {
     case PARAMETER_LEVEL:
         return check_level(text, checked, error);
@@ -121,12 +121,14 @@ static int check_text(const struct parameter *parameter, const char *text, json_
     case PARAMETER_POOL:
         err = name_check("pool", text, error);
         break;
-    default:
-        assert(parameter->type == PARAMETER_VOLUME);
+    case PARAMETER_VOLUME:
         err = name_parse_volume(text, &(struct volume_name){}, error);
+        break;
+    default:
+        assert(parameter->type == PARAMETER_TEXT);
     }
     if (!err)
-        *checked = json_string(text);
+        *checked = json_string_nocheck(text);
     return err;
 }
 
@@ -145,7 +147,8 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
         return err;
     }
 
-    bool textual = type == PARAMETER_POOL || type == PARAMETER_VOLUME || type == PARAMETER_CHOICE;
+    bool textual = type == PARAMETER_TEXT || type == PARAMETER_POOL || type == PARAMETER_VOLUME ||
+                   type == PARAMETER_CHOICE;
     if (json_is_integer(value) && !textual) {
         if (json_integer_value(value) < 0)
             return error_set(error, -EINVAL, "It must not be negative.");

@@ -5,6 +5,7 @@
 #define OPTIONAL_OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true)
 #define FLAG(name, help) PARAMETER(name, PARAMETER_FLAG, NULL, help)
 #define CHOICES(...) .choices = ((const char *const[]){ __VA_ARGS__, NULL })
+#define ONLY_READS .only_reads = true
 
 #define POOL OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name")
 #define ANY_POOL OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "Only those of this pool")
@@ -24,8 +25,8 @@
 
 // clang-format off
 const struct operation operations[OPERATION_COUNT] = {
-    [OPERATION_STATUS] = { "status", "Show the controllers, pools and volumes" },
-    [OPERATION_CONTROLLER_LIST] = { "controller.list", "List the controllers" },
+    [OPERATION_STATUS] = { "status", "Show the controllers, pools and volumes", {}, ONLY_READS },
+    [OPERATION_CONTROLLER_LIST] = { "controller.list", "List the controllers", {}, ONLY_READS },
 
     [OPERATION_POOL_CREATE] = { "pool.create", "Make a pool out of drives", {
         POOL,
@@ -38,8 +39,8 @@ const struct operation operations[OPERATION_COUNT] = {
         FORCE,
         FLAG("dry_run", "Show the layout, and write nothing"),
     } },
-    [OPERATION_POOL_LIST] = { "pool.list", "List the pools" },
-    [OPERATION_POOL_SHOW] = { "pool.show", "Show a pool with its drives and volumes", { POOL } },
+    [OPERATION_POOL_LIST] = { "pool.list", "List the pools", {}, ONLY_READS },
+    [OPERATION_POOL_SHOW] = { "pool.show", "Show all about a pool", { POOL }, ONLY_READS },
     [OPERATION_POOL_IMPORT] = { "pool.import", "Open a pool, or list those that could be opened", {
         OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name or id"),
         OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "Use these drives, and do not scan"),
@@ -49,15 +50,15 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", { POOL } },
     [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
 
-    [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL } },
+    [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL }, ONLY_READS },
 
     [OPERATION_VOLUME_CREATE] = { "volume.create", "Make a volume", {
         VOLUME,
         PARAMETER("size", PARAMETER_SIZE, "SIZE", "Such as 10G or 1.5T", .required = true),
         VOLUME_SETTINGS,
     } },
-    [OPERATION_VOLUME_LIST] = { "volume.list", "List the volumes", { ANY_POOL } },
-    [OPERATION_VOLUME_SHOW] = { "volume.show", "Show a volume's settings and users", { VOLUME } },
+    [OPERATION_VOLUME_LIST] = { "volume.list", "List the volumes", { ANY_POOL }, ONLY_READS },
+    [OPERATION_VOLUME_SHOW] = { "volume.show", "Show all about a volume", { VOLUME }, ONLY_READS },
     [OPERATION_VOLUME_SET] = { "volume.set", "Change a volume's settings", {
         VOLUME,
         VOLUME_SETTINGS,
@@ -80,8 +81,9 @@ const struct operation operations[OPERATION_COUNT] = {
         PARAMETER("mode", PARAMETER_CHOICE, "write-through", "The kind of cache",
                   CHOICES("write-through")),
         FORCE,
+        FLAG("dry_run", "Check the drives, and write nothing"),
     } },
-    [OPERATION_CACHE_SHOW] = { "cache.show", "Show a pool's cache", { POOL } },
+    [OPERATION_CACHE_SHOW] = { "cache.show", "Show a pool's cache", { POOL }, ONLY_READS },
     [OPERATION_CACHE_REMOVE] = { "cache.remove", "Release a pool's cache drives", { POOL } },
 
     [OPERATION_ATTACH] = { "attach", "Make a volume a block device, and print its path", {

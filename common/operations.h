@@ -14,6 +14,7 @@ enum { CONTROL_MAX_REQUEST_BYTES = 256 * 1024 };
 /* What a request may hold, and what operation_check turns that into. */
 enum parameter_type {
     PARAMETER_FLAG,     /* A boolean. */
+    PARAMETER_TEXT,     /* Any string. */
     PARAMETER_POOL,     /* A valid name. A pool's id is one. */
     PARAMETER_VOLUME,   /* A valid "tank/db". */
     PARAMETER_LEVEL,    /* What level_parse takes, as level_name gives it. */
@@ -73,6 +74,7 @@ struct operation {
     const char *summary;
     /* Positional ones first, in their order. Ends with NULL. */
     const struct parameter *parameters[OPERATION_MAX_PARAMETERS + 1];
+    bool only_reads; /* A report, which is answered at once. */
 };
 
 extern const struct operation operations[OPERATION_COUNT];
