@@ -66,7 +66,7 @@ int WAITS attached_reserve(const char *run_directory, struct attach_record *reco
 static int tune(void *argument)
 {
     const struct attach_record *record = &((struct step *)argument)->record;
-    const char *timeout_ms = attach_driver_of(record->options.via)->timeout_ms;
+    const struct attach_driver *driver = attach_driver_of(record->options.via);
     struct kernel_name device = record_device(record);
     AUTO_FREE char *depth = alloc_printf("%" PRIu64, record->options.queue_depth);
 
@@ -74,8 +74,8 @@ static int tune(void *argument)
     int err = host_write_attribute(device.text, "queue/scheduler", "none");
     if (!err)
         err = host_write_attribute(device.text, "queue/nr_requests", depth);
-    if (!err && timeout_ms)
-        err = host_write_attribute(device.text, "queue/io_timeout", timeout_ms);
+    if (!err && driver->tune)
+        err = driver->tune(device.text);
     return err;
 }
 

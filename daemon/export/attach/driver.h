@@ -22,7 +22,6 @@ struct attachment {
 struct attach_driver {
     const char *module;
     uint64_t max_queue_depth;
-    const char *timeout_ms; /* For the device's queue, if not the kernel's default. */
 
     /* These block, and run on a thread of their own. */
 
@@ -30,6 +29,8 @@ struct attach_driver {
     int (*probe)(void);
     /* 0 if the kernel has the record's device, and -ENODEV if it has none or another's. */
     int (*find)(const struct attach_record *record);
+    /* Sets what the driver needs of a new device's queue. May be NULL. */
+    int (*tune)(const char *device);
     /* Removes a device that was just found, served or not. Whatever waits for it fails. */
     int (*remove)(const struct attach_record *record);
 

@@ -133,6 +133,14 @@ static int find(const struct attach_record *record)
     return err;
 }
 
+static int tune(const char *device)
+{
+    /* Not a limit: only how often the kernel looks whether a request's socket was replaced. */
+    int err = host_write_attribute(device, "queue/io_timeout", "5000");
+    /* A read that the server takes in one piece can fail without costing the connection. */
+    return err ? err : host_write_attribute(device, "queue/max_sectors_kb", "512");
+}
+
 static int remove_device(const struct attach_record *record)
 {
     return run_command(&(struct command){ NBD_CMD_DISCONNECT, record, .fd = -1 });
@@ -287,10 +295,9 @@ static int WAITS grow(struct attachment *attachment, uint64_t size_bytes)
 const struct attach_driver kernel_nbd_driver = {
     .module = "nbd",
     .max_queue_depth = 128,
-    /* Not a limit: only how often the kernel looks whether a request's socket was replaced. */
-    .timeout_ms = "5000",
     .probe = probe,
     .find = find,
+    .tune = tune,
     .remove = remove_device,
     .create = create,
     .resume = resume,
