@@ -1,0 +1,477 @@
+/* Attached devices under a real kernel. This runs inside the guest that test_guest.c boots:
+ *
+ *     test_attach DRIVER...      the drivers that this kernel has: ublk, nbd
+ *
+ * LUND_TEST_ONLY, a pattern such as "*_over_nbd", picks some of the tests. */
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysinfo.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "tests/guest/burst.h"
+
+/* Where test_guest.c has mounted the guest's disk. */
+#define DISK_FOLDER "/run/disk"
+
+static const char *via; /* The driver under test. */
+static const char *best_driver;
+
+static bool is_over(const char *driver)
+{
+    return !strcmp(via, driver);
+}
+
+static bool exists(const char *path)
+{
+    return !access(path, F_OK);
+}
+
+static const char *first_line(struct daemon *daemon, const char *text)
+{
+    return format_text(daemon, "%.*s", (int)strcspn(text, "\n"), text);
+}
+
+static const char *attribute(struct daemon *daemon, const char *device, const char *name)
+{
+    const char *path = format_text(daemon, "/sys/block/%s/%s", basename(device), name);
+    return first_line(daemon, read_file(daemon, path));
+}
+
+static uint64_t device_bytes(struct daemon *daemon, const char *device)
+{
+    return strtoull(attribute(daemon, device, "size"), NULL, 10) * SECTOR_BYTES;
+}
+
+static unsigned long writes_in_flight(struct daemon *daemon, const char *device)
+{
+    return strtoul(strrchr(attribute(daemon, device, "inflight"), ' '), NULL, 10);
+}
+
+static uint64_t used_bytes(struct daemon *daemon)
+{
+    return json_number_at(lunctl_json(daemon, "volume show tank/db"), "used_bytes");
+}
+
+static uint64_t drive_flushes(struct daemon *daemon)
+{
+    return json_number_at(lunctl_json(daemon, "pool show tank"), "drives.0.flushes");
+}
+
+static void start_array(struct daemon *daemon)
+{
+    daemon_start(daemon, "memory = \"64M\";\n");
+    run_ok(daemon,
+           "lunctl pool create tank --level 5 %s && lunctl volume create tank/db --size 512M",
+           make_drives(daemon, "d", 3, 512 * MIB));
+}
+
+static const char *attach(struct daemon *daemon, const char *arguments)
+{
+    const char *out = run_ok(daemon, "lunctl attach %s --via %s", arguments, via);
+    const char *device = first_line(daemon, out);
+    assert_string_equal(out, format_text(daemon, "%s\n", device));
+    assert_contains(device, format_text(daemon, "/dev/%s", via));
+    return device;
+}
+
+static const char *start_attached(struct daemon *daemon)
+{
+    start_array(daemon);
+    return attach(daemon, "tank/db");
+}
+
+static void check_file_system(struct daemon *daemon, const char *mkfs, const char *fsck)
+{
+    const char *device = start_attached(daemon);
+    run_ok(daemon, "%s %s && mkdir mnt && mount %s mnt", mkfs, device, device);
+    run_ok(daemon,
+           "mkdir files && cp -r /etc/default /lib/udev/rules.d /bin/bash files && "
+           "cp -r files mnt && cat /bin/bash /bin/bash /bin/bash >mnt/junk && sync -f mnt && "
+           "rm mnt/junk && sync -f mnt && fstrim mnt && umount mnt");
+    run_ok(daemon, "lunctl detach tank/db");
+    await_true(!exists(device));
+
+    daemon_restart(daemon, SIGKILL);
+    device = attach(daemon, "tank/db");
+    run_ok(daemon, "%s %s && mount %s mnt && diff -r files mnt/files", fsck, device, device);
+}
+
+static void ext4_passes_its_fsck(void **state)
+{
+    check_file_system(*state, "mkfs.ext4 -q -b 4096", "e2fsck -fn");
+}
+
+static void xfs_passes_its_fsck(void **state)
+{
+    check_file_system(*state, "mkfs.xfs -q", "xfs_repair -n");
+}
+
+static void flush_and_discard_reach_the_pool(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    assert_int_equal(device_bytes(daemon, device), 512 * MIB);
+    assert_string_equal(attribute(daemon, device, "queue/write_cache"), "write back");
+    assert_string_equal(attribute(daemon, device, "queue/fua"), "1");
+
+    run_ok(daemon,
+           "head -c 1M /bin/bash >data && dd if=data of=%s bs=1M oflag=direct && "
+           "dd if=data of=%s bs=512 skip=3 seek=3 count=1 oflag=direct",
+           device, device);
+    uint64_t flushes = drive_flushes(daemon);
+    run_ok(daemon, "sync %s && cmp -n 1M data %s", device, device);
+    assert_true(drive_flushes(daemon) > flushes);
+
+    await_true(used_bytes(daemon) >= MIB);
+    run_ok(daemon,
+           "blkdiscard -fz -l 64K %s && cmp -n 64K /dev/zero %s && cmp -i 64K -n 960K data %s",
+           device, device, device);
+    run_ok(daemon, "blkdiscard -f %s && cmp -n 1M /dev/zero %s", device, device);
+    await_true(used_bytes(daemon) == 0);
+}
+
+static void udev_names_devices_and_leaves_raw_ones_unread(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    assert_string_equal(first_line(daemon, run_ok(daemon, "realpath -e /dev/lund/tank/db")),
+                        device);
+    run_ok(daemon,
+           "echo ,32M | sfdisk -q %s && udevadm settle && "
+           "mkswap -q -L inside /dev/lund/tank/db-part1",
+           device);
+    await_true(exists("/dev/disk/by-label/inside"));
+    run_ok(daemon, "lunctl detach tank/db");
+    await_true(!exists("/dev/lund/tank") && !exists("/dev/disk/by-label/inside"));
+
+    /* LVM and md act on ID_FS_TYPE. */
+    device = attach(daemon, "tank/db --raw");
+    run_ok(daemon, ": <%s && udevadm settle", device);
+    const char *known = run_ok(daemon, "udevadm info /dev/lund/tank/db /dev/lund/tank/db-part1");
+    assert_contains(known, "DEVTYPE=partition");
+    assert_null(strstr(known, "ID_FS_TYPE"));
+    assert_null(strstr(known, "ID_PART_TABLE_TYPE"));
+}
+
+static void mounted_file_system_survives_kill_and_restart(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_ok(daemon, "mkfs.ext4 -q -b 4096 -e remount-ro %s && mkdir mnt && mount %s mnt", device,
+           device);
+    write_file("writer", "set -e\n"
+                         "while [ ! -e enough ]; do\n"
+                         "    n=$((n + 1))\n"
+                         "    dd if=/bin/bash of=mnt/f$n bs=64K conv=fsync status=none\n"
+                         "    dd if=mnt/f$n bs=64K iflag=direct status=none | cmp - /bin/bash\n"
+                         "    touch progress\n"
+                         "done\n");
+    pid_t writer = spawn(daemon, "sh writer");
+    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 12 : 2); round++) {
+        await_true(!unlink("progress"));
+        daemon_restart(daemon, round % 2 ? SIGTERM : SIGKILL);
+    }
+    write_file("enough", "");
+    assert_int_equal(reap(daemon, writer, 0), 0);
+
+    assert_string_equal(json_text_at(lunctl_json(daemon, "volume show tank/db"), "device"), device);
+    run_ok(daemon,
+           "touch mnt/still-writable && umount mnt && e2fsck -fn %s && mount %s mnt && "
+           "for f in mnt/f*; do cmp $f /bin/bash || exit; done",
+           device, device);
+}
+
+static void full_queue_survives_kill_and_stop(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon);
+    const char *device = attach(daemon, "tank/db --queue-depth 8");
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 1");
+    struct burst *burst = burst_start(device, 256, 8 * KIB, 1);
+
+    for (unsigned round = 0; round < 2; round++) {
+        await_true(writes_in_flight(daemon, device) == 8);
+        daemon_restart(daemon, round ? SIGTERM : SIGKILL);
+        unsigned answered = burst_answered(burst);
+        await_true(burst_answered(burst) > answered);
+    }
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
+    assert_int_equal(burst_finish(burst), 0);
+    assert_burst_landed(daemon, "tank/db", 256, 8 * KIB, 1);
+}
+
+/* At one a second, the last of N writes waits N seconds. The kernel looks at it every 5 s. */
+static void stalled_write_neither_fails_nor_lands_late(void **state)
+{
+    struct daemon *daemon = *state;
+    unsigned stall_seconds = getenv("LUND_TEST_FULL") ? 90 : 7, count = stall_seconds + 3;
+    const char *device = start_attached(daemon);
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 1 && dmesg --clear");
+
+    time_t started = time(NULL);
+    assert_int_equal(burst_finish(burst_start(device, count, BLOCK_BYTES, 1)), 0);
+    assert_true(time(NULL) - started >= stall_seconds);
+    const char *kernel_log = run_ok(daemon, "dmesg");
+    assert_contains(kernel_log, "Possible stuck request");
+    assert_null(strstr(kernel_log, "reconnected socket"));
+
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
+    assert_int_equal(burst_finish(burst_start(device, count, BLOCK_BYTES, 2)), 0);
+    run_ok(daemon, "lunctl detach tank/db");
+    assert_burst_landed(daemon, "tank/db", count, BLOCK_BYTES, 2);
+}
+
+static void throttled_device_does_not_starve_another(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *slow = start_attached(daemon);
+    run_ok(daemon, "lunctl volume create tank/fast --size 64M");
+    const char *fast = attach(daemon, "tank/fast");
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 1");
+
+    /* More than all the memory for exports. */
+    struct burst *held = burst_start(slow, 32, 512 * KIB, 1);
+    await_true(writes_in_flight(daemon, slow) > 1);
+    assert_int_equal(burst_finish(burst_start(fast, 8, 512 * KIB, 2)), 0);
+    assert_true(burst_answered(held) < 16);
+
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
+    assert_int_equal(burst_finish(held), 0);
+    assert_burst_landed(daemon, "tank/fast", 8, 512 * KIB, 2);
+}
+
+/* Neither kernel here can resize a ublk device. */
+static void device_grows_or_is_named_as_having_to_reconnect(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_refused(daemon, device, "lunctl volume resize tank/db --size 256M --shrink");
+    json_t *resized = lunctl_json(daemon, "volume resize tank/db --size 3T");
+    if (is_over("ublk")) {
+        assert_string_equal(json_text_at(resized, "must_reconnect.0"), device);
+        run_ok(daemon, "lunctl detach tank/db");
+        device = attach(daemon, "tank/db");
+    } else {
+        assert_int_equal(json_array_size(json_at(resized, "must_reconnect")), 0);
+    }
+    assert_int_equal(device_bytes(daemon, device), 3 * TIB);
+    run_ok(daemon,
+           "dd if=/bin/bash of=%s bs=1M count=1 seek=3145727 oflag=direct && "
+           "cmp -i 0:3145727M -n 1M /bin/bash %s",
+           device, device);
+}
+
+static void device_in_use_is_not_detached(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_ok(daemon, "mkfs.ext4 -q -b 4096 %s && mkdir 'my mount' && mount %s 'my mount'", device,
+           device);
+    run_refused(daemon, format_text(daemon, "mounted on %s/my mount", daemon->dir),
+                "lunctl detach tank/db");
+    run_refused(daemon, device, "lunctl volume destroy tank/db --yes");
+    run_refused(daemon, device, "lunctl pool export tank");
+
+    int file = open("my mount/file", O_CREAT | O_WRONLY | O_CLOEXEC, 0600);
+    run_ok(daemon, "umount --lazy 'my mount'");
+    run_refused(daemon, "in use by the kernel", "lunctl detach tank/db");
+    close(file);
+
+    int fd = open(device, O_RDONLY | O_CLOEXEC);
+    run_refused(daemon, format_text(daemon, "pid %d (test_attach)", getpid()),
+                "lunctl detach tank/db");
+    close(fd);
+
+    const char *loop = first_line(daemon, run_ok(daemon, "losetup --find --show %s", device));
+    run_refused(daemon, loop, "lunctl detach tank/db");
+    run_ok(daemon, "losetup --detach %s && lunctl detach tank/db", loop);
+    run_refused(daemon, "not attached", "lunctl detach tank/db");
+    run_ok(daemon, "lunctl volume destroy tank/db --yes");
+}
+
+static void own_lun_is_refused_as_a_drive(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_refused(daemon, "tank/db", "lunctl cache add tank --mode write-through /dev/lund/tank/db");
+    run_ok(daemon,
+           "cmp -n 1M /dev/zero %s && mkfs.ext4 -q -b 4096 %s && mkdir mnt && "
+           "mount %s mnt && truncate -s 128M mnt/drive",
+           device, device, device);
+    run_refused(daemon, "tank/db", "lunctl cache add tank --mode write-through mnt/drive");
+    assert_true(json_is_null(lunctl_json(daemon, "cache show tank")));
+}
+
+static void attaching_again_gives_the_same_device(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon);
+    run_refused(daemon, "queue depth is from 4 to",
+                "lunctl attach tank/db --via %s --queue-depth 5000", via);
+    const char *device = attach(daemon, "tank/db --queue-depth 32");
+    assert_string_equal(attribute(daemon, device, "queue/nr_requests"), "32");
+    daemon_restart(daemon, SIGTERM);
+    assert_string_equal(attach(daemon, "tank/db"), device);
+    run_refused(daemon, "--queue-depth 32", "lunctl attach tank/db --queue-depth 64");
+    run_refused(daemon, device, "lunctl attach tank/db --raw");
+}
+
+static void device_of_a_lost_pool_can_be_removed(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_ok(daemon, "mkfs.ext4 -q -b 4096 %s && mkdir mnt && mount %s mnt && touch mnt/file", device,
+           device);
+    daemon_kill(daemon);
+    run_ok(daemon, "rm d0 d1 d2");
+    pid_t reader = spawn(daemon, "dd if=%s of=/dev/null count=1 iflag=direct status=none", device);
+    daemon_start(daemon, NULL);
+
+    run_refused(daemon, "umount --lazy", "lunctl detach tank/db");
+    pid_t unmounter = spawn(daemon, "umount --lazy mnt");
+    await_true(!strstr(read_file(daemon, "/proc/mounts"), device));
+    run_ok(daemon, "lunctl detach tank/db");
+    assert_int_equal(reap(daemon, reader, 0), 1);
+    reap(daemon, unmounter, 0);
+    await_true(!exists(device));
+}
+
+static void device_disconnected_by_another_program_is_let_go(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_ok(daemon, "nbd-client -d %s", device);
+    await_true(!json_array_size(json_at(lunctl_json(daemon, "volume show tank/db"), "users")));
+    device = attach(daemon, "tank/db");
+    run_ok(daemon, "cmp -n 1M /dev/zero %s", device);
+}
+
+static void three_times_memory_is_written_without_deadlock(void **state)
+{
+    struct daemon *daemon = *state;
+    struct sysinfo system;
+    sysinfo(&system);
+    uint64_t mebibytes = 3 * divide_up((uint64_t)system.totalram * system.mem_unit, MIB);
+
+    daemon_start(daemon, "memory = \"64M\";\n");
+    run_ok(daemon, "cd " DISK_FOLDER " && truncate -s 2G d0 d1 d2 && "
+                   "lunctl pool create tank --level 5 d0 d1 d2 && "
+                   "lunctl volume create tank/db --size 3G");
+    const char *device = attach(daemon, "tank/db");
+    run_ok(daemon, "mkfs.ext4 -q %s && mkdir mnt && mount %s mnt && head -c 1M /bin/bash >data",
+           device, device);
+    /* In parts, since the fixture lets no one command take long. */
+    const char *part = "for i in $(seq 128); do echo data; done | xargs cat";
+    for (uint64_t done = 0; done < mebibytes; done += 128)
+        run_ok(daemon, "%s >mnt/f%" PRIu64, part, done);
+    run_ok(daemon, "umount mnt && e2fsck -fn %s && mount %s mnt", device, device);
+    for (uint64_t done = 0; done < mebibytes; done += 128)
+        run_ok(daemon, "%s | cmp - mnt/f%" PRIu64, part, done);
+    run_ok(daemon, "umount mnt && lunctl detach tank/db && lunctl pool destroy tank --yes && "
+                   "rm " DISK_FOLDER "/d?");
+}
+
+/* The first test, while no driver has been loaded. */
+static void attach_says_what_would_work_until_a_driver_can_be_loaded(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon);
+    const char *modprobe = read_file(daemon, "/proc/sys/kernel/modprobe");
+    write_file("/proc/sys/kernel/modprobe", "/bin/false");
+    struct outcome refusal = run(daemon, "lunctl attach tank/db");
+    write_file("/proc/sys/kernel/modprobe", modprobe);
+    assert_int_equal(refusal.status, 1);
+    assert_string_equal(refusal.out, "");
+    assert_contains(refusal.err, "no ublk driver");
+    assert_contains(refusal.err, "no nbd driver");
+    assert_contains(refusal.err, "nbdfuse");
+    assert_contains(refusal.err, daemon_uri(daemon, "tank/db"));
+
+    assert_contains(run_ok(daemon, "lunctl attach tank/db"), best_driver);
+    if (strcmp(best_driver, "ublk") != 0) {
+        run_ok(daemon, "lunctl detach tank/db");
+        run_refused(daemon, "--via nbd", "lunctl attach tank/db --via ublk");
+    }
+}
+
+/* Every device goes, and with it every record: a test also fails if that is not so. */
+static int detach_and_teardown(void **state)
+{
+    struct daemon *daemon = *state;
+    if (!daemon->pid)
+        daemon_start(daemon, NULL);
+    struct outcome outcome = run(daemon, "[ ! -e mnt ] || umount -q mnt; "
+                                         "for v in $(sed -n s/LUND_VOLUME=//p device-*); do "
+                                         "lunctl detach $v || exit; done");
+    CLEANUP(globfree) glob_t left = {};
+    bool clean = !outcome.status && glob("{device-*,/run/lund-udev/*}", GLOB_BRACE, NULL, &left);
+    if (!clean)
+        print_error("A device is left. %s%s", outcome.err, daemon_log(daemon));
+    return daemon_teardown(state) || !clean;
+}
+
+#define attach_test(test) cmocka_unit_test_setup_teardown(test, daemon_setup, detach_and_teardown)
+
+static int run_over(const char *driver, const struct CMUnitTest *tests, size_t count)
+{
+    via = driver;
+    AUTO_FREE struct CMUnitTest *named = NEW_ARRAY(struct CMUnitTest, count);
+    AUTO_FREE char(*names)[128] = alloc_array(count, sizeof *names);
+    for (size_t i = 0; i < count; i++) {
+        snprintf(names[i], sizeof names[i], "%s_over_%s", tests[i].name, driver);
+        named[i] = tests[i];
+        named[i].name = names[i];
+    }
+    return _cmocka_run_group_tests(driver, named, count, NULL, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2 || !getenv("LUND_IN_GUEST")) {
+        fputs("These tests change the kernel's settings. Run `meson test --suite guest`.\n",
+              stderr);
+        return 2;
+    }
+    const struct CMUnitTest first[] = {
+        attach_test(attach_says_what_would_work_until_a_driver_can_be_loaded),
+    };
+    const struct CMUnitTest for_each_driver[] = {
+        attach_test(ext4_passes_its_fsck),
+        attach_test(xfs_passes_its_fsck),
+        attach_test(flush_and_discard_reach_the_pool),
+        attach_test(udev_names_devices_and_leaves_raw_ones_unread),
+        attach_test(mounted_file_system_survives_kill_and_restart),
+        attach_test(full_queue_survives_kill_and_stop),
+        attach_test(throttled_device_does_not_starve_another),
+        attach_test(device_grows_or_is_named_as_having_to_reconnect),
+        attach_test(device_in_use_is_not_detached),
+        attach_test(own_lun_is_refused_as_a_drive),
+        attach_test(attaching_again_gives_the_same_device),
+        attach_test(device_of_a_lost_pool_can_be_removed),
+    };
+    const struct CMUnitTest for_nbd[] = {
+        attach_test(stalled_write_neither_fails_nor_lands_late),
+        attach_test(device_disconnected_by_another_program_is_let_go),
+    };
+    const struct CMUnitTest long_ones[] = {
+        attach_test(three_times_memory_is_written_without_deadlock),
+    };
+
+    best_driver = argv[1];
+    cmocka_set_test_filter(getenv("LUND_TEST_ONLY"));
+    int failed = cmocka_run_group_tests(first, NULL, NULL);
+    for (int i = 1; i < argc; i++) {
+        failed += run_over(argv[i], for_each_driver, ARRAY_COUNT(for_each_driver));
+        if (is_over("nbd"))
+            failed += run_over(argv[i], for_nbd, ARRAY_COUNT(for_nbd));
+        if (getenv("LUND_TEST_FULL"))
+            failed += run_over(argv[i], long_ones, ARRAY_COUNT(long_ones));
+    }
+    return failed != 0;
+}
