@@ -1,0 +1,21 @@
+controller_sources = files(
+  'claim.c',
+  'command.c',
+  'config.c',
+  'control.c',
+  'directory.c',
+  'gateway.c',
+  'import_command.c',
+  'keeper.c',
+  'listener.c',
+  'main.c',
+  'pool_commands.c',
+  'record.c',
+  'report.c',
+  'roster.c',
+  'scan.c',
+  'service.c',
+  'volume_commands.c',
+)
+
+static_library('controller', controller_sources, dependencies: [engine, jansson, libconfig])

@@ -1,0 +1,118 @@
+#include "controller/claim.h"
+
+#include "common/units.h"
+#include "controller/scan.h"
+#include "drive/open.h"
+#include "runtime/worker.h"
+
+/* What the worker finds out about one drive, under its lock. */
+struct inspection {
+    const char *name;
+    struct device **device;
+    struct error *error; /* Says why it cannot be opened, or else what it holds. */
+
+    uint64_t size_bytes;
+    bool labelled, occupied;
+    struct pool_identity identity;
+};
+
+static int WAITS inspect(void *argument)
+{
+    struct inspection *inspection = argument;
+    struct device *device;
+    int err = device_open(inspection->name, DEVICE_EXCLUSIVE, &device, inspection->error);
+    if (err)
+        return err;
+    *inspection->device = device;
+    inspection->size_bytes = device->size_bytes;
+    if (device->size_bytes < CACHE_DRIVE_MIN_BYTES)
+        return 0;
+
+    err = pool_identify(device, &inspection->identity, inspection->error);
+    inspection->labelled = !err && !inspection->identity.abandoned;
+    if (inspection->labelled)
+        error_set(inspection->error, 0,
+                  "%s belongs to pool %s, which `lunctl pool import` can open.", inspection->name,
+                  inspection->identity.name);
+    inspection->occupied = inspection->labelled || (err && err != -ENOENT) ||
+                           device_check_blank(device, inspection->error);
+    return 0;
+}
+
+/* Even --force does not take a member from a pool that is kept here, open or not. */
+static int check_not_member(const struct roster *roster, const char *name,
+                            const struct pool_identity *identity, struct error *error)
+{
+    const struct kept_pool *owner = roster_by_id(roster, identity->id);
+    if (!owner || !record_member(&owner->record, identity->drive_id))
+        return 0;
+    return error_set(error, -EBUSY,
+                     "%s belongs to pool %s, and is in use. Nothing was written. To reuse the "
+                     "drive, export or destroy that pool first.",
+                     name, owner->record.name);
+}
+
+static int WAITS explain_refusal(const struct roster *roster, const char *name, int err,
+                                 struct error *error)
+{
+    struct pool_identity identity;
+    struct error ignored;
+    if (err == -EBUSY && !scan_drive(name, &identity, &ignored) && !identity.abandoned) {
+        if (check_not_member(roster, name, &identity, error))
+            return err;
+        error_append(error, " It belongs to pool %s.", identity.name);
+    }
+    error_append(error, " Nothing was written.");
+    return err;
+}
+
+static int WAITS claim_one(struct kept_pool *kept, struct claim *claim, unsigned index,
+                           struct error *error)
+{
+    const struct roster *roster = &kept->controller->roster;
+    const char *name = claim->names[index];
+    struct inspection inspection = { name, &claim->devices[index], error };
+    int err = worker_call(kept->service.worker, inspect, &inspection);
+    if (err)
+        return explain_refusal(roster, name, err, error);
+
+    if (inspection.size_bytes < claim->min_bytes)
+        return error_set(error, -EINVAL,
+                         "%s is too small: it has %s, and needs at least %s. Nothing was written.",
+                         name, units_size(inspection.size_bytes).text,
+                         units_size(claim->min_bytes).text);
+    if (inspection.labelled && check_not_member(roster, name, &inspection.identity, error))
+        return -EBUSY;
+    if (inspection.occupied && !claim->force)
+        return error_set(error, -EEXIST, "%s Nothing was written. Add --force to erase it.",
+                         error->text);
+    return 0;
+}
+
+int WAITS claim_drives(struct kept_pool *kept, struct claim *claim, struct error *error)
+{
+    int err = scan_check_not_own(kept->controller, claim->names, claim->count, error);
+    if (!err)
+        err = device_check_distinct(claim->names, claim->count, error);
+    if (err)
+        return error_set(error, err, "%s Nothing was written.", error->text);
+
+    for (unsigned i = 0; !err && i < claim->count; i++)
+        err = claim_one(kept, claim, i, error);
+    if (err)
+        claim_release(kept, claim);
+    return err;
+}
+
+static int WAITS close_devices(void *argument)
+{
+    struct claim *claim = argument;
+    for (unsigned i = 0; i < claim->count && claim->devices[i]; i++)
+        claim->devices[i]->close(claim->devices[i]);
+    return 0;
+}
+
+void WAITS claim_release(struct kept_pool *kept, struct claim *claim)
+{
+    worker_call(kept->service.worker, close_devices, claim);
+}

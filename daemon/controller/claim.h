@@ -1,0 +1,20 @@
+/* Takes the drives that a user named for formatting, once sure that nothing of value is on them. */
+#pragma once
+
+#include "controller/controller.h"
+
+struct claim {
+    /* The caller sets these. */
+    const char *names[POOL_MAX_DRIVES];
+    unsigned count;
+    uint64_t min_bytes;
+    bool force; /* Take a drive that holds a file system, or a pool that is not kept here. */
+
+    struct device *devices[POOL_MAX_DRIVES]; /* Locked, and open on the pool's worker. */
+};
+
+/* From the main thread, while the pool's worker runs. Writes nothing; takes all drives or none. */
+int WAITS claim_drives(struct kept_pool *kept, struct claim *claim, struct error *error);
+
+/* Closes the drives of a claim that will not be used. */
+void WAITS claim_release(struct kept_pool *kept, struct claim *claim);

@@ -1,0 +1,203 @@
+#include "controller/command.h"
+
+#include "controller/report.h"
+
+static int WAITS status(struct command *command)
+{
+    /* The controller comes first: if it is ready, what follows is from after that. */
+    json_t *controller = report_controller(command->controller);
+    command->result = json_pack("{s[o] so}", "controllers", controller, "pools",
+                                report_all_pools(command->controller, true));
+    return 0;
+}
+
+static int list_controllers(struct command *command)
+{
+    command->result = json_pack("[o]", report_controller(command->controller));
+    return 0;
+}
+
+static int WAITS list_pools(struct command *command)
+{
+    command->result = report_all_pools(command->controller, true);
+    return 0;
+}
+
+static int WAITS show_pool(struct command *command)
+{
+    command->result = report_pool(command->kept, true);
+    return 0;
+}
+
+/* Joins one list of every pool, or of the one that was named. */
+static int WAITS list_part(struct command *command, const char *part, bool settle)
+{
+    json_auto_t *pools = command->kept ? json_pack("[o]", report_pool(command->kept, settle))
+                                       : report_all_pools(command->controller, settle);
+    command->result = json_array();
+    for (size_t i = 0; i < json_array_size(pools); i++)
+        json_array_extend(command->result, json_object_get(json_array_get(pools, i), part));
+    return 0;
+}
+
+static int WAITS list_drives(struct command *command)
+{
+    return list_part(command, "drives", false);
+}
+
+static int WAITS list_volumes(struct command *command)
+{
+    /* An empty list would say that the pool has no volumes. */
+    if (command->kept && !command->kept->open)
+        return roster_explain_closed(command->kept, &command->error);
+    return list_part(command, "volumes", true);
+}
+
+static int show_cache(struct command *command)
+{
+    command->result = report_cache(&command->kept->service);
+    return 0;
+}
+
+enum needs {
+    NEEDS_POOL = 1 << 0,               /* `kept` is held, if the arguments name a pool. */
+    NEEDS_LOCK = 1 << 1 | NEEDS_POOL,  /* It is locked for a change. */
+    NEEDS_VISIT = 1 << 2 | NEEDS_POOL, /* It is open, and the handler runs on its worker. */
+};
+
+static const struct handler {
+    int (*run)(struct command *command);
+    unsigned needs;
+} handlers[OPERATION_COUNT] = {
+    [OPERATION_STATUS] = { status },
+    [OPERATION_CONTROLLER_LIST] = { list_controllers },
+    [OPERATION_POOL_CREATE] = { command_pool_create },
+    [OPERATION_POOL_LIST] = { list_pools },
+    [OPERATION_POOL_SHOW] = { show_pool, NEEDS_POOL },
+    [OPERATION_POOL_IMPORT] = { command_pool_import },
+    [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_LOCK },
+    [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
+    [OPERATION_DRIVE_LIST] = { list_drives, NEEDS_POOL },
+    [OPERATION_VOLUME_CREATE] = { command_volume_create, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_LIST] = { list_volumes, NEEDS_POOL },
+    [OPERATION_VOLUME_SHOW] = { command_volume_show, NEEDS_VISIT },
+    [OPERATION_VOLUME_SET] = { command_volume_set, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_RESIZE] = { command_volume_resize, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_RENAME] = { command_volume_rename, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_CACHE_ADD] = { command_cache_add, NEEDS_LOCK },
+    [OPERATION_CACHE_SHOW] = { show_cache, NEEDS_VISIT },
+    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_LOCK },
+    [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_DETACH] = { command_detach },
+};
+
+static bool needs(const struct handler *handler, enum needs need)
+{
+    return (handler->needs & need) == need;
+}
+
+int WAITS command_lock(struct command *command)
+{
+    struct kept_pool *kept = command->kept;
+    mutex_lock(&kept->changes);
+    if (!kept->gone && !command->controller->stopping)
+        return 0;
+
+    mutex_unlock(&kept->changes);
+    if (kept->gone)
+        return roster_explain_closed(kept, &command->error);
+    return error_set(&command->error, -ESHUTDOWN, "lund is stopping. Nothing was changed.");
+}
+
+unsigned command_drives(const struct command *command, const char *names[POOL_MAX_DRIVES])
+{
+    const json_t *drives = json_object_get(command->arguments, "drives");
+    for (size_t i = 0; i < json_array_size(drives); i++)
+        names[i] = json_string_value(json_array_get(drives, i));
+    return json_array_size(drives);
+}
+
+struct visit {
+    struct command *command;
+    int (*handler)(struct command *);
+};
+
+static int WAITS visit_with_command(struct service *service, void *argument)
+{
+    const struct visit *visit = argument;
+    return visit->handler(visit->command);
+}
+
+int WAITS command_visit(struct command *command, int (*handler)(struct command *))
+{
+    int err = service_visit(&command->kept->service, visit_with_command,
+                            &(struct visit){ command, handler });
+    return err == SERVICE_CLOSED ? roster_explain_closed(command->kept, &command->error) : err;
+}
+
+static int WAITS dispatch(struct command *command, const struct handler *handler)
+{
+    const char *pool_name = argument_text(command->arguments, "pool");
+    const char *volume_name = argument_text(command->arguments, "volume");
+    int err = 0;
+    if (volume_name) {
+        err = name_parse_volume(volume_name, &command->volume, &command->error);
+        pool_name = command->volume.pool;
+    }
+
+    if (!err && pool_name && needs(handler, NEEDS_POOL))
+        err = roster_hold(&command->controller->roster, pool_name, &command->kept, &command->error);
+    if (!err && needs(handler, NEEDS_LOCK))
+        err = command_lock(command);
+    if (err)
+        return err;
+
+    err =
+        needs(handler, NEEDS_VISIT) ? command_visit(command, handler->run) : handler->run(command);
+    if (needs(handler, NEEDS_LOCK))
+        mutex_unlock(&command->kept->changes);
+    return err;
+}
+
+static int WAITS run_request(struct command *command, const char *text, size_t length)
+{
+    json_error_t problem;
+    json_auto_t *request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
+    const char *name = NULL;
+    json_t *arguments = NULL;
+    if (!request || json_unpack_ex(request, &problem, JSON_STRICT, "{ss s?o}", "operation", &name,
+                                   "arguments", &arguments))
+        return error_set(&command->error, -EINVAL,
+                         "The request is malformed: %s. Send one line such as "
+                         "{\"operation\": \"pool.show\", \"arguments\": {\"pool\": \"tank\"}}.",
+                         problem.text);
+
+    enum operation_id id;
+    json_auto_t *checked = NULL;
+    int err = operation_find(name, &id, &command->error);
+    if (!err)
+        err = operation_check(&operations[id], arguments, &checked, &command->error);
+    if (err)
+        return err;
+
+    command->arguments = checked;
+    err = dispatch(command, &handlers[id]);
+    roster_drop(&command->kept);
+    return err;
+}
+
+json_t *command_error_answer(const char *message)
+{
+    return json_pack("{s{so}}", "error", "message", text_to_json(message));
+}
+
+json_t *WAITS command_answer(struct controller *controller, const char *request, size_t length)
+{
+    struct command command = { controller };
+    if (!run_request(&command, request, length))
+        return json_pack("{so}", "result", command.result);
+
+    json_decref(command.result);
+    return command_error_answer(command.error.text);
+}

@@ -1,0 +1,216 @@
+/* `pool import`: lists the pools that a scan finds, or opens one of them. */
+#include <string.h>
+
+#include "controller/command.h"
+#include "controller/keeper.h"
+#include "controller/report.h"
+
+static bool is_candidate(const struct roster *roster, const struct pool_identity *identity)
+{
+    return !identity->abandoned && !roster_by_id(roster, identity->id);
+}
+
+static void add_to_candidates(json_t *by_id, const struct sighting *sighting)
+{
+    const struct pool_identity *identity = &sighting->identity;
+    struct pool_id_text id = pool_id_text(identity->id);
+    if (!json_object_get(by_id, id.text))
+        json_object_set_new(by_id, id.text,
+                            json_pack("{so ss ss si s[]}", "name", text_to_json(identity->name),
+                                      "id", id.text, "level", level_name(identity->level),
+                                      "drive_count", identity->drive_count, "drives"));
+    json_array_append_new(json_object_get(json_object_get(by_id, id.text), "drives"),
+                          text_to_json(sighting->path));
+}
+
+static int WAITS list_candidates(struct command *command)
+{
+    AUTO_SIGHTINGS struct sightings found = {};
+    scan_all(command->controller, &found);
+    if (found.trouble)
+        log_warning("%s", found.trouble_error.text);
+
+    json_auto_t *by_id = json_object();
+    for (unsigned i = 0; i < found.count; i++)
+        if (is_candidate(&command->controller->roster, &found.items[i].identity))
+            add_to_candidates(by_id, &found.items[i]);
+
+    command->result = json_array();
+    for (void *at = json_object_iter(by_id); at; at = json_object_iter_next(by_id, at))
+        json_array_append(command->result, json_object_iter_value(at));
+    return 0;
+}
+
+static bool answers_to(const struct pool_identity *identity, const char *name)
+{
+    return strcmp(identity->name, name) == 0 ||
+           strcasecmp(pool_id_text(identity->id).text, name) == 0;
+}
+
+static int refuse_unfound(struct command *command, const struct sightings *found, const char *name)
+{
+    struct nearest nearest = { .typed = name };
+    for (unsigned i = 0; i < found->count; i++)
+        if (is_candidate(&command->controller->roster, &found->items[i].identity))
+            nearest_offer(&nearest, found->items[i].identity.name);
+
+    error_set(&command->error, -ENOENT, "No pool named %s was found to import.", name);
+    if (found->trouble)
+        error_append(&command->error, " %s", found->trouble_error.text);
+    if (nearest_is_close(&nearest))
+        nearest_suggest(&nearest, &command->error);
+    else
+        error_append(&command->error, " Name its drives, as in `lunctl pool import /dev/sdb "
+                                      "/dev/sdc`, or add them to scan in lund.conf.");
+    return -ENOENT;
+}
+
+/* Leaves the members of the one pool that has this name or id, and gives a member that says so. */
+static int WAITS find_by_scan(struct command *command, const char *name, struct sightings *found,
+                              struct pool_identity *chosen)
+{
+    scan_all(command->controller, found);
+    bool any = false;
+    for (unsigned i = 0; i < found->count; i++) {
+        const struct pool_identity *identity = &found->items[i].identity;
+        if (!is_candidate(&command->controller->roster, identity) || !answers_to(identity, name))
+            continue;
+        if (any && !pool_id_equal(identity->id, chosen->id))
+            return error_set(&command->error, -ENOTUNIQ,
+                             "More than one pool is named %s. Import one by its id, as in `lunctl "
+                             "pool import %s`; `lunctl pool import` lists them.",
+                             name, pool_id_text(chosen->id).text);
+        *chosen = *identity;
+        any = true;
+    }
+    if (!any)
+        return refuse_unfound(command, found, name);
+
+    sightings_narrow(found, chosen->id);
+    if (scan_leaves_doubt(found->trouble) && found->count < chosen->drive_count)
+        return error_set(&command->error, found->trouble,
+                         "%s It may be a member of %s, so nothing was imported. To do without it, "
+                         "name the drives to use.",
+                         found->trouble_error.text, name);
+    return 0;
+}
+
+/* The same for drives that the user named, which must all be of one pool. `name` may be NULL. */
+static int WAITS find_by_drives(struct command *command, const char *name, struct sightings *found,
+                                struct pool_identity *chosen)
+{
+    const char *names[POOL_MAX_DRIVES];
+    unsigned count = command_drives(command, names);
+    int err = scan_named(command->controller, names, count, found, &command->error);
+    if (err)
+        return error_set(&command->error, err, "%s Nothing was imported.", command->error.text);
+
+    *chosen = found->items[0].identity;
+    for (unsigned i = 1; i < count; i++) {
+        const struct pool_identity *identity = &found->items[i].identity;
+        if (!pool_id_equal(identity->id, chosen->id))
+            return error_set(&command->error, -EINVAL,
+                             "%s and %s belong to different pools, %s and %s. Nothing was "
+                             "imported. Name the drives of one.",
+                             names[0], names[i], chosen->name, identity->name);
+        if (name && answers_to(identity, name))
+            *chosen = *identity;
+    }
+    if (name && !answers_to(chosen, name))
+        return error_set(&command->error, -EINVAL,
+                         "These drives belong to pool %s, not %s. Nothing was imported. To rename "
+                         "it, use --as %s.",
+                         chosen->name, name, name);
+    return 0;
+}
+
+static int WAITS open_pool(struct command *command, const struct sightings *members)
+{
+    bool accept_damaged_log = argument_flag(command->arguments, "accept_damaged_log");
+    return keeper_open(command->kept, members, accept_damaged_log, &command->error);
+}
+
+/* For a pool that is kept here but is not open, import is another try, with the user's help. */
+static int WAITS open_again(struct command *command, const struct sightings *members)
+{
+    struct kept_pool *kept = command->kept;
+    int err = command_lock(command);
+    if (err)
+        return err;
+
+    if (kept->open)
+        err = error_set(&command->error, -EALREADY,
+                        "Pool %s is already imported. Another pool of that name can be imported "
+                        "with --as NEW.",
+                        kept->record.name);
+    else if (argument_text(command->arguments, "as"))
+        err =
+            error_set(&command->error, -EALREADY,
+                      "Pool %s is already known. To rename it, run `lunctl pool export %s` first.",
+                      kept->record.name, kept->record.name);
+    else if (!(err = open_pool(command, members)))
+        command->result = report_pool(kept, false);
+    mutex_unlock(&kept->changes);
+    keeper_wake(kept);
+    return err;
+}
+
+static int WAITS open_new(struct command *command, const struct sightings *members,
+                          const struct pool_identity *identity)
+{
+    const char *new_name = argument_text(command->arguments, "as");
+    int err = name_check("pool", identity->name, &command->error);
+    if (!err)
+        err = command_add_pool(command, identity->id, new_name ?: identity->name);
+    if (err == -EEXIST)
+        error_append(&command->error, " Import this one under another name, with --as NEW.");
+    if (err)
+        return err;
+
+    struct kept_pool *kept = command->kept;
+    kept->record.level = identity->level;
+    for (unsigned i = 0; i < MIN(members->count, POOL_MAX_DRIVES); i++) {
+        const struct sighting *member = &members->items[i];
+        record_add_member(&kept->record, member->identity.drive_id, member->identity.role,
+                          member->path);
+    }
+    err = command_record_pool(command, new_name ? UNFINISHED_IMPORT_AS : UNFINISHED_IMPORT);
+    if (!err)
+        err = open_pool(command, members);
+    if (!err)
+        log_info("Imported pool %s.", kept->record.name);
+    command_finish_pool(command);
+    return err;
+}
+
+static bool hold_known(struct command *command, const char *name)
+{
+    struct error ignored;
+    return !roster_hold(&command->controller->roster, name, &command->kept, &ignored);
+}
+
+int WAITS command_pool_import(struct command *command)
+{
+    const char *name = argument_text(command->arguments, "pool");
+    bool has_drives = json_object_get(command->arguments, "drives");
+    bool renames = argument_text(command->arguments, "as");
+    if (!name && !has_drives) {
+        if (renames || argument_flag(command->arguments, "accept_damaged_log"))
+            return error_set(&command->error, -EINVAL,
+                             "Name the pool to import, or its drives. `lunctl pool import` alone "
+                             "lists the pools.");
+        return list_candidates(command);
+    }
+    if (!has_drives && !renames && hold_known(command, name))
+        return open_again(command, NULL);
+
+    AUTO_SIGHTINGS struct sightings members = {};
+    struct pool_identity identity = {};
+    int err = has_drives ? find_by_drives(command, name, &members, &identity)
+                         : find_by_scan(command, name, &members, &identity);
+    if (err)
+        return err;
+    if (hold_known(command, pool_id_text(identity.id).text))
+        return open_again(command, &members);
+    return open_new(command, &members, &identity);
+}

@@ -1,0 +1,212 @@
+#include "controller/listener.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "common/names.h"
+#include "common/paths.h"
+#include "runtime/log.h"
+#include "runtime/ring.h"
+#include "runtime/sync.h"
+
+enum { NBD_PORT = 10809, BIND_ATTEMPTS = 20 };
+
+struct listener {
+    int fd;
+    char *path; /* NULL for TCP. */
+    void (*accepted)(void *context, int fd);
+    void *context;
+    bool closing;
+    struct latch running;
+    struct log_limit complaints;
+};
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+static bool parse_port(const char *text, unsigned *port)
+{
+    size_t digits = strspn(text, "0123456789");
+    *port = strtoul(text, NULL, 10);
+    return digits && digits <= 5 && !text[digits] && *port <= UINT16_MAX;
+}
+
+int tcp_address_parse(const char *text, struct tcp_address *address, struct error *error)
+{
+    bool bracketed = text[0] == '[';
+    int family = bracketed ? AF_INET6 : AF_INET;
+    const char *start = text + bracketed, *end = strchrnul(start, bracketed ? ']' : ':');
+    const char *rest = end + (*end == ']');
+    AUTO_FREE char *host = alloc_printf("%.*s", (int)(end - start), start);
+
+    struct in6_addr binary;
+    address->port = NBD_PORT;
+    if ((bracketed && *end != ']') || !inet_pton(family, host, &binary) ||
+        (*rest && (*rest != ':' || !parse_port(rest + 1, &address->port))))
+        return error_set(error, -EINVAL,
+                         "\"%s\" is not a numeric address with a port up to 65535. Write it like "
+                         "\"127.0.0.1:10809\" or \"[::1]:10809\".",
+                         name_printable(text).text);
+    inet_ntop(family, &binary, address->host, sizeof address->host);
+    return 0;
+}
+
+bool tcp_address_equal(const struct tcp_address *first, const struct tcp_address *second)
+{
+    return first->port == second->port && strcmp(first->host, second->host) == 0;
+}
+
+struct tcp_address_text tcp_address_text(const struct tcp_address *address)
+{
+    struct tcp_address_text result;
+    snprintf(result.text, sizeof result.text, strchr(address->host, ':') ? "[%s]:%u" : "%s:%u",
+             address->host, (uint16_t)address->port);
+    return result;
+}
+
+static void set_option(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof value);
+}
+
+/* Returns the socket, or a negative errno. */
+static int listen_at(const struct sockaddr *address, socklen_t length)
+{
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return -errno;
+
+    if (address->sa_family == AF_INET6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
+    if (address->sa_family != AF_UNIX)
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+    if (bind(fd, address, length) || listen(fd, SOMAXCONN)) {
+        int err = -errno;
+        close(fd);
+        return err;
+    }
+    return fd;
+}
+
+static struct listener *listener_new(int fd, char *path)
+{
+    struct listener *listener = NEW(struct listener);
+    listener->fd = fd;
+    listener->path = path;
+    return listener;
+}
+
+int listener_open_unix(const char *path, struct listener **listener, struct error *error)
+{
+    struct sockaddr_un address;
+    int err = paths_socket_address(path, &address, error);
+    if (err)
+        return err;
+
+    struct stat status;
+    if (!lstat(path, &status) && !S_ISSOCK(status.st_mode))
+        return error_set(error, -EEXIST,
+                         "%s is where a socket belongs, but is not one. It was left alone. Move it "
+                         "away, or choose another --dir.",
+                         path);
+    unlink(path);
+
+    int fd = listen_at((struct sockaddr *)&address, sizeof address);
+    if (fd < 0)
+        return error_set(error, fd, "Cannot listen on %s: %s.", path, strerror(-fd));
+    *listener = listener_new(fd, alloc_printf("%s", path));
+    return 0;
+}
+
+int listener_set_group(struct listener *listener, gid_t group, struct error *error)
+{
+    if (chown(listener->path, -1, group) || chmod(listener->path, group == NO_GROUP ? 0600 : 0660))
+        return error_set(error, -errno,
+                         "Cannot give %s to group %u: %m. Run lund as root, or as a member of that "
+                         "group.",
+                         listener->path, group);
+    return 0;
+}
+
+int WAITS listener_open_tcp(const struct tcp_address *address, struct listener **listener,
+                            struct tcp_address *bound, struct error *error)
+{
+    union socket_address local = {};
+    bool is_v4 = inet_pton(AF_INET, address->host, &local.v4.sin_addr);
+    if (!is_v4)
+        inet_pton(AF_INET6, address->host, &local.v6.sin6_addr);
+    local.any.sa_family = is_v4 ? AF_INET : AF_INET6;
+    in_port_t *port = is_v4 ? &local.v4.sin_port : &local.v6.sin6_port;
+    *port = htons(address->port);
+
+    /* The ring of a controller that was just killed holds its port for a moment. */
+    int fd = listen_at(&local.any, sizeof local);
+    for (int attempt = 1; fd == -EADDRINUSE && attempt < BIND_ATTEMPTS; attempt++) {
+        fiber_sleep(100 * MILLISECOND_NS);
+        fd = listen_at(&local.any, sizeof local);
+    }
+    if (fd < 0)
+        return error_set(error, fd, "Cannot listen on %s: %s. Change nbd_listen in lund.conf.",
+                         tcp_address_text(address).text, strerror(-fd));
+
+    getsockname(fd, &local.any, &(socklen_t){ sizeof local });
+    *bound = *address;
+    bound->port = ntohs(*port);
+    *listener = listener_new(fd, NULL);
+    return 0;
+}
+
+static void WAITS accept_clients(void *argument)
+{
+    struct listener *listener = argument;
+    while (!listener->closing) {
+        int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC);
+        if (fd >= 0) {
+            listener->accepted(listener->context, fd);
+            fiber_yield();
+        } else if (errno == EAGAIN) {
+            ring_poll(listener->fd, POLLIN, NEVER);
+        } else {
+            /* Out of descriptors, most likely. The client stays queued, so do not spin. */
+            int err = errno;
+            if (log_limit_allows(&listener->complaints))
+                log_warning("Cannot accept a client: %s.", strerror(err));
+            fiber_sleep(100 * MILLISECOND_NS);
+        }
+    }
+}
+
+void listener_start(struct listener *listener, void (*accepted)(void *context, int fd),
+                    void *context)
+{
+    listener->accepted = accepted;
+    listener->context = context;
+    latch_spawn(&listener->running, accept_clients, listener);
+}
+
+void WAITS listener_close(struct listener *listener)
+{
+    if (!listener)
+        return;
+
+    listener->closing = true;
+    struct io_uring_sqe *entry = ring_entry(NULL);
+    io_uring_prep_cancel_fd(entry, listener->fd, 0);
+    ring_await(entry, NEVER);
+    latch_wait(&listener->running);
+
+    if (listener->path)
+        unlink(listener->path);
+    close(listener->fd);
+    free(listener->path);
+    free(listener);
+}

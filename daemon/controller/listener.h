@@ -1,0 +1,44 @@
+/* Listening sockets, each with a fiber that accepts on it. */
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/types.h>
+
+#include "common/error.h"
+
+#define NO_GROUP ((gid_t)-1)
+
+struct tcp_address {
+    char host[INET6_ADDRSTRLEN]; /* Numeric, in its one spelling. */
+    unsigned port;
+};
+
+/* "192.0.2.1:10809" or "[::1]:10809". Without a port, it is NBD's own. */
+int tcp_address_parse(const char *text, struct tcp_address *address, struct error *error);
+bool tcp_address_equal(const struct tcp_address *first, const struct tcp_address *second);
+
+struct tcp_address_text {
+    char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
+};
+
+struct tcp_address_text tcp_address_text(const struct tcp_address *address);
+
+struct listener;
+
+/* Replaces a socket left at `path`, so the caller must hold the directory's lock. Only lund's own
+ * user may connect. */
+int listener_open_unix(const char *path, struct listener **listener, struct error *error);
+
+/* Who else may connect to a Unix socket. */
+int listener_set_group(struct listener *listener, gid_t group, struct error *error);
+
+/* Port 0 takes any free one, which `bound` then gives. */
+int WAITS listener_open_tcp(const struct tcp_address *address, struct listener **listener,
+                            struct tcp_address *bound, struct error *error);
+
+/* `accepted` owns the socket. While it waits, further clients stay in the backlog. */
+void listener_start(struct listener *listener, void (*accepted)(void *context, int fd),
+                    void *context);
+
+/* Takes NULL too. No `accepted` runs once it has returned. */
+void WAITS listener_close(struct listener *listener);

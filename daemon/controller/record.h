@@ -1,0 +1,66 @@
+/* What the controller remembers of a pool between runs, and the file that holds it.
+ *
+ * The drives hold the configuration. A record says only that the pool is to be opened here, where
+ * to look first, and how new its members must be. */
+#pragma once
+
+#include <jansson.h>
+
+#include "pool/pool.h"
+
+enum { MAX_POOLS = 64 };
+
+struct member {
+    unsigned id, span;
+    enum drive_role role;
+    uint64_t size_bytes;
+    char path[DRIVE_PATH_MAX_BYTES + 1];
+    char serial[DRIVE_SERIAL_MAX_BYTES + 1];
+    bool online;          /* When the pool was last open. */
+    bool is_block_device; /* Which may be late at boot. */
+    bool found;           /* By the last attempt to open the pool. Not saved. */
+};
+
+/* A command that changes both the record and the drives is noted here first. If it is cut off, the
+ * next attempt to open the pool shows how far it came, and the record follows the drives. */
+enum unfinished {
+    UNFINISHED_NOTHING,
+    UNFINISHED_CREATE,
+    UNFINISHED_IMPORT,
+    UNFINISHED_IMPORT_AS,
+    UNFINISHED_DESTROY,
+};
+
+struct pool_record {
+    struct pool_id id;
+    char name[NAME_MAX_BYTES + 1];
+    enum raid_level level;
+    uint64_t generation;
+    enum unfinished unfinished;
+    struct member *members;
+    unsigned member_count;
+};
+
+bool pool_id_equal(struct pool_id first, struct pool_id second);
+
+struct pool_id_text {
+    char text[33];
+};
+
+struct pool_id_text pool_id_text(struct pool_id id);
+
+/* The pointer lasts until the next is added. */
+struct member *record_add_member(struct pool_record *record, unsigned id, enum drive_role role,
+                                 const char *path);
+/* NULL if there is none. */
+struct member *record_member(const struct pool_record *record, unsigned id);
+
+json_t *record_to_json(const struct pool_record *record);
+/* False if it is malformed. Either way, free the members. */
+bool record_from_json(json_t *json, struct pool_record *record);
+
+/* Blocks. After a crash the file is the old one or the new, and on 0 it is the new. */
+int record_write_file(const char *path, const char *text);
+
+/* A JSON string. Where `text` is not UTF-8, the bytes outside ASCII become '?'. */
+json_t *text_to_json(const char *text);

@@ -1,0 +1,327 @@
+#include "controller/report.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "controller/gateway.h"
+
+#define SETTLE_NS (2 * SECOND_NS)
+
+static void put(json_t *object, const char *key, json_t *value)
+{
+    json_object_set_new(object, key, value);
+}
+
+static void put_number(json_t *object, const char *key, uint64_t number)
+{
+    put(object, key, json_integer((json_int_t)number));
+}
+
+static void put_text(json_t *object, const char *key, const char *text)
+{
+    put(object, key, text ? text_to_json(text) : json_null());
+}
+
+json_t *report_controller(const struct controller *controller)
+{
+    struct tcp_address addresses[CONFIG_MAX_ADDRESSES];
+    unsigned count = gateway_addresses(controller->gateway, addresses);
+    json_t *tcp = json_array();
+    for (unsigned i = 0; i < count; i++)
+        json_array_append_new(tcp, json_string(tcp_address_text(&addresses[i]).text));
+
+    json_t *json = json_object();
+    put_text(json, "name", controller->name);
+    put_number(json, "pid", getpid());
+    put_text(json, "state",
+             controller->stopping ? "stopping"
+             : controller->ready  ? "ready"
+                                  : "starting");
+    put_text(json, "version", LUND_VERSION);
+    put_text(json, "nbd_socket", controller->paths.nbd_socket);
+    put(json, "nbd_tcp", tcp);
+    return json;
+}
+
+json_t *report_plan(const struct pool_plan *plan)
+{
+    json_t *json = json_object();
+    put_text(json, "level", level_name(plan->shape.level));
+    put_number(json, "strip_bytes", plan->shape.strip_bytes);
+    put_number(json, "width", plan->shape.width);
+    put_number(json, "spans", plan->shape.spans);
+    put_number(json, "data_columns", plan->data_columns);
+    put_number(json, "parity_columns", plan->parity_columns);
+    put_number(json, "survives_drives", plan->survives_drives);
+    put_number(json, "raw_bytes", plan->raw_bytes);
+    put_number(json, "nominal_bytes", plan->nominal_bytes);
+    put_number(json, "usable_bytes", plan->usable_bytes);
+    return json;
+}
+
+json_t *report_attachment(const struct attach_report *attachment)
+{
+    json_t *json = json_object();
+    put_text(json, "volume", attachment->volume);
+    put_text(json, "device", attachment->path);
+    put_text(json, "via", attach_via_name(attachment->options.via));
+    return json;
+}
+
+static json_t *drive_json(const char *pool_name, const struct drive *drive)
+{
+    static const char *const states[] = {
+        [DRIVE_ONLINE] = "online", [DRIVE_MISSING] = "missing", [DRIVE_FAILED] = "failed"
+    };
+    json_t *json = json_object();
+    put_text(json, "pool", pool_name);
+    put_number(json, "id", drive->id);
+    put_text(json, "path", drive->path);
+    put_text(json, "serial", drive->serial);
+    put_text(json, "role", drive->role == DRIVE_CACHE ? "cache" : "data");
+    put_text(json, "state", states[drive->state]);
+    put_number(json, "span", drive->span);
+    put_number(json, "size_bytes", drive->size_bytes);
+    put_number(json, "reads", drive->counters.reads);
+    put_number(json, "writes", drive->counters.writes);
+    put_number(json, "flushes", drive->counters.flushes);
+    put_number(json, "read_bytes", drive->counters.read_bytes);
+    put_number(json, "write_bytes", drive->counters.write_bytes);
+    put_number(json, "read_errors", drive->counters.read_errors);
+    put_number(json, "write_errors", drive->counters.write_errors);
+    put_number(json, "checksum_errors", drive->counters.checksum_errors);
+    return json;
+}
+
+json_t *report_cache(const struct service *service)
+{
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    if (!report.has_cache)
+        return json_null();
+
+    json_t *paths = json_array();
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
+        const struct drive *drive = pool_drive(service->pool, id);
+        if (drive && drive->role == DRIVE_CACHE)
+            json_array_append_new(paths, text_to_json(drive->path));
+    }
+
+    json_t *json = json_object();
+    put_text(json, "mode", "write-through");
+    put_number(json, "hits", report.cache.hits);
+    put_number(json, "misses", report.cache.misses);
+    put_number(json, "dirty_bytes", 0);
+    put_number(json, "size_bytes", report.cache.size_bytes);
+    put_number(json, "usable_bytes", report.cache.usable_bytes);
+    put_number(json, "used_bytes", report.cache.used_bytes);
+    put(json, "drives", paths);
+    return json;
+}
+
+struct attachments {
+    struct attach_report *reports;
+    size_t count;
+};
+
+static json_t *volume_json(struct service *service, const char *pool_name,
+                           const struct volume_record *volume, const struct attachments *attached)
+{
+    const struct volume_settings *settings = &volume->settings;
+    AUTO_FREE char *name = alloc_printf("%s/%s", pool_name, settings->name);
+
+    json_t *users = json_array();
+    const struct lun *lun = lun_find(service->luns, settings->name);
+    if (lun)
+        list_for_each(user, lun_users(lun), struct lun_user, link)
+            json_array_append_new(users, text_to_json(user->description));
+
+    const char *device = NULL;
+    for (size_t i = 0; i < attached->count; i++)
+        if (strcmp(attached->reports[i].volume, name) == 0)
+            device = attached->reports[i].path;
+
+    json_t *json = json_object();
+    put_text(json, "name", name);
+    put_number(json, "size_bytes", settings->size_bytes);
+    put_number(json, "used_bytes", pool_volume_used_bytes(service->pool, volume->number));
+    put(json, "thick", json_boolean(settings->thick));
+    put_text(json, "when_full", settings->when_full == WHEN_FULL_WAIT ? "wait" : "error");
+    put_number(json, "max_iops", settings->limits.max_iops);
+    put_number(json, "burst_iops", settings->limits.burst_iops);
+    put_number(json, "burst_seconds", settings->limits.burst_seconds);
+    put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
+    put(json, "users", users);
+    put_text(json, "device", device);
+    return json;
+}
+
+json_t *WAITS report_volume(struct service *service, const char *name)
+{
+    struct attachments attached;
+    attached.count = attach_list(service->run_directory, &attached.reports);
+
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    const struct volume_record *volume = pool_find_volume(service->pool, name);
+    json_t *json = volume ? volume_json(service, report.name, volume, &attached) : NULL;
+    free(attached.reports);
+    return json;
+}
+
+static int compare_volumes(const void *first, const void *second)
+{
+    return strcmp((*(const struct volume_record *const *)first)->settings.name,
+                  (*(const struct volume_record *const *)second)->settings.name);
+}
+
+static json_t *volumes_json(struct service *service, const char *pool_name,
+                            const struct attachments *attached)
+{
+    AUTO_FREE const struct volume_record **volumes =
+        NEW_ARRAY(const struct volume_record *, VOLUME_NUMBERS);
+    size_t count = 0;
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        if (pool_volume(service->pool, number))
+            volumes[count++] = pool_volume(service->pool, number);
+    qsort(volumes, count, sizeof volumes[0], compare_volumes);
+
+    json_t *json = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(json, volume_json(service, pool_name, volumes[i], attached));
+    return json;
+}
+
+static json_t *pool_json(const struct controller *controller, const struct pool_report *report,
+                         const char *state, const char *reason)
+{
+    json_t *json = json_object();
+    put_text(json, "name", report->name);
+    put_text(json, "id", pool_id_text(report->id).text);
+    put_text(json, "controller", controller->name);
+    put_text(json, "state", state);
+    put_text(json, "reason", reason);
+    json_object_update_new(json, report_plan(&report->plan));
+    put_number(json, "used_bytes", report->used_bytes);
+    put_number(json, "provisioned_bytes", report->provisioned_bytes);
+    put_number(json, "repaired_blocks", report->repaired_blocks);
+    put_number(json, "lost_blocks", report->lost_blocks);
+    put_number(json, "moved_blocks", report->moved_blocks);
+    put_number(json, "checkpoints", report->checkpoints);
+    put_number(json, "generation", report->generation);
+    put_number(json, "map_bytes", report->map_bytes);
+    put_number(json, "map_cache_bytes", report->map_cache_bytes);
+    return json;
+}
+
+static json_t *open_pool_json(const struct controller *controller, const struct pool_report *report)
+{
+    static const char *const states[] = {
+        [POOL_HEALTHY] = "healthy", [POOL_DEGRADED] = "degraded", [POOL_REBUILDING] = "rebuilding"
+    };
+    if (report->state == POOL_FAILED)
+        return pool_json(controller, report, "failed",
+                         "It has lost more drives than its level survives. It is opened again "
+                         "when they return.");
+    if (report->starved)
+        return pool_json(controller, report, "suspended",
+                         "The file system under one of its drives is full. Writes go on once "
+                         "there is room.");
+    return pool_json(controller, report, states[report->state], NULL);
+}
+
+static json_t *closed_pool_json(const struct kept_pool *kept)
+{
+    const struct pool_record *record = &kept->record;
+    struct pool_report report = { .id = record->id, .plan.shape.level = record->level };
+    memcpy(report.name, record->name, sizeof report.name);
+
+    json_t *drives = json_array();
+    for (unsigned i = 0; i < record->member_count; i++) {
+        const struct member *member = &record->members[i];
+        struct drive drive = { .id = member->id,
+                               .role = member->role,
+                               .state = member->found ? DRIVE_ONLINE : DRIVE_MISSING,
+                               .span = member->span,
+                               .size_bytes = member->size_bytes };
+        memcpy(drive.path, member->path, sizeof drive.path);
+        memcpy(drive.serial, member->serial, sizeof drive.serial);
+        json_array_append_new(drives, drive_json(record->name, &drive));
+    }
+
+    bool passing = kept->starting || kept->open || kept->gone || kept->controller->stopping;
+    json_t *json =
+        pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
+    put(json, "drives", drives);
+    put(json, "cache", json_null());
+    put(json, "volumes", json_array());
+    return json;
+}
+
+void WAITS report_settle(struct service *service)
+{
+    pool_settle(service->pool, loop_now_ns() + SETTLE_NS);
+}
+
+struct inquiry {
+    struct kept_pool *kept;
+    bool settle;
+    json_t *json;
+};
+
+static int WAITS inquire_on_worker(struct service *service, void *argument)
+{
+    struct inquiry *inquiry = argument;
+    if (inquiry->settle)
+        report_settle(service);
+    struct attachments attached;
+    attached.count = attach_list(service->run_directory, &attached.reports);
+
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    json_t *drives = json_array();
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
+        if (pool_drive(service->pool, id))
+            json_array_append_new(drives, drive_json(report.name, pool_drive(service->pool, id)));
+
+    inquiry->json = open_pool_json(inquiry->kept->controller, &report);
+    put(inquiry->json, "drives", drives);
+    put(inquiry->json, "cache", report_cache(service));
+    put(inquiry->json, "volumes", volumes_json(service, report.name, &attached));
+    free(attached.reports);
+    return 0;
+}
+
+static void WAITS inquire(void *argument)
+{
+    struct inquiry *inquiry = argument;
+    if (service_visit(&inquiry->kept->service, inquire_on_worker, inquiry))
+        inquiry->json = closed_pool_json(inquiry->kept);
+}
+
+json_t *WAITS report_pool(struct kept_pool *kept, bool settle)
+{
+    struct inquiry inquiry = { kept, settle };
+    inquire(&inquiry);
+    return inquiry.json;
+}
+
+json_t *WAITS report_all_pools(const struct controller *controller, bool settle)
+{
+    CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
+    struct inquiry inquiries[MAX_POOLS] = {};
+    struct latch running = {};
+    for (unsigned i = 0; i < held.count; i++) {
+        inquiries[i] = (struct inquiry){ held.pools[i], settle };
+        latch_spawn(&running, inquire, &inquiries[i]);
+    }
+    latch_wait(&running);
+
+    json_t *json = json_array();
+    for (unsigned i = 0; i < held.count; i++)
+        json_array_append_new(json, inquiries[i].json);
+    return json;
+}

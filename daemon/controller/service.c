@@ -1,0 +1,264 @@
+#include "controller/service.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+
+#include "common/alloc.h"
+#include "controller/scan.h"
+#include "drive/open.h"
+#include "runtime/ring.h"
+#include "runtime/worker.h"
+
+#define DEPARTURE_WAIT_NS SECOND_NS
+
+int WAITS service_start(struct service *service, const char *name, struct error *error)
+{
+    return worker_start(name, &service->worker, error);
+}
+
+void WAITS service_stop(struct service *service)
+{
+    struct worker *worker = service->worker;
+    service->worker = NULL;
+    latch_wait(&service->callers);
+    worker_stop(worker);
+}
+
+static void announce_change(void *service)
+{
+    eventfd_write(((struct service *)service)->changed_fd, 1);
+}
+
+struct opening {
+    struct service *service;
+    struct pool_id id;
+    struct pool_options options;
+    struct error *error;
+    unsigned count;
+
+    const char *const *paths; /* To open. */
+
+    const char *name; /* To create. */
+    const struct pool_shape *shape;
+    struct device **devices;
+};
+
+static void WAITS start_serving(struct service *service, const struct pool_budget *budget)
+{
+    service->luns = lun_table_create(service->pool, budget);
+    service->nbd = nbd_server_create(budget);
+    service->devices = attach_table_create(service->pool, service->luns, service->nbd, budget,
+                                           service->run_directory);
+    service->serving = true;
+}
+
+static int WAITS create_on_worker(void *argument)
+{
+    struct opening *opening = argument;
+    int err =
+        pool_create(opening->id, opening->name, opening->shape, opening->devices, opening->count,
+                    &opening->options, &opening->service->pool, opening->error);
+    if (!err)
+        start_serving(opening->service, &opening->options.budget);
+    return err;
+}
+
+static int WAITS lock_members(const struct opening *opening, struct device **devices,
+                              unsigned *count)
+{
+    for (unsigned i = 0; i < opening->count; i++) {
+        int err =
+            device_open(opening->paths[i], DEVICE_EXCLUSIVE, &devices[*count], opening->error);
+        if (!err) {
+            ++*count;
+        } else if (!scan_leaves_doubt(err)) {
+            log_warning("%s", opening->error->text);
+        } else {
+            for (unsigned held = 0; held < *count; held++)
+                devices[held]->close(devices[held]);
+            return err;
+        }
+    }
+    return *count ? 0 : -ENODEV;
+}
+
+static int WAITS open_on_worker(void *argument)
+{
+    struct opening *opening = argument;
+    AUTO_FREE struct device **devices = NEW_ARRAY(struct device *, opening->count);
+    unsigned count = 0;
+    int err = lock_members(opening, devices, &count);
+    if (!err)
+        err = pool_open(opening->id, devices, count, &opening->options, &opening->service->pool,
+                        opening->error);
+    if (!err)
+        start_serving(opening->service, &opening->options.budget);
+    return err;
+}
+
+static int WAITS run_opening(int (*function)(void *), struct opening *opening)
+{
+    opening->options.changed = announce_change;
+    opening->options.context = opening->service;
+    return worker_call(opening->service->worker, function, opening);
+}
+
+int WAITS service_create(struct service *service, const struct pool_record *record,
+                         const struct pool_shape *shape, struct device **devices,
+                         const struct pool_options *options, struct error *error)
+{
+    struct opening opening = { service,        record->id,           *options,
+                               error,          record->member_count, .name = record->name,
+                               .shape = shape, .devices = devices };
+    return run_opening(create_on_worker, &opening);
+}
+
+int WAITS service_open(struct service *service, struct pool_id id, const char *const *paths,
+                       unsigned count, const struct pool_options *options, struct error *error)
+{
+    struct opening opening = { service, id, *options, error, count, .paths = paths };
+    return run_opening(open_on_worker, &opening);
+}
+
+void WAITS service_await_unused(const struct lun *lun)
+{
+    uint64_t deadline_ns = loop_now_ns() + DEPARTURE_WAIT_NS;
+    while (!list_is_empty(lun_users(lun)) && loop_now_ns() < deadline_ns)
+        fiber_sleep(10 * MILLISECOND_NS);
+}
+
+static const struct lun *find_used_lun(const struct service *service)
+{
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        const struct volume_record *volume = pool_volume(service->pool, number);
+        const struct lun *lun = volume ? lun_find(service->luns, volume->settings.name) : NULL;
+        if (lun && !list_is_empty(lun_users(lun)))
+            return lun;
+    }
+    return NULL;
+}
+
+static int WAITS check_unused(const struct service *service, struct error *error)
+{
+    for (const struct lun *lun; (lun = find_used_lun(service));) {
+        service_await_unused(lun);
+        if (list_is_empty(lun_users(lun)))
+            continue;
+        return error_set(error, -EBUSY,
+                         "%s is in use by %s. Nothing was changed. Disconnect the pool's clients "
+                         "first; `lunctl volume list` shows them.",
+                         lun_name(lun),
+                         list_first(lun_users(lun), struct lun_user, link)->description);
+    }
+    return 0;
+}
+
+struct closing {
+    struct service *service;
+    enum service_ending ending;
+    struct error *error;
+};
+
+static int WAITS close_on_worker(void *argument)
+{
+    const struct closing *closing = argument;
+    struct service *service = closing->service;
+    if (closing->ending != SERVICE_STOP && check_unused(service, closing->error))
+        return -EBUSY;
+
+    service->serving = false;
+    latch_wait(&service->visits);
+    lun_table_destroy(service->luns);
+    attach_table_destroy(service->devices);
+    nbd_server_destroy(service->nbd);
+    if (closing->ending == SERVICE_DESTROY)
+        return pool_destroy(service->pool, closing->error) ? -EIO : 0;
+
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    int err = pool_close(service->pool);
+    if (err)
+        log_warning("Pool %s was closed without a checkpoint (%s). It recovers from its log when "
+                    "it is next opened.",
+                    report.name, strerror(-err));
+    return 0;
+}
+
+int WAITS service_close(struct service *service, enum service_ending ending, struct error *error)
+{
+    return worker_call(service->worker, close_on_worker,
+                       &(struct closing){ service, ending, error });
+}
+
+struct visit {
+    struct service *service;
+    int (*visitor)(struct service *, void *);
+    void *argument;
+};
+
+static int WAITS visit_on_worker(void *argument)
+{
+    const struct visit *visit = argument;
+    struct service *service = visit->service;
+    if (!service->serving)
+        return SERVICE_CLOSED;
+
+    latch_raise(&service->visits);
+    int result = visit->visitor(service, visit->argument);
+    latch_lower(&service->visits);
+    return result;
+}
+
+int WAITS service_visit(struct service *service, int (*visitor)(struct service *, void *),
+                        void *argument)
+{
+    if (!service->worker)
+        return SERVICE_CLOSED;
+
+    latch_raise(&service->callers);
+    int result = worker_call(service->worker, visit_on_worker,
+                             &(struct visit){ service, visitor, argument });
+    latch_lower(&service->callers);
+    return result;
+}
+
+static bool WAITS is_block_device(const char *path)
+{
+    struct statx status = {};
+    struct io_uring_sqe *entry = ring_entry(NULL);
+    io_uring_prep_statx(entry, AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &status);
+    return !ring_await(entry, NEVER) && S_ISBLK(status.stx_mode);
+}
+
+static int WAITS describe_on_worker(struct service *service, void *argument)
+{
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    struct pool_record *record = argument;
+    *record = (struct pool_record){ .id = report.id,
+                                    .level = report.plan.shape.level,
+                                    .generation = report.generation };
+    memcpy(record->name, report.name, sizeof record->name);
+
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
+        const struct drive *drive = pool_drive(service->pool, id);
+        if (!drive)
+            continue;
+        struct member *member = record_add_member(record, id, drive->role, drive->path);
+        memcpy(member->serial, drive->serial, sizeof member->serial);
+        member->span = drive->span;
+        member->size_bytes = drive->size_bytes;
+        member->online = member->found = drive->state == DRIVE_ONLINE;
+        member->is_block_device = member->online && is_block_device(member->path);
+    }
+    return report.state == POOL_FAILED;
+}
+
+bool WAITS service_describe(struct service *service, struct pool_record *record)
+{
+    int failed = service_visit(service, describe_on_worker, record);
+    assert(failed != SERVICE_CLOSED);
+    return failed;
+}

@@ -1,0 +1,62 @@
+/* An open pool with all that serves it, on a worker of its own.
+ *
+ * The functions here are for the main thread, and cross to the worker themselves. The caller makes
+ * one change at a time; visits that only look may overlap with anything. */
+#pragma once
+
+#include "controller/record.h"
+#include "export/attach.h"
+
+struct service {
+    /* Fixed for its life. */
+    const char *run_directory;
+    int changed_fd; /* An eventfd, raised when a drive leaves the pool or the pool fails. */
+
+    /* The main thread's. Each opening has a new worker, since the kernel lets go of a paused ublk
+     * device only when the thread that served it has ended. */
+    struct worker *worker;
+    struct latch callers;
+
+    /* The worker's. These four are there while `serving`, or a visit, lasts. */
+    struct pool *pool;
+    struct lun_table *luns;
+    struct nbd_server *nbd;
+    struct attach_table *devices;
+    bool serving;
+    struct latch visits;
+};
+
+/* The worker must run before a pool is created or opened, and be stopped once there is none. */
+int WAITS service_start(struct service *service, const char *name, struct error *error);
+void WAITS service_stop(struct service *service);
+
+/* Formats `devices`, which were opened on the worker and are its own from now on. */
+int WAITS service_create(struct service *service, const struct pool_record *record,
+                         const struct pool_shape *shape, struct device **devices,
+                         const struct pool_options *options, struct error *error);
+
+/* Locks the drives at `paths`, and opens the pool on them. One that is unfit is left out, but one
+ * that is in use gives -EBUSY. Other results are pool_open's. */
+int WAITS service_open(struct service *service, struct pool_id id, const char *const *paths,
+                       unsigned count, const struct pool_options *options, struct error *error);
+
+enum service_ending {
+    SERVICE_STOP,    /* Disconnects clients and pauses devices. Cannot fail. */
+    SERVICE_EXPORT,  /* Refused with -EBUSY while a volume has a user. */
+    SERVICE_DESTROY, /* So is this. */
+};
+
+/* After any result but -EBUSY the pool is closed. */
+int WAITS service_close(struct service *service, enum service_ending ending, struct error *error);
+
+/* Runs `visitor` on the worker, while the pool stays open. SERVICE_CLOSED if it is not open. */
+enum { SERVICE_CLOSED = -ENOMEDIUM };
+int WAITS service_visit(struct service *service, int (*visitor)(struct service *, void *),
+                        void *argument);
+
+/* Gives a new record of the open pool, and says whether it has failed. */
+bool WAITS service_describe(struct service *service, struct pool_record *record);
+
+/* For visitors. A client that has just hung up is a user until its socket is next read, so this
+ * gives the users of `lun` a moment to leave. */
+void WAITS service_await_unused(const struct lun *lun);

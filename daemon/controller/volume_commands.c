@@ -1,0 +1,277 @@
+/* The commands on volumes and their devices. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "common/units.h"
+#include "controller/command.h"
+#include "controller/report.h"
+#include "qos/limits.h"
+
+static int refuse_unknown(struct command *command)
+{
+    const struct volume_name *name = &command->volume;
+    struct nearest nearest = { .typed = name->volume };
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        const struct volume_record *volume = pool_volume(command->kept->service.pool, number);
+        if (volume)
+            nearest_offer(&nearest, volume->settings.name);
+    }
+
+    error_set(&command->error, 0, "There is no volume named %s/%s.", name->pool, name->volume);
+    if (nearest_is_close(&nearest))
+        error_append(&command->error, " Did you mean \"%s/%s\"?", name->pool, nearest.word);
+    else
+        error_append(&command->error, " `lunctl volume list %s` shows the volumes.", name->pool);
+    return -ENOENT;
+}
+
+/* NULL, with the command's error set, if there is none. The pool's lock keeps it alive. */
+static struct lun *find_lun(struct command *command)
+{
+    struct lun *lun = lun_find(command->kept->service.luns, command->volume.volume);
+    if (!lun)
+        refuse_unknown(command);
+    return lun;
+}
+
+static int WAITS succeed_with_volume(struct command *command, const char *name)
+{
+    command->result = report_volume(&command->kept->service, name);
+    return command->result ? 0 : refuse_unknown(command);
+}
+
+static int check_size(uint64_t bytes, struct error *error)
+{
+    if (!bytes || bytes > VOLUME_MAX_BYTES)
+        return error_set(error, -ERANGE,
+                         "A volume has from %d bytes to %s, not %s. Nothing was changed.",
+                         SECTOR_BYTES, units_size(VOLUME_MAX_BYTES).text, units_size(bytes).text);
+    if (bytes % SECTOR_BYTES)
+        return error_set(error, -EINVAL,
+                         "%" PRIu64 " bytes are not a whole number of %d-byte sectors. Nothing was "
+                         "changed. Give %" PRIu64 ", or a size with a unit, such as 10G.",
+                         bytes, SECTOR_BYTES, round_up(bytes, SECTOR_BYTES));
+    return 0;
+}
+
+/* Changes those settings that the arguments name. */
+static int apply_arguments(struct command *command, struct volume_settings *settings)
+{
+    const json_t *arguments = command->arguments;
+    if (json_object_get(arguments, "thick"))
+        settings->thick = argument_flag(arguments, "thick");
+    const char *when_full = argument_text(arguments, "when_full");
+    if (when_full)
+        settings->when_full = strcmp(when_full, "wait") == 0 ? WHEN_FULL_WAIT : WHEN_FULL_ERROR;
+
+    /* Lifting a limit also lifts what depends on it, unless that is given too. */
+    struct qos_limits *limits = &settings->limits;
+    limits->max_iops = argument_number(arguments, "max_iops", limits->max_iops);
+    limits->burst_iops =
+        argument_number(arguments, "burst_iops", limits->max_iops ? limits->burst_iops : 0);
+    limits->burst_seconds =
+        argument_number(arguments, "burst_seconds", limits->burst_iops ? limits->burst_seconds : 0);
+    limits->max_bytes_per_second =
+        argument_number(arguments, "max_bandwidth", limits->max_bytes_per_second);
+    return qos_limits_check(limits, &command->error);
+}
+
+int WAITS command_volume_create(struct command *command)
+{
+    struct volume_settings settings = { .size_bytes =
+                                            argument_number(command->arguments, "size", 0) };
+    memcpy(settings.name, command->volume.volume, sizeof settings.name);
+    int err = check_size(settings.size_bytes, &command->error);
+    if (!err)
+        err = apply_arguments(command, &settings);
+    if (!err)
+        err = pool_create_volume(command->kept->service.pool, &settings, &command->error);
+    if (err)
+        return err;
+
+    log_info("Created volume %s/%s, of %s.", command->volume.pool, settings.name,
+             units_size(settings.size_bytes).text);
+    return succeed_with_volume(command, settings.name);
+}
+
+int WAITS command_volume_show(struct command *command)
+{
+    report_settle(&command->kept->service);
+    return succeed_with_volume(command, command->volume.volume);
+}
+
+int WAITS command_volume_set(struct command *command)
+{
+    struct lun *lun = find_lun(command);
+    if (!lun)
+        return -ENOENT;
+    struct volume_settings settings = lun_record(lun)->settings;
+    int err = apply_arguments(command, &settings);
+    if (!err)
+        err = lun_change(lun, &settings, &command->error);
+    if (err)
+        return err;
+
+    log_info("Changed the settings of %s.", lun_name(lun));
+    return succeed_with_volume(command, settings.name);
+}
+
+static int read_new_size(struct command *command, const struct lun *lun, uint64_t *bytes)
+{
+    uint64_t old_bytes = lun_record(lun)->settings.size_bytes;
+    int err = units_parse_new_size(argument_text(command->arguments, "size"), old_bytes, bytes,
+                                   &command->error);
+    if (!err)
+        err = check_size(*bytes, &command->error);
+    if (!err && *bytes < old_bytes && !argument_flag(command->arguments, "shrink"))
+        return error_set(&command->error, -EPERM,
+                         "That would shrink %s from %s to %s, and lose the data past the new end. "
+                         "Nothing was changed. Add --shrink if that is meant.",
+                         lun_name(lun), units_size(old_bytes).text, units_size(*bytes).text);
+    return err;
+}
+
+int WAITS command_volume_resize(struct command *command)
+{
+    struct lun *lun = find_lun(command);
+    if (!lun)
+        return -ENOENT;
+    struct volume_settings settings = lun_record(lun)->settings;
+    uint64_t old_bytes = settings.size_bytes;
+    int err = read_new_size(command, lun, &settings.size_bytes);
+    if (err)
+        return err;
+
+    if (settings.size_bytes < old_bytes)
+        service_await_unused(lun);
+    if ((err = lun_change(lun, &settings, &command->error)))
+        return err;
+    log_info("Resized %s from %s to %s.", lun_name(lun), units_size(old_bytes).text,
+             units_size(settings.size_bytes).text);
+
+    json_auto_t *must_reconnect = json_array();
+    list_for_each(user, lun_users(lun), struct lun_user, link)
+        if (!user->resized && settings.size_bytes != old_bytes)
+            json_array_append_new(must_reconnect, text_to_json(user->description));
+
+    err = attach_grow(command->kept->service.devices, lun, &command->error);
+    if (!err)
+        err = succeed_with_volume(command, settings.name);
+    if (!err)
+        json_object_set(command->result, "must_reconnect", must_reconnect);
+    return err;
+}
+
+int WAITS command_volume_rename(struct command *command)
+{
+    struct lun *lun = find_lun(command);
+    if (!lun)
+        return -ENOENT;
+    struct volume_name target;
+    int err =
+        name_parse_volume(argument_text(command->arguments, "new_name"), &target, &command->error);
+    if (err)
+        return err;
+    if (strcmp(target.pool, command->volume.pool) != 0)
+        return error_set(&command->error, -EXDEV,
+                         "A volume cannot move to another pool. Nothing was changed. Create "
+                         "%s/%s, and copy the data with nbdcopy.",
+                         target.pool, target.volume);
+
+    struct volume_settings settings = lun_record(lun)->settings;
+    memcpy(settings.name, target.volume, sizeof settings.name);
+    service_await_unused(lun);
+    if ((err = lun_change(lun, &settings, &command->error)))
+        return err;
+
+    log_info("Renamed %s/%s to %s.", command->volume.pool, command->volume.volume, lun_name(lun));
+    return succeed_with_volume(command, settings.name);
+}
+
+int WAITS command_volume_destroy(struct command *command)
+{
+    struct lun *lun = find_lun(command);
+    if (!lun)
+        return -ENOENT;
+    AUTO_FREE char *name = alloc_printf("%s", lun_name(lun));
+    service_await_unused(lun);
+    int err = lun_destroy(lun, &command->error);
+    if (err)
+        return err;
+
+    log_info("Destroyed volume %s.", name);
+    command->result = json_pack("{ss}", "name", name);
+    return 0;
+}
+
+int WAITS command_attach(struct command *command)
+{
+    struct lun *lun = find_lun(command);
+    if (!lun)
+        return -ENOENT;
+
+    struct attach_options options = {
+        .queue_depth = argument_number(command->arguments, "queue_depth", 0),
+        .raw = argument_flag(command->arguments, "raw"),
+    };
+    const char *via = argument_text(command->arguments, "via");
+    if (via)
+        options.via = strcmp(via, "ublk") == 0 ? ATTACH_VIA_UBLK : ATTACH_VIA_NBD;
+
+    struct attach_report report;
+    int err = attach_lun(command->kept->service.devices, lun, &options, &report, &command->error);
+    if (!err)
+        command->result = report_attachment(&report);
+    return err;
+}
+
+static int WAITS detach_served(struct command *command)
+{
+    struct lun *lun = find_lun(command);
+    return lun ? attach_detach(command->kept->service.devices, lun, &command->error) : -ENOENT;
+}
+
+static json_t *WAITS describe_device(const char *run_directory, const char *volume)
+{
+    struct attach_report *attached;
+    size_t count = attach_list(run_directory, &attached);
+    json_t *json = NULL;
+    for (size_t i = 0; !json && i < count; i++)
+        if (strcmp(attached[i].volume, volume) == 0)
+            json = report_attachment(&attached[i]);
+    free(attached);
+    return json;
+}
+
+static int WAITS detach(struct command *command)
+{
+    const char *run_directory = command->controller->paths.run_dir;
+    AUTO_FREE char *volume =
+        alloc_printf("%s/%s", command->kept ? command->kept->record.name : command->volume.pool,
+                     command->volume.volume);
+    if (!(command->result = describe_device(run_directory, volume)))
+        return error_set(&command->error, -ENOENT,
+                         "%s is not attached. `lunctl volume list` shows the devices.", volume);
+
+    int err = command->kept ? command_visit(command, detach_served) : -ENOENT;
+    if (err == -ENOENT || err == SERVICE_CLOSED)
+        err = attach_remove_paused(run_directory, volume, &command->error);
+    return err;
+}
+
+/* A device can be removed even when its pool is gone for good. */
+int WAITS command_detach(struct command *command)
+{
+    if (roster_hold(&command->controller->roster, command->volume.pool, &command->kept,
+                    &command->error))
+        return detach(command);
+
+    int err = command_lock(command);
+    if (err)
+        return err;
+    err = detach(command);
+    mutex_unlock(&command->kept->changes);
+    return err;
+}
