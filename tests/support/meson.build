@@ -1,9 +1,11 @@
 support_sources = files(
   'daemon.c',
   'devices.c',
+  'exports.c',
   'host.c',
   'sim_drive.c',
   'virtual_time.c',
+  'wire.c',
 )
 
 support = declare_dependency(

@@ -1,0 +1,57 @@
+/* As many NBD clients as lund takes. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/limits.h"
+#include "pool/pool.h"
+#include "tests/support/exports.h"
+#include "tests/support/wire.h"
+
+static uint64_t peak_resident_bytes(struct daemon *daemon)
+{
+    const char *status = read_file(daemon, format_text(daemon, "/proc/%d/status", daemon->pid));
+    return strtoull(strstr(status, "VmHWM:") + strlen("VmHWM:"), NULL, 10) * KIB;
+}
+
+static void stalled_clients_up_to_the_limit_take_bounded_memory(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    run_ok(daemon, "lunctl volume create tank/other --size 64M");
+    struct nbd_handle *simple = export_connect(daemon_uri(daemon, "tank/db"), false);
+    struct nbd_handle *structured = daemon_connect(daemon, "tank/other");
+    uint64_t before = peak_resident_bytes(daemon);
+
+    int fds[MAX_CONNECTIONS - 2];
+    for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
+        fds[i] = wire_open_stalled(i % 2 ? "tank/db" : "tank/other", i);
+    size_t budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES).export_bytes;
+    assert_in_range(peak_resident_bytes(daemon) - before, 0, budget);
+
+    run_refused(daemon, "1024", "qemu-img info '%s'", daemon_uri(daemon, "tank/db"));
+    check_round_trip(simple, 512, 2 * MIB);
+    check_round_trip(structured, 512, 2 * MIB);
+
+    for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
+        close(fds[i]);
+    await_true(count_users(daemon, "tank/db") + count_users(daemon, "tank/other") == 2);
+    nbd_close(simple);
+}
+
+static int allow_many_sockets(void **state)
+{
+    struct rlimit limit = {};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    return setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        daemon_test(stalled_clients_up_to_the_limit_take_bounded_memory),
+    };
+    return cmocka_run_group_tests(tests, allow_many_sockets, NULL);
+}
