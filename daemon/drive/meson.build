@@ -1,6 +1,7 @@
 daemon_sources += files(
   'identity.c',
   'local.c',
+  'name.c',
   'open.c',
   'remote.c',
   'signature.c',

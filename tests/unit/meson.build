@@ -1,5 +1,6 @@
 unit_tests = [
   'device_local',
+  'device_names',
   'device_remote',
   'names',
   'operations',
