@@ -19,6 +19,12 @@ configure() {
     [[ -f $1/build.ninja ]] || meson setup "$@" | { grep -E 'ERROR|WARNING' || true; }
 }
 
+build_programs() {
+    echo "Building lund in $PWD/build"
+    configure build
+    ninja -C build --quiet daemon/controller/lund cli/lunctl
+}
+
 # await PID COMMAND...: polls until the command succeeds. Fails if the process ends first.
 await() {
     local deadline=$((SECONDS + 120))
