@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
 subdir('support')
+subdir('bench')
 subdir('unit')
 subdir('sim')
 subdir('system')

@@ -1,0 +1,1 @@
+nbdload = executable('nbdload', 'nbdload.c', dependencies: common)

@@ -1,0 +1,299 @@
+/* A load generator light enough that the NBD server, not the client, sets the pace: it sends all
+ * waiting requests in one call, and receives all waiting replies in another. It does not verify
+ * data. Offsets differ from run to run, since repeated ones would flatter a cache or a cleaner. */
+#include <endian.h>
+#include <err.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/base.h"
+#include "tests/support/check.h"
+
+static const char usage[] = "usage: nbdload [OPTION...] SOCKET\n"
+                            "  -e EXPORT   the export's name\n"
+                            "  -b BYTES    the size of a request (4096)\n"
+                            "  -q DEPTH    requests under way at once (32)\n"
+                            "  -w PERCENT  the share of writes (0)\n"
+                            "  -s          sequential, and not random\n"
+                            "  -f          writes carry FUA\n"
+                            "  -t SECONDS  how long (3); 0 sends as many bytes as the export has\n"
+                            "  -p PID      report this process's CPU time per request\n"
+                            "Prints one JSON object.";
+
+enum { MAX_DEPTH = 256, MAX_REQUEST_BYTES = 32 * MIB, MAX_LATENCY_US = 1000 * 1000 };
+enum { REQUEST_MAGIC = 0x25609513, REPLY_MAGIC = 0x67446698, GREETING_BYTES = 18 };
+enum { FIXED_NEWSTYLE = 1, NO_ZEROES = 2, OPTION_EXPORT_NAME = 1 };
+
+struct PACKED wire_option {
+    uint32_t client_flags;
+    char magic[8];
+    uint32_t option, length;
+};
+
+struct PACKED wire_export {
+    uint64_t size_bytes;
+    uint16_t flags;
+};
+
+struct PACKED wire_request {
+    uint32_t magic;
+    uint16_t fua, is_write;
+    uint64_t cookie, offset;
+    uint32_t length;
+};
+
+struct PACKED wire_reply {
+    uint32_t magic, error;
+    uint64_t cookie;
+};
+
+struct options {
+    const char *socket_path, *export_name;
+    unsigned request_bytes, depth, write_percent, seconds;
+    bool sequential, fua;
+    pid_t server_pid;
+};
+
+struct load {
+    struct options options;
+    int fd;
+    uint64_t random_state, positions, issued, answered;
+    uint64_t started_ns, now_ns;
+
+    struct {
+        struct wire_request request;
+        uint64_t sent_ns;
+    } slots[MAX_DEPTH];
+    struct iovec outbox[2 * MAX_DEPTH];
+    size_t outbox_count;
+
+    char inbox[2 * MIB];
+    size_t inbox_bytes;
+    struct wire_reply reply; /* The one whose data is still coming. */
+    size_t data_bytes_due;
+
+    uint64_t latencies[MAX_LATENCY_US + 1];
+    uint64_t noise[2 * MAX_REQUEST_BYTES / sizeof(uint64_t)];
+};
+
+static uint64_t time_ns(clockid_t clock)
+{
+    struct timespec now;
+    if (clock_gettime(clock, &now))
+        err(1, "clock_gettime");
+    return now.tv_sec * SECOND_NS + now.tv_nsec;
+}
+
+static unsigned parse_number(int option, unsigned least, unsigned most)
+{
+    char *end;
+    unsigned long number = strtoul(optarg, &end, 10);
+    if (end == optarg || *end || number < least || number > most)
+        errx(2, "-%c takes a number from %u to %u.", option, least, most);
+    return number;
+}
+
+static struct options parse_options(int argc, char **argv)
+{
+    struct options options = {
+        .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3
+    };
+    for (int option; (option = getopt(argc, argv, "e:b:q:w:sft:p:")) != -1;) {
+        if (option == 'e')
+            options.export_name = optarg;
+        else if (option == 'b')
+            options.request_bytes = parse_number(option, 1, MAX_REQUEST_BYTES);
+        else if (option == 'q')
+            options.depth = parse_number(option, 1, MAX_DEPTH);
+        else if (option == 'w')
+            options.write_percent = parse_number(option, 0, 100);
+        else if (option == 's')
+            options.sequential = true;
+        else if (option == 'f')
+            options.fua = true;
+        else if (option == 't')
+            options.seconds = parse_number(option, 0, INT32_MAX);
+        else if (option == 'p')
+            options.server_pid = parse_number(option, 1, INT32_MAX);
+        else
+            errx(2, "%s", usage);
+    }
+    if (optind + 1 != argc)
+        errx(2, "%s", usage);
+    options.socket_path = argv[optind];
+    return options;
+}
+
+static void connect_to_export(struct load *load)
+{
+    const char *name = load->options.export_name;
+    struct sockaddr_un address = { .sun_family = AF_UNIX };
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", load->options.socket_path);
+    load->fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    setsockopt(load->fd, SOL_SOCKET, SO_SNDBUF, &(int){ 4 * MIB }, sizeof(int));
+    if (connect(load->fd, (struct sockaddr *)&address, sizeof address))
+        err(1, "%s", load->options.socket_path);
+
+    struct wire_option option = { htobe32(FIXED_NEWSTYLE | NO_ZEROES), "IHAVEOPT",
+                                  htobe32(OPTION_EXPORT_NAME), htobe32(strlen(name)) };
+    struct iovec parts[] = { { &option, sizeof option }, { (char *)name, strlen(name) } };
+    struct wire_export export;
+    if (recv(load->fd, load->inbox, GREETING_BYTES, MSG_WAITALL) != GREETING_BYTES ||
+        sendmsg(load->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0) < 0 ||
+        recv(load->fd, &export, sizeof export, MSG_WAITALL) != sizeof export)
+        errx(1, "The server refused the export \"%s\".", name);
+
+    load->positions = be64toh(export.size_bytes) / load->options.request_bytes;
+    if (!load->positions)
+        errx(1, "The export is smaller than a request.");
+}
+
+static void issue_unless_done(struct load *load, uint64_t slot)
+{
+    const struct options *options = &load->options;
+    if (options->seconds ? load->now_ns - load->started_ns >= options->seconds * SECOND_NS
+                         : load->issued == load->positions)
+        return;
+
+    bool is_write = random_below(&load->random_state, 100) < options->write_percent;
+    uint64_t position = options->sequential ? load->issued : random_next(&load->random_state);
+    load->issued++;
+    load->slots[slot].sent_ns = load->now_ns;
+    struct wire_request *request = &load->slots[slot].request;
+    *request = (struct wire_request){
+        .magic = htobe32(REQUEST_MAGIC),
+        .fua = htobe16(is_write && options->fua),
+        .is_write = htobe16(is_write),
+        .cookie = slot,
+        .offset = htobe64(position % load->positions * options->request_bytes),
+        .length = htobe32(options->request_bytes),
+    };
+    load->outbox[load->outbox_count++] = (struct iovec){ request, sizeof *request };
+    if (is_write) {
+        uint64_t *data = load->noise + 8 * random_below(&load->random_state, 4096);
+        load->outbox[load->outbox_count++] = (struct iovec){ data, options->request_bytes };
+    }
+}
+
+static void send_requests(struct load *load)
+{
+    struct iovec *part = load->outbox, *end = part + load->outbox_count;
+    struct msghdr message = { .msg_iov = part, .msg_iovlen = load->outbox_count };
+    ssize_t sent = sendmsg(load->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN)
+        err(1, "send");
+    for (; sent > 0 && (size_t)sent >= part->iov_len; part++)
+        sent -= part->iov_len;
+    if (sent > 0)
+        *part = (struct iovec){ (char *)part->iov_base + sent, part->iov_len - sent };
+    load->outbox_count = end - part;
+    memmove(load->outbox, part, load->outbox_count * sizeof *part);
+}
+
+static void begin_reply(struct load *load, const char *header)
+{
+    struct wire_reply *reply = memcpy(&load->reply, header, sizeof *reply);
+    if (be32toh(reply->magic) != REPLY_MAGIC || reply->cookie >= load->options.depth)
+        errx(1, "The server broke the protocol.");
+    if (reply->error)
+        errx(1, "A request failed with NBD error %u.", be32toh(reply->error));
+    if (!load->slots[reply->cookie].request.is_write)
+        load->data_bytes_due = load->options.request_bytes;
+}
+
+static void end_reply(struct load *load)
+{
+    uint64_t slot = load->reply.cookie;
+    uint64_t latency_us = (load->now_ns - load->slots[slot].sent_ns) / MICROSECOND_NS;
+    load->latencies[MIN(latency_us, MAX_LATENCY_US)]++;
+    load->answered++;
+    issue_unless_done(load, slot);
+}
+
+static void receive_replies(struct load *load)
+{
+    if (load->outbox_count)
+        poll(&(struct pollfd){ load->fd, POLLIN | POLLOUT }, 1, -1);
+    ssize_t received =
+        recv(load->fd, load->inbox + load->inbox_bytes, sizeof load->inbox - load->inbox_bytes,
+             load->outbox_count ? MSG_DONTWAIT : 0);
+    if (received < 0 && errno == EAGAIN)
+        return;
+    if (received <= 0)
+        errx(1, "The server closed the connection.");
+    load->now_ns = time_ns(CLOCK_MONOTONIC);
+
+    const char *at = load->inbox;
+    size_t left = load->inbox_bytes + received;
+    while (left >= (load->data_bytes_due ? 1 : sizeof load->reply)) {
+        size_t taken = load->data_bytes_due ? MIN(left, load->data_bytes_due) : sizeof load->reply;
+        if (load->data_bytes_due)
+            load->data_bytes_due -= taken;
+        else
+            begin_reply(load, at);
+        at += taken;
+        left -= taken;
+        if (!load->data_bytes_due)
+            end_reply(load);
+    }
+    memmove(load->inbox, at, load->inbox_bytes = left);
+}
+
+static unsigned percentile_us(const struct load *load, double share)
+{
+    unsigned us = 0;
+    for (uint64_t seen = load->latencies[0]; seen < share * load->answered;)
+        seen += load->latencies[++us];
+    return us;
+}
+
+static uint64_t server_cpu_ns(const struct load *load)
+{
+    clockid_t clock;
+    if (!load->options.server_pid)
+        return 0;
+    if (clock_getcpuclockid(load->options.server_pid, &clock))
+        errx(1, "There is no process %d.", load->options.server_pid);
+    return time_ns(clock);
+}
+
+static void report(const struct load *load, uint64_t cpu_ns)
+{
+    double iops = (double)load->answered * SECOND_NS / (load->now_ns - load->started_ns);
+    printf("{\"requests\": %" PRIu64 ", \"iops\": %.1f, \"mib_s\": %.1f, \"p50_us\": %u, "
+           "\"p99_us\": %u, \"p999_us\": %u",
+           load->answered, iops, iops * load->options.request_bytes / MIB, percentile_us(load, 0.5),
+           percentile_us(load, 0.99), percentile_us(load, 0.999));
+    if (load->options.server_pid)
+        printf(", \"server_cpu_us\": %.2f", (double)cpu_ns / MICROSECOND_NS / load->answered);
+    puts("}");
+}
+
+int main(int argc, char **argv)
+{
+    static struct load load;
+    load.options = parse_options(argc, argv);
+    load.random_state = time_ns(CLOCK_MONOTONIC);
+    for (size_t i = 0; i < ARRAY_COUNT(load.noise); i++)
+        load.noise[i] = random_next(&load.random_state);
+    connect_to_export(&load);
+
+    uint64_t cpu_before_ns = server_cpu_ns(&load);
+    load.started_ns = load.now_ns = time_ns(CLOCK_MONOTONIC);
+    for (unsigned slot = 0; slot < load.options.depth; slot++)
+        issue_unless_done(&load, slot);
+    while (load.answered < load.issued) {
+        if (load.outbox_count)
+            send_requests(&load);
+        receive_replies(&load);
+    }
+    report(&load, server_cpu_ns(&load) - cpu_before_ns);
+    return 0;
+}
