@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MAX_HELD = 16 };
@@ -95,6 +96,15 @@ struct nbdkit host_nbdkit(struct daemon *daemon, const char *socket, const char 
     await_true(!access(pid_file, F_OK));
     return (struct nbdkit){ pid,
                             format_text(daemon, "nbd+unix:///?socket=%s/%s", daemon->dir, socket) };
+}
+
+uint64_t host_cpu_ns(pid_t pid)
+{
+    clockid_t clock;
+    struct timespec used;
+    assert_int_equal(clock_getcpuclockid(pid, &clock), 0);
+    assert_int_equal(clock_gettime(clock, &used), 0);
+    return used.tv_sec * SECOND_NS + used.tv_nsec;
 }
 
 int host_teardown(void **state)

@@ -36,3 +36,6 @@ struct nbdkit {
 
 /* Starts nbdkit on the Unix socket `socket`, and waits until it listens. */
 struct nbdkit host_nbdkit(struct daemon *daemon, const char *socket, const char *arguments);
+
+/* The CPU time that a running process has used. */
+uint64_t host_cpu_ns(pid_t pid);

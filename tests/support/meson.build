@@ -6,6 +6,7 @@ support_sources = files(
   'sim_drive.c',
   'virtual_time.c',
   'wire.c',
+  'workload.c',
 )
 
 support = declare_dependency(

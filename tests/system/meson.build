@@ -1,6 +1,9 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
 ]
+# The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
+scale_tests = [
+]
 
 built = meson.project_build_root()
 system_environment = environment({'LUND_PLUGIN': built / 'plugins/nbdkit-lund-plugin.so',
@@ -9,7 +12,8 @@ system_environment.append('PATH', '/usr/sbin', '/sbin')
 system_environment.prepend('PATH', built / 'daemon/controller', built / 'cli')
 system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_variable('plugin', [])]
 
-foreach name : system_tests
+foreach name : system_tests + scale_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
-    suite: 'system', env: system_environment, depends: system_programs, timeout: 900)
+    suite: name in scale_tests ? 'scale' : 'system',
+    env: system_environment, depends: system_programs, timeout: 900)
 endforeach

@@ -1,0 +1,43 @@
+/* A seeded host that writes to a LUN of a real lund, and knows what each sector may hold: its last
+ * answered write, or a later one that was sent. Every sector that it writes is unlike any other.
+ * Each call makes a connection of its own, so lund may be restarted in between. */
+#pragma once
+
+#include "tests/support/daemon.h"
+
+struct workload {
+    struct daemon *daemon;
+    const char *volume;
+    uint64_t bytes; /* A multiple of a block. */
+    uint64_t random_state;
+    /* Above 1, the blocks lie this many apart in the volume, and each request is one block. */
+    uint64_t stride;
+
+    /* Each sector's version: how often it has been written. */
+    uint16_t *sent, *answered, *flushed;
+};
+
+/* LUND_TEST_SEED, or else 1. The first call prints it. */
+uint64_t workload_seed(void);
+
+/* The volume must read as zeros. */
+struct workload workload_create(struct daemon *daemon, const char *volume, uint64_t bytes);
+void workload_destroy(struct workload *workload);
+
+/* Writes all the bytes, in order. */
+void workload_fill(struct workload *workload);
+
+/* Makes requests of random places and sizes until it has written this much. Reads are checked. */
+void workload_run(struct workload *workload, uint64_t written_bytes);
+
+/* The same, but then kills lund with requests under way. */
+void workload_run_and_kill(struct workload *workload, uint64_t written_bytes);
+
+void workload_flush(struct workload *workload);
+
+/* Allows what was not flushed to be lost. */
+void workload_lose_power(struct workload *workload);
+
+/* Reads and checks every sector. What it finds must stay from now on, unless power is lost.
+ * Returns the number of sectors that lack the last write sent to them. */
+uint64_t workload_verify(struct workload *workload);
