@@ -35,6 +35,10 @@ struct device {
     char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
 };
 
+/* How far a `result` takes a request: whole blocks, so that the rest stays aligned. Less than one
+ * is -EIO. */
+int device_progress(const struct device_io *io, int result);
+
 /* Each does the whole transfer, going on after short counts, and returns 0 or a negative errno. */
 int WAITS device_read(struct device *device, uint64_t offset, size_t length, void *data);
 int WAITS device_write(struct device *device, uint64_t offset, size_t length, const void *data);

@@ -31,8 +31,10 @@ struct drive {
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
 
-    /* The first checkpoint interval of which it may lack writes, or 0 if it lacks none. */
-    uint64_t missed_from;
+    /* On its set's clock: it may lack what was written in [missed_from, missed_until). Both are 0
+     * if it lacks nothing, and the end is NEVER until it is back. */
+    uint64_t missed_from, missed_until;
+    uint64_t durable_before; /* It has flushed what was written before this. */
     unsigned next_root_slot;
 
     struct drive_counters counters;
@@ -63,8 +65,13 @@ void drive_submit(struct drive *drive, struct drive_io *io);
 /* The same, for callers that wait for several at once: holds `latch` until `io` is done. */
 void drive_submit_latched(struct drive *drive, struct drive_io *io, struct latch *latch);
 
+int WAITS drive_execute(struct drive *drive, struct drive_io *io);
+
+/* Nothing is worth waiting for room under a cache drive: there these give -ENOSPC. */
 int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *data);
 int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data);
+/* Sends nothing if no write has finished since the last one. */
+int WAITS drive_flush(struct drive *drive);
 
 /* Takes an online drive out of service and tells its set. */
 void drive_fail(struct drive *drive, const char *cause, int err);

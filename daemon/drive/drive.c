@@ -1,0 +1,174 @@
+#include "drive/drive.h"
+
+#include <string.h>
+
+#include "drive/set.h"
+
+enum { MAX_READ_ERRORS_IN_A_ROW = 512 };
+#define STARVED_RETRY_NS (100 * MILLISECOND_NS)
+
+void drive_fail(struct drive *drive, const char *cause, int err)
+{
+    if (drive->state != DRIVE_ONLINE)
+        return;
+    drive->state = DRIVE_FAILED;
+    drive_mark_absent(drive);
+    log_error("Pool %s: drive %u (%s) has failed: %s: %s.", drive->set->name, drive->id,
+              drive->path, cause, strerror(-err));
+    if (drive->set->failed)
+        drive->set->failed(drive->set, drive);
+}
+
+/* A drive that still reads something is worth more than none. */
+static bool is_dispensable(const struct drive *drive)
+{
+    return drive->role != DRIVE_DATA || drive->missed_until ||
+           drive_set_casualties(drive->set, drive->span) < drive->set->tolerance;
+}
+
+static void blame(struct drive *drive, enum device_operation operation, int err)
+{
+    if (operation != DEVICE_READ) {
+        drive->counters.write_errors++;
+        drive_fail(drive, operation == DEVICE_WRITE ? "a write failed" : "a flush failed", err);
+        return;
+    }
+    drive->counters.read_errors++;
+    if (err == -ENODEV ||
+        (++drive->read_errors_in_a_row >= MAX_READ_ERRORS_IN_A_ROW && is_dispensable(drive)))
+        drive_fail(drive, "it cannot be read", err);
+}
+
+static void finish(struct drive_io *io, int result)
+{
+    struct drive *drive = io->drive;
+    drive->set->starved_count -= io->starved;
+    io->result = result;
+    latch_lower(&drive->pending);
+    io->done(io);
+}
+
+static void send_remainder(struct drive_io *io)
+{
+    struct drive *drive = io->drive;
+    struct drive_counters *counters = &drive->counters;
+    if (drive->state != DRIVE_ONLINE) {
+        finish(io, -ENODEV);
+        return;
+    }
+    switch (io->remainder.operation) {
+    case DEVICE_READ:
+        counters->reads++;
+        counters->read_bytes += io->remainder.length;
+        break;
+    case DEVICE_WRITE:
+        counters->writes++;
+        counters->write_bytes += io->remainder.length;
+        break;
+    case DEVICE_FLUSH:
+        counters->flushes++;
+        break;
+    }
+    drive->device->submit(drive->device, &io->remainder);
+}
+
+static void retry(struct timer *timer)
+{
+    send_remainder(CONTAINER_OF(timer, struct drive_io, retry));
+}
+
+static void wait_for_room(struct drive_io *io)
+{
+    struct drive_set *set = io->drive->set;
+    if (io->may_skip || set->impatient) {
+        finish(io, -ENOSPC);
+        return;
+    }
+    if (!set->starved_count && log_limit_allows(&set->complaints))
+        log_warning("Pool %s: there is no room left under %s. Writes wait until there is.",
+                    set->name, io->drive->path);
+    set->starved_count += !io->starved;
+    io->starved = true;
+    timer_start(&io->retry, loop_now_ns() + STARVED_RETRY_NS, retry);
+}
+
+static void device_answered(struct device_io *remainder, int result)
+{
+    struct drive_io *io = CONTAINER_OF(remainder, struct drive_io, remainder);
+    int progress = device_progress(remainder, result);
+    if (progress == -ENOSPC) {
+        wait_for_room(io);
+    } else if (progress < 0) {
+        blame(io->drive, remainder->operation, progress);
+        finish(io, progress);
+    } else if ((size_t)progress < remainder->length) {
+        remainder->offset += progress;
+        remainder->length -= progress;
+        remainder->data = (char *)remainder->data + progress;
+        send_remainder(io);
+    } else {
+        io->drive->read_errors_in_a_row = 0;
+        io->drive->writes_done += remainder->operation == DEVICE_WRITE;
+        finish(io, 0);
+    }
+}
+
+void drive_submit(struct drive *drive, struct drive_io *io)
+{
+    io->drive = drive;
+    io->remainder = io->request;
+    io->remainder.done = device_answered;
+    io->retry = (struct timer){ 0 };
+    io->starved = false;
+    latch_raise(&drive->pending);
+    send_remainder(io);
+}
+
+static void lower_latch(struct drive_io *io)
+{
+    latch_lower(io->context);
+}
+
+void drive_submit_latched(struct drive *drive, struct drive_io *io, struct latch *latch)
+{
+    io->done = lower_latch;
+    io->context = latch;
+    latch_raise(latch);
+    drive_submit(drive, io);
+}
+
+int WAITS drive_execute(struct drive *drive, struct drive_io *io)
+{
+    struct latch latch = { 0 };
+    drive_submit_latched(drive, io, &latch);
+    latch_wait(&latch);
+    return io->result;
+}
+
+int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *data)
+{
+    return drive_execute(drive,
+                         &(struct drive_io){ .request = { DEVICE_READ, offset, length, data } });
+}
+
+int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data)
+{
+    return drive_execute(drive, &(struct drive_io){
+                                    .request = { DEVICE_WRITE, offset, length, (void *)data },
+                                    .may_skip = drive->role == DRIVE_CACHE,
+                                });
+}
+
+int WAITS drive_flush(struct drive *drive)
+{
+    uint64_t covered = drive->writes_done;
+    if (covered == drive->writes_flushed)
+        return drive->state == DRIVE_ONLINE ? 0 : -ENODEV;
+    int err = drive_execute(drive, &(struct drive_io){
+                                       .request = { DEVICE_FLUSH },
+                                       .may_skip = drive->role == DRIVE_CACHE,
+                                   });
+    if (!err)
+        drive->writes_flushed = MAX(drive->writes_flushed, covered);
+    return err;
+}

@@ -1,0 +1,65 @@
+/* The two ends of a member. Each holds a label, which says whose drive it is and never changes, and
+ * a ring of roots, of which the newest says where everything else is.
+ *
+ *     | label |  ...  | root 0 | root 1 | root 2 | root 3 |
+ *     0            256 KiB                              1 MiB
+ */
+#pragma once
+
+#include "drive/drive.h"
+#include "drive/stored.h"
+
+enum { FORMAT_VERSION = 1 };
+#define ROOT_MAX_BYTES (192 * KIB)
+
+struct drive_label {
+    uint8_t magic[8];
+    le64 checksum; /* Of the rest of the block. */
+    le32 version;
+    le32 drive_id;
+    le64 features_required; /* Refuse the drive if any bit is unknown. */
+    le64 pool_id[2];
+    le64 drive_tag;
+    le64 size_bytes;
+    le32 role;
+    uint8_t unused[4028];
+};
+static_assert(sizeof(struct drive_label) == BLOCK_BYTES, "a label fills one block");
+
+/* What this layer knows of a root. The pool's part follows it. */
+struct root_head {
+    uint8_t magic[8];
+    le64 checksum; /* Of the rest of its `length`. */
+    le64 pool_id[2];
+    le64 length; /* Whole blocks. */
+    le64 epoch, generation;
+    le64 promised_epoch; /* No later owner may take an epoch up to this one. */
+};
+static_assert(sizeof(struct root_head) == 64, "the format fixes a root's head");
+
+/* Where the far end begins on a drive of this size. Extents stop there. */
+static inline uint64_t label_far_offset(uint64_t size_bytes)
+{
+    return round_down(size_bytes, MIB) - DRIVE_RESERVED_BYTES;
+}
+
+/*   -ENOENT           neither end has a label
+ *   -EPROTONOSUPPORT  its format is newer than this program; `label->version` says which
+ *   others            the device cannot be read */
+int WAITS label_read(struct device *device, struct drive_label *label);
+
+/* Wipes both ends, with whatever another program left there, then writes `root` and the labels. */
+int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root);
+int WAITS label_erase(struct drive *drive);
+
+/* The device's newest root, to be freed, or NULL. `next_slot` is where its successor goes. */
+struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,
+                                         unsigned *next_slot);
+
+bool root_is_newer(const struct root_head *root, const struct root_head *than);
+
+/* Sets the magic and the checksum. The root is aligned to a block. */
+void root_seal(struct root_head *root);
+
+/* Writes a sealed root at both ends, over the drive's oldest. It is not flushed. */
+int WAITS root_write(struct drive *drive, const struct root_head *root);

@@ -1,0 +1,118 @@
+#include "drive/set.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+
+struct drive *drive_set_next(const struct drive_set *set, unsigned id)
+{
+    for (; id < POOL_MAX_DRIVES; id++)
+        if (set->drives[id])
+            return set->drives[id];
+    return NULL;
+}
+
+struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role role)
+{
+    assert(id < POOL_MAX_DRIVES && !set->drives[id]);
+    struct drive *drive = set->drives[id] = NEW(struct drive);
+    drive->set = set;
+    drive->id = id;
+    drive->role = role;
+    drive->state = DRIVE_MISSING;
+    drive->durable_before = set->clock;
+    return drive;
+}
+
+void drive_connect(struct drive *drive, struct device *device)
+{
+    drive->device = device;
+    drive->state = DRIVE_ONLINE;
+    memcpy(drive->path, device->path, sizeof drive->path);
+    memcpy(drive->serial, device->serial, sizeof drive->serial);
+    /* Its last owner may have died with writes still in the drive's cache. */
+    drive->writes_done++;
+}
+
+void WAITS drive_set_remove(struct drive_set *set, struct drive *drive)
+{
+    set->drives[drive->id] = NULL;
+    latch_wait(&drive->pending);
+    if (drive->device)
+        drive->device->close(drive->device);
+    free(drive);
+}
+
+void WAITS drive_set_clear(struct drive_set *set)
+{
+    for (struct drive *drive; (drive = drive_set_next(set, 0));)
+        drive_set_remove(set, drive);
+}
+
+void drive_mark_absent(struct drive *drive)
+{
+    if (drive->role != DRIVE_DATA)
+        return;
+    if (!drive->missed_until)
+        drive->missed_from = drive->durable_before;
+    drive->missed_until = NEVER;
+}
+
+unsigned drive_set_casualties(const struct drive_set *set, unsigned span)
+{
+    unsigned count = 0;
+    drive_set_for_each(drive, set)
+        count += drive->span == span && drive->missed_until;
+    return count;
+}
+
+struct drive_call {
+    struct drive *drive;
+    int (*function)(struct drive *, void *);
+    void *argument;
+    int *result;
+};
+
+static void WAITS call_for_drive(void *argument)
+{
+    AUTO_FREE struct drive_call *call = argument;
+    int err = call->function(call->drive, call->argument);
+    if (err)
+        *call->result = err;
+    latch_lower(&call->drive->pending);
+}
+
+int WAITS drive_set_apply(struct drive_set *set, int (*function)(struct drive *, void *),
+                          void *argument)
+{
+    struct latch calls = { 0 };
+    int result = 0;
+    drive_set_for_each(drive, set) {
+        if (drive->state != DRIVE_ONLINE)
+            continue;
+        struct drive_call *call = NEW(struct drive_call);
+        *call = (struct drive_call){ drive, function, argument, &result };
+        latch_raise(&drive->pending);
+        latch_spawn(&calls, call_for_drive, call);
+    }
+    latch_wait(&calls);
+    return result;
+}
+
+static int WAITS flush_data_drive(struct drive *drive, void *argument)
+{
+    if (drive->role != DRIVE_DATA)
+        return 0;
+    int err = drive_flush(drive);
+    if (!err)
+        drive->durable_before = drive->set->clock;
+    return err == -ENOSPC ? err : 0;
+}
+
+int WAITS drive_set_flush(struct drive_set *set)
+{
+    WITH_MUTEX(&set->flushing);
+    set->clock++;
+    return drive_set_apply(set, flush_data_drive, NULL);
+}
