@@ -66,13 +66,10 @@ static int apply_arguments(struct command *command, struct volume_settings *sett
     if (when_full)
         settings->when_full = strcmp(when_full, "wait") == 0 ? WHEN_FULL_WAIT : WHEN_FULL_ERROR;
 
-    /* Lifting a limit also lifts what depends on it, unless that is given too. */
     struct qos_limits *limits = &settings->limits;
     limits->max_iops = argument_number(arguments, "max_iops", limits->max_iops);
-    limits->burst_iops =
-        argument_number(arguments, "burst_iops", limits->max_iops ? limits->burst_iops : 0);
-    limits->burst_seconds =
-        argument_number(arguments, "burst_seconds", limits->burst_iops ? limits->burst_seconds : 0);
+    limits->burst_iops = argument_number(arguments, "burst_iops", limits->burst_iops);
+    limits->burst_seconds = argument_number(arguments, "burst_seconds", limits->burst_seconds);
     limits->max_bytes_per_second =
         argument_number(arguments, "max_bandwidth", limits->max_bytes_per_second);
     return qos_limits_check(limits, &command->error);

@@ -1,4 +1,6 @@
 man_pages = [
+  'lund.8',
+  'lund.conf.5',
   'nbdkit-lund-plugin.1',
 ]
 
