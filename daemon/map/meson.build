@@ -1,0 +1,1 @@
+daemon_sources += files('map.c', 'merge.c', 'page.c', 'table.c')

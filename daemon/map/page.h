@@ -1,0 +1,60 @@
+/* The pages of the map's tree, and the bounded cache through which they are read. */
+#pragma once
+
+#include "map/table.h"
+#include "raid/pages.h"
+
+enum { PAGE_ENTRIES = 170, MAX_TREE_HEIGHT = 10 };
+
+/* In a leaf, an entry is a block's. Above, it gives a child's lowest key, address and checksum. */
+struct map_page {
+    uint8_t magic[8];
+    le32 level; /* 0 for a leaf. */
+    le32 count;
+    struct map_entry entries[PAGE_ENTRIES];
+};
+static_assert(sizeof(struct map_page) == BLOCK_BYTES, "a page fills one block");
+
+static inline struct page_reference page_of_entry(const struct map_entry *entry)
+{
+    return (struct page_reference){ entry->address, entry->checksum };
+}
+
+struct page_cache;
+
+struct cached_page {
+    struct map_page *page;
+    bool retired; /* The next tree will not have it, so it is the first to go. */
+
+    struct page_cache *cache;
+    struct page_reference reference;
+    struct cached_page *next_in_bucket;
+    struct link link;
+    unsigned holders;
+    bool loading;
+    int error;
+    struct condition loaded;
+};
+
+struct page_cache *page_cache_create(struct raid *raid, size_t bytes);
+void WAITS page_cache_destroy(struct page_cache *cache);
+
+/* The memory that it has touched. */
+size_t page_cache_bytes(const struct page_cache *cache);
+
+/* Holds the page until page_put. The reference comes from the current tree, with no wait since.
+ * Results are those of a block_read. Only a merge may hold one page while it gets another. */
+int WAITS page_get(struct page_cache *cache, struct page_reference reference,
+                   struct cached_page **held);
+/* `*held` may be NULL, and is afterwards. */
+void page_put(struct cached_page **held);
+
+/* Starts to read a page that will soon be wanted. */
+void page_prefetch(struct page_cache *cache, struct page_reference reference);
+
+/* Offers a page that has just been written. */
+void page_cache_add(struct page_cache *cache, struct page_reference reference,
+                    const struct map_page *page);
+
+/* The next tree is in place. */
+void page_cache_drop_retired(struct page_cache *cache);

@@ -1,0 +1,133 @@
+#include "raid/read.h"
+
+#include <stdlib.h>
+
+#include "common/alloc.h"
+
+enum { MAX_RUN_BLOCKS = 256, MAX_PARALLEL_REBUILDS = 32 };
+
+/* Blocks that one request to a drive brings. */
+struct run {
+    struct drive_io io;
+    struct block_read *first;
+    size_t count;
+    unsigned column;
+};
+
+bool raid_column_is_current(const struct raid *raid, const struct segment *segment, unsigned column)
+{
+    return !drive_may_lack(raid_drive(raid, segment, column), segment->stamp) &&
+           raid_drive(raid, segment, column)->state == DRIVE_ONLINE;
+}
+
+/* Any column of a mirror will do, so the least busy one is read. */
+static unsigned column_to_read(const struct raid *raid, const struct segment *segment,
+                               unsigned column)
+{
+    if (segment->geometry.data_columns > 1)
+        return column;
+    size_t least = SIZE_MAX;
+    for (unsigned copy = 0; copy < geometry_width(&segment->geometry); copy++) {
+        size_t pending = raid_drive(raid, segment, copy)->pending.count;
+        if (pending < least && raid_column_is_current(raid, segment, copy)) {
+            least = pending;
+            column = copy;
+        }
+    }
+    return column;
+}
+
+static bool continues(const struct block_read *previous, const struct block_read *next)
+{
+    struct cell from = cell_at(previous->address), to = cell_at(next->address);
+    return to.segment_id == from.segment_id && to.column == from.column && to.row == from.row + 1 &&
+           next->data == (char *)previous->data + BLOCK_BYTES;
+}
+
+static void start_run(struct raid *raid, struct run *run, struct block_read *reads, size_t count,
+                      struct latch *latch)
+{
+    struct cell cell = cell_at(reads->address);
+    const struct segment *segment = raid_segment(raid, cell.segment_id);
+    run->first = reads;
+    run->count = 1;
+    while (run->count < MIN(count, MAX_RUN_BLOCKS) &&
+           continues(&reads[run->count - 1], &reads[run->count]))
+        run->count++;
+    run->column = column_to_read(raid, segment, cell.column);
+    run->io = (struct drive_io){
+        .request = { DEVICE_READ, segment_offset(segment, run->column, cell.row),
+                     run->count * BLOCK_BYTES, reads->data },
+    };
+    drive_submit_latched(raid_drive(raid, segment, run->column), &run->io, latch);
+}
+
+struct rebuild {
+    struct verifier verifier;
+    struct raid *raid;
+    struct block_read *read;
+    unsigned column;
+    bool read_alone; /* Its run failed, which may be a neighbour's fault. */
+};
+
+static bool has_checksum(const struct verifier *verifier, const void *block)
+{
+    return checksum_block(block) ==
+           CONTAINER_OF(verifier, struct rebuild, verifier)->read->checksum;
+}
+
+static void WAITS rebuild_block(void *argument)
+{
+    AUTO_FREE struct rebuild *rebuild = argument;
+    struct block_read *read = rebuild->read;
+    struct cell cell = cell_at(read->address);
+    const struct segment *segment = raid_segment(rebuild->raid, cell.segment_id);
+    cell.column = rebuild->column;
+    if (rebuild->read_alone &&
+        !drive_read(raid_drive(rebuild->raid, segment, cell.column),
+                    segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) &&
+        has_checksum(&rebuild->verifier, read->data))
+        return;
+    read->result = raid_reconstruct(rebuild->raid, cell, &rebuild->verifier, read->data);
+}
+
+static void WAITS verify_run(struct raid *raid, const struct run *run, struct latch *rebuilds)
+{
+    for (struct block_read *read = run->first; read < run->first + run->count; read++) {
+        read->result = 0;
+        if (!run->io.result && checksum_block(read->data) == read->checksum)
+            continue;
+        if (!run->io.result && !raid->torn_writes_expected &&
+            raid_column_is_current(raid, raid_segment_at(raid, read->address), run->column))
+            run->io.drive->counters.checksum_errors++;
+
+        struct rebuild *rebuild = NEW(struct rebuild);
+        *rebuild = (struct rebuild){
+            { has_checksum }, raid, read, run->column, run->io.result && run->count > 1
+        };
+        latch_wait_below(rebuilds, MAX_PARALLEL_REBUILDS);
+        latch_spawn(rebuilds, rebuild_block, rebuild);
+    }
+}
+
+int WAITS raid_read(struct raid *raid, struct block_read *reads, size_t count)
+{
+    struct run lone_run;
+    AUTO_FREE struct run *many_runs = count > 1 ? alloc_resize(NULL, count, sizeof lone_run) : NULL;
+    struct run *runs = many_runs ?: &lone_run;
+
+    struct latch latch = { 0 };
+    size_t run_count = 0;
+    for (size_t started = 0; started < count; started += runs[run_count++].count)
+        start_run(raid, &runs[run_count], &reads[started], count - started, &latch);
+    latch_wait(&latch);
+
+    for (size_t i = 0; i < run_count; i++)
+        verify_run(raid, &runs[i], &latch);
+    latch_wait(&latch);
+
+    int worst = 0;
+    for (size_t i = 0; i < count && worst != -EIO; i++)
+        worst = reads[i].result ?: worst;
+    return worst;
+}

@@ -1,0 +1,35 @@
+/* Verified reads. A block that is wrong or absent is rebuilt from its row, and written back. */
+#pragma once
+
+#include "raid/raid.h"
+
+struct block_read {
+    uint64_t address; /* In a pinned segment. */
+    uint64_t checksum;
+    void *data; /* Aligned to a block. */
+    /*   -EBADMSG  beyond repair, with the drives that are there
+     *   -EIO      the pool is broken, so this says nothing about the block */
+    int result;
+};
+
+/* Neighbours on a drive that are neighbours in memory too become one request.
+ * Returns the worst of the results. */
+int WAITS raid_read(struct raid *raid, struct block_read *reads, size_t count);
+
+/* Tells the right contents of a block from wrong ones. */
+struct verifier {
+    bool (*accepts)(const struct verifier *verifier, const void *block);
+};
+
+/* Rebuilds a cell that did not verify as read. With a fill of 0, every fill is tried.
+ * Results are those of a block_read. */
+int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct verifier *verifier,
+                           void *data);
+
+/* False if the column's drive is absent, or may have missed the segment's writes. */
+bool raid_column_is_current(const struct raid *raid, const struct segment *segment,
+                            unsigned column);
+
+/* Lists the columns other than `cell`'s own that hold something of its row and can be read, the
+ * current ones first. Returns how many. */
+unsigned raid_list_sources(const struct raid *raid, struct cell cell, unsigned *sources);

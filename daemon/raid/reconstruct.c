@@ -1,0 +1,124 @@
+/* A row with a fill of f is determined by any f of its cells, but nothing says which of the others
+ * are right: only the wanted block's checksum is known. So sets of f are tried until one gives a
+ * block that verifies. Usually the first does, and nothing more is read. */
+#include "raid/parity.h"
+#include "raid/read.h"
+
+struct row {
+    struct raid *raid;
+    const struct segment *segment;
+    uint32_t number;
+    uint8_t *cells;
+    uint64_t tried, unreadable; /* A bit for each column. */
+};
+
+unsigned raid_list_sources(const struct raid *raid, struct cell cell, unsigned *sources)
+{
+    const struct segment *segment = raid_segment(raid, cell.segment_id);
+    unsigned count = 0;
+    for (int current = true; current >= false; current--)
+        for (unsigned column = 0; column < geometry_width(&segment->geometry); column++)
+            if (column != cell.column &&
+                (column < cell.fill || column >= segment->geometry.data_columns) &&
+                raid_drive(raid, segment, column)->state == DRIVE_ONLINE &&
+                raid_column_is_current(raid, segment, column) == current)
+                sources[count++] = column;
+    return count;
+}
+
+/* Points `cells` at these columns of the row, reading those that it has not tried yet. */
+static bool WAITS load(struct row *row, const unsigned *columns, unsigned count, uint8_t **cells)
+{
+    struct drive_io reads[POOL_MAX_WIDTH];
+    struct latch latch = { 0 };
+    for (unsigned i = 0; i < count; i++) {
+        unsigned column = columns[i];
+        cells[i] = row->cells + column * BLOCK_BYTES;
+        reads[i] = (struct drive_io){
+            .request = { DEVICE_READ, segment_offset(row->segment, column, row->number),
+                         BLOCK_BYTES, cells[i] },
+        };
+        if (!(row->tried >> column & 1))
+            drive_submit_latched(raid_drive(row->raid, row->segment, column), &reads[i], &latch);
+        row->tried |= UINT64_C(1) << column;
+    }
+    latch_wait(&latch);
+
+    uint64_t wanted = 0;
+    for (unsigned i = 0; i < count; i++) {
+        wanted |= UINT64_C(1) << columns[i];
+        row->unreadable |= (uint64_t)(reads[i].result != 0) << columns[i];
+    }
+    return !(wanted & row->unreadable);
+}
+
+/* The next larger number with as many bits set. */
+static uint64_t next_subset(uint64_t subset)
+{
+    uint64_t carried = subset + (subset & -subset);
+    return carried | ((subset ^ carried) >> 2 >> __builtin_ctzll(subset));
+}
+
+static bool WAITS search(struct row *row, struct cell cell, const struct verifier *verifier,
+                         uint8_t *data)
+{
+    unsigned sources[POOL_MAX_WIDTH], chosen[POOL_MAX_WIDTH];
+    uint8_t *cells[POOL_MAX_WIDTH];
+    unsigned source_count = raid_list_sources(row->raid, cell, sources);
+
+    for (uint64_t subset = (UINT64_C(1) << cell.fill) - 1; !(subset >> source_count);
+         subset = next_subset(subset)) {
+        unsigned count = 0;
+        for (unsigned i = 0; i < source_count; i++)
+            if (subset >> i & 1)
+                chosen[count++] = sources[i];
+        if (!load(row, chosen, count, cells))
+            continue;
+        parity_decode(&row->segment->geometry, count, chosen, cells, cell.column, data,
+                      BLOCK_BYTES);
+        if (verifier->accepts(verifier, data))
+            return true;
+    }
+    return false;
+}
+
+static void WAITS write_back(struct raid *raid, const struct segment *segment, struct cell cell,
+                             void *data)
+{
+    struct drive *drive = raid_drive(raid, segment, cell.column);
+    struct drive_io write = {
+        .request = { DEVICE_WRITE, segment_offset(segment, cell.column, cell.row), BLOCK_BYTES,
+                     data },
+        .may_skip = true,
+    };
+    if (drive_execute(drive, &write) || raid->torn_writes_expected ||
+        !raid_column_is_current(raid, segment, cell.column))
+        return;
+    raid->repaired_blocks++;
+    if (log_limit_allows(&raid->set->complaints))
+        log_warning("Pool %s: repaired a bad block at byte %ju of drive %u (%s).", raid->set->name,
+                    (uintmax_t)write.request.offset, drive->id, drive->path);
+}
+
+int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct verifier *verifier,
+                           void *data)
+{
+    const struct segment *segment = raid_segment(raid, cell.segment_id);
+    struct row row = {
+        .raid = raid,
+        .segment = segment,
+        .number = cell.row,
+        .cells =
+            buffer_acquire(raid->repair_buffers, geometry_width(&segment->geometry) * BLOCK_BYTES),
+    };
+    unsigned least_fill = cell.fill ?: 1;
+    cell.fill = cell.fill ?: segment->geometry.data_columns;
+    while (cell.fill >= least_fill && !search(&row, cell, verifier, data))
+        cell.fill--;
+    buffer_release(raid->repair_buffers, row.cells);
+
+    if (cell.fill < least_fill)
+        return raid_is_broken(raid) ? -EIO : -EBADMSG;
+    write_back(raid, segment, cell, data);
+    return 0;
+}

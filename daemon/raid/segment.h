@@ -1,0 +1,112 @@
+/* A segment is one extent on each of several drives, seen as a grid of blocks.
+ *
+ *              data columns      parity
+ *            0    1    2    3    P    Q
+ *     row 0  H    d    d    d    p    q     a commit of seven cells, column by column
+ *     row 1  d    d    d    .    p    q     a row with a fill of three
+ *     row 2  H    d    .    .    p    q     a lone write
+ *
+ * A row is written once. Its filled cells are a prefix of the data columns; the others count as
+ * zeros and are never written. Mirrors are the case of one data column.
+ */
+#pragma once
+
+#include "drive/set.h"
+#include "drive/stored.h"
+
+enum segment_kind {
+    SEGMENT_COMMITS = 1, /* Hosts' data, in commits: see commit.h. */
+    SEGMENT_PAGES = 2,   /* Metadata, in full rows. Redundant at every level. */
+};
+
+struct geometry {
+    unsigned data_columns, parity_columns;
+    uint32_t rows, strip_rows;
+};
+
+static inline unsigned geometry_width(const struct geometry *geometry)
+{
+    return geometry->data_columns + geometry->parity_columns;
+}
+
+static inline uint64_t geometry_cells(const struct geometry *geometry)
+{
+    return (uint64_t)geometry->rows * geometry->data_columns;
+}
+
+struct column {
+    uint64_t first_block : 48;
+    uint64_t drive_id : 16;
+};
+
+/* What the pool keeps about a segment. This layer only starts it at zero. */
+struct segment_use {
+    uint32_t rows_used;
+    uint32_t live_cells;    /* That the map's tree names. */
+    uint32_t recount_cells; /* The same, while the tree is being counted afresh. */
+    bool open;              /* More may be written to it. */
+    bool settled;           /* It was closed when a checkpoint began. */
+    bool counted;           /* And that checkpoint has ended: `live_cells` can only fall. */
+    bool leaving;           /* Its live cells are moving out, so the next checkpoint frees it. */
+    bool search_map;        /* Its headers do not tell of all that is live in it. */
+    bool spared;            /* It has cells that only an absent drive could bring back. */
+};
+
+struct segment {
+    uint32_t id;
+    enum segment_kind kind;
+    struct geometry geometry;
+    uint64_t nonce; /* Random: tells its headers from those of whatever had its extents before. */
+    uint64_t stamp; /* The drive set's clock at its last write. */
+    unsigned pins;
+    bool released; /* To be freed with the last pin. */
+    struct segment_use use;
+    struct column columns[];
+};
+
+static inline uint64_t segment_offset(const struct segment *segment, unsigned column, uint32_t row)
+{
+    return ((uint64_t)segment->columns[column].first_block + row) * BLOCK_BYTES;
+}
+
+/* A segment as stored. In the catalog it ends after its last column. */
+struct segment_descriptor {
+    le64 nonce;
+    le32 id; /* From 1. A descriptor of zeros stands for no segment. */
+    le32 rows;
+    le16 strip_rows;
+    uint8_t kind, data_columns, parity_columns;
+    uint8_t unused[3];
+    le64 columns[POOL_MAX_WIDTH]; /* The drive's id times 2^48, plus the extent's first block. */
+};
+static_assert(sizeof(struct segment_descriptor) == 280, "the format fixes a descriptor");
+
+/* Where a block is. With the row's fill, that is all it takes to rebuild the block. */
+struct cell {
+    uint32_t segment_id, row;
+    unsigned column, fill;
+};
+
+enum { MAX_SEGMENT_ID = (1 << 24) - 1, MAX_SEGMENT_ROWS = 1 << 24 };
+
+/* The lowest addresses, those of segment 0, are left for the map's own meanings. */
+static inline uint64_t cell_address(struct cell cell)
+{
+    return (uint64_t)cell.segment_id << 40 | (uint64_t)cell.column << 32 | (uint64_t)cell.row << 8 |
+           cell.fill;
+}
+
+static inline struct cell cell_at(uint64_t address)
+{
+    return (struct cell){
+        .segment_id = address >> 40,
+        .column = address >> 32 & 0xff,
+        .row = address >> 8 & (MAX_SEGMENT_ROWS - 1),
+        .fill = address & 0xff,
+    };
+}
+
+static inline bool address_is_cell(uint64_t address)
+{
+    return address >> 40;
+}
