@@ -1,0 +1,15 @@
+# From the engine, lunctl takes only the rules for drive names and QoS limits.
+lunctl = executable('lunctl',
+  'apply.c',
+  'array_file.c',
+  'client.c',
+  'command_line.c',
+  'commands.c',
+  'dump.c',
+  'help.c',
+  'main.c',
+  'output.c',
+  'plan.c',
+  'reports.c',
+  dependencies: [engine, smartcols],
+  install: true)

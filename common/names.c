@@ -82,8 +82,8 @@ void nearest_offer(struct nearest *nearest, const char *word)
 {
     unsigned distance = edit_distance(nearest->typed, word);
     /* "vol" for "volume", or "iops" for "max_iops". */
-    if (distance > 2 && strlen(nearest->typed) >= 3 && strcasestr(word, nearest->typed))
-        distance = 2;
+    if (distance > 1 && strlen(nearest->typed) >= 3 && strcasestr(word, nearest->typed))
+        distance = 1;
     if (!nearest->word || distance < nearest->distance) {
         nearest->word = word;
         nearest->distance = distance;

@@ -1,4 +1,5 @@
 man_pages = [
+  'lunctl.8',
   'lund.8',
   'lund.conf.5',
   'nbdkit-lund-plugin.1',

@@ -1,5 +1,6 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
+  'lunctl_alone',
 ]
 # The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
 scale_tests = [

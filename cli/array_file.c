@@ -1,0 +1,257 @@
+#include "cli/array_file.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cli/commands.h"
+#include "common/alloc.h"
+#include "common/names.h"
+#include "common/units.h"
+#include "qos/limits.h"
+
+enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 4 };
+
+bool array_file_has_key(const struct parameter *parameter)
+{
+    return !parameter->positional && strcmp(parameter->name, "force") != 0 &&
+           strcmp(parameter->name, "dry_run") != 0;
+}
+
+json_t *reported_value(const json_t *report, const struct parameter *parameter)
+{
+    AUTO_FREE char *key =
+        alloc_printf("%s%s", parameter->name, parameter->type == PARAMETER_SIZE ? "_bytes" : "");
+    return json_object_get(report, key);
+}
+
+json_t *reported_drives(const json_t *pool, const char *role)
+{
+    json_t *paths = json_array(), *drive;
+    size_t i;
+    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
+        if (!strcmp(text_of(drive, "role"), role))
+            json_array_append(paths, json_object_get(drive, "path"));
+    }
+    return paths;
+}
+
+int drives_find(const json_t *drives, const char *name)
+{
+    struct stat sought, other;
+    bool exists = !stat(name, &sought);
+    for (size_t i = 0; i < json_array_size(drives); i++) {
+        const char *path = json_string_value(json_array_get(drives, i));
+        if (!strcmp(path, name) || (exists && !stat(path, &other) &&
+                                    other.st_dev == sought.st_dev && other.st_ino == sought.st_ino))
+            return i;
+    }
+    return -1;
+}
+
+/* Takes `value`, and stores it as the argument of `parameter`. */
+static int store(struct wanted *wanted, const char *key, const struct parameter *parameter,
+                 json_t *value, struct error *error)
+{
+    json_t *checked;
+    int err = parameter_check(parameter, value, &checked, error);
+    json_decref(value);
+    if (err)
+        return settings_refuse(wanted->place, key, error, "%s: %s", key, error->text);
+    json_object_set_new(wanted->arguments, parameter->name, checked);
+    return 0;
+}
+
+/* Reads a group whose keys are `others`, which end with an empty one, and an operation's. */
+static int read_group(const config_setting_t *group, enum operation_id id,
+                      const struct settings_key *others, struct wanted *wanted, struct error *error)
+{
+    *wanted = (struct wanted){ .place = group, .arguments = json_object() };
+    const struct parameter *const *parameters = operations[id].parameters;
+    const char *texts[OPERATION_MAX_PARAMETERS] = {};
+    bool flags[OPERATION_MAX_PARAMETERS] = {};
+
+    struct settings_key keys[MAX_OTHER_KEYS + OPERATION_MAX_PARAMETERS + 1] = {}, *key = keys;
+    while (others->name)
+        *key++ = *others++;
+    for (size_t i = 0; parameters[i]; i++) {
+        if (!array_file_has_key(parameters[i]))
+            continue;
+        *key++ =
+            parameters[i]->type == PARAMETER_FLAG
+                ? (struct settings_key){ parameters[i]->name, SETTINGS_FLAG, .flag = &flags[i] }
+                : (struct settings_key){ parameters[i]->name, SETTINGS_WORD, .text = &texts[i] };
+    }
+
+    int err = settings_read(group, keys, error);
+    for (size_t i = 0; parameters[i] && !err; i++)
+        if (texts[i] || flags[i])
+            err = store(wanted, parameters[i]->name, parameters[i],
+                        texts[i] ? json_string_nocheck(texts[i]) : json_true(), error);
+    return err;
+}
+
+/* `named` has the drives of the file so far, and gains these. */
+static int read_drives(const config_setting_t *list, unsigned limit, struct wanted *wanted,
+                       json_t *named, struct error *error)
+{
+    if (settings_length(list) > limit)
+        return settings_refuse(wanted->place, "drives", error,
+                               "%u drives are too many. The limit is %u.", settings_length(list),
+                               limit);
+    json_auto_t *drives = json_array();
+    for (unsigned i = 0; i < settings_length(list); i++) {
+        if (drives_append(drives, settings_text_at(list, i), error))
+            return settings_refuse(wanted->place, "drives", error, "%s", error->text);
+        json_t *drive = json_array_get(drives, i);
+        int earlier = drives_find(named, json_string_value(drive));
+        if (earlier >= 0)
+            return settings_refuse(
+                wanted->place, "drives", error, "%s is named twice: it is the same drive as %s.",
+                json_string_value(drive), json_string_value(json_array_get(named, earlier)));
+        json_array_append(named, drive);
+    }
+    return store(wanted, "drives",
+                 operation_parameter(&operations[OPERATION_POOL_CREATE], "drives"),
+                 json_incref(drives), error);
+}
+
+static int read_cache(const config_setting_t *group, struct wanted_pool *pool, json_t *named,
+                      struct error *error)
+{
+    const config_setting_t *drives = NULL;
+    const struct settings_key keys[] = {
+        { "drives", SETTINGS_TEXTS, .setting = &drives, .required = true },
+        {},
+    };
+    int err = read_group(group, OPERATION_CACHE_ADD, keys, &pool->cache, error);
+    json_object_set(pool->cache.arguments, "pool", json_object_get(pool->pool.arguments, "pool"));
+    return err ?: read_drives(drives, POOL_MAX_CACHE_DRIVES, &pool->cache, named, error);
+}
+
+static json_t *default_value(const struct parameter *parameter)
+{
+    if (parameter->type == PARAMETER_CHOICE)
+        return json_string(parameter->choices[0]);
+    return parameter->type == PARAMETER_FLAG ? json_false() : json_integer(0);
+}
+
+/* Gives each setting the value that lund would report, so that equal means unchanged. */
+static int complete_volume(struct wanted *volume, struct error *error)
+{
+    json_t *arguments = volume->arguments;
+    uint64_t size_bytes = round_up(number_of(arguments, "size"), SECTOR_BYTES);
+    if (!size_bytes || size_bytes > VOLUME_MAX_BYTES)
+        return settings_refuse(
+            volume->place, "size", error,
+            "A volume needs a size above 0 and up to %s, such as size = \"10G\";",
+            units_size(VOLUME_MAX_BYTES).text);
+    struct qos_limits limits = {
+        .max_iops = number_of(arguments, "max_iops"),
+        .burst_iops = number_of(arguments, "burst_iops"),
+        .burst_seconds = number_of(arguments, "burst_seconds"),
+        .max_bytes_per_second = number_of(arguments, "max_bandwidth"),
+    };
+    if (qos_limits_check(&limits, error))
+        return settings_refuse(volume->place, NULL, error, "%s", error->text);
+
+    json_object_set_new(arguments, "size", json_integer(size_bytes));
+    json_object_set_new(arguments, "burst_seconds", json_integer(limits.burst_seconds));
+    parameters_for_each(parameter, operations[OPERATION_VOLUME_SET].parameters) {
+        if (!json_object_get(arguments, parameter->name))
+            json_object_set_new(arguments, parameter->name, default_value(parameter));
+    }
+    return 0;
+}
+
+/* `names` is the set of those that the file has used so far. */
+static int store_name(struct wanted *wanted, enum operation_id id, const char *name, json_t *names,
+                      struct error *error)
+{
+    int err = store(wanted, "name", operations[id].parameters[0], json_string_nocheck(name), error);
+    if (!err && json_object_get(names, name))
+        return settings_refuse(wanted->place, "name", error, "%s is in the file twice.", name);
+    json_object_set_new(names, name, json_true());
+    return err;
+}
+
+static int read_volume(const config_setting_t *group, const char *pool, struct wanted *volume,
+                       json_t *names, struct error *error)
+{
+    const char *name = "";
+    const struct settings_key keys[] = { { "name", SETTINGS_TEXT, .text = &name, .required = true },
+                                         {} };
+    int err = read_group(group, OPERATION_VOLUME_CREATE, keys, volume, error);
+    if (err)
+        return err;
+
+    const char *slash = strchr(name, '/');
+    AUTO_FREE char *full_name = alloc_printf("%s/%s", pool, slash ? slash + 1 : name);
+    if (slash && strcmp(name, full_name) != 0)
+        return settings_refuse(group, "name", error, "\"%s\" is not a volume of pool %s.",
+                               name_printable(name).text, pool);
+    return store_name(volume, OPERATION_VOLUME_CREATE, full_name, names, error)
+               ?: complete_volume(volume, error);
+}
+
+static int read_pool(const config_setting_t *group, struct wanted_pool *pool, json_t *names,
+                     json_t *named_drives, struct error *error)
+{
+    const char *name = "";
+    const config_setting_t *drives = NULL, *cache = NULL, *volumes = NULL;
+    const struct settings_key keys[MAX_OTHER_KEYS + 1] = {
+        { "name", SETTINGS_TEXT, .text = &name, .required = true },
+        { "drives", SETTINGS_TEXTS, .setting = &drives },
+        { "cache", SETTINGS_GROUP, .setting = &cache },
+        { "volumes", SETTINGS_GROUPS, .setting = &volumes },
+    };
+    int err = read_group(group, OPERATION_POOL_CREATE, keys, &pool->pool, error)
+                  ?: store_name(&pool->pool, OPERATION_POOL_CREATE, name, names, error);
+    if (!err && drives)
+        err = read_drives(drives, POOL_MAX_DATA_DRIVES, &pool->pool, named_drives, error);
+    if (!err && cache)
+        err = read_cache(cache, pool, named_drives, error);
+
+    pool->volume_count = settings_length(volumes);
+    pool->volumes = NEW_ARRAY(struct wanted, pool->volume_count);
+    for (unsigned i = 0; i < pool->volume_count && !err; i++)
+        err = read_volume(settings_at(volumes, i), name, &pool->volumes[i], names, error);
+    return err;
+}
+
+int array_file_read(const char *path, struct array_file *file, struct error *error)
+{
+    *file = (struct array_file){};
+    const config_setting_t *pools = NULL;
+    const struct settings_key keys[] = {
+        { "pools", SETTINGS_GROUPS, .setting = &pools, .required = true }, {}
+    };
+    int err = settings_open(path, &file->settings, error)
+                  ?: settings_read(settings_root(file->settings), keys, error);
+    if (err)
+        return err;
+    if (settings_length(pools) > MAX_POOLS)
+        return settings_refuse(pools, NULL, error, "A file may describe at most %d pools.",
+                               MAX_POOLS);
+
+    json_auto_t *names = json_object(), *drives = json_array();
+    file->pool_count = settings_length(pools);
+    file->pools = NEW_ARRAY(struct wanted_pool, file->pool_count);
+    for (unsigned i = 0; i < file->pool_count && !err; i++)
+        err = read_pool(settings_at(pools, i), &file->pools[i], names, drives, error);
+    return err;
+}
+
+void array_file_release(struct array_file *file)
+{
+    for (unsigned i = 0; i < file->pool_count; i++) {
+        struct wanted_pool *pool = &file->pools[i];
+        for (unsigned j = 0; j < pool->volume_count; j++)
+            json_decref(pool->volumes[j].arguments);
+        free(pool->volumes);
+        json_decref(pool->cache.arguments);
+        json_decref(pool->pool.arguments);
+    }
+    free(file->pools);
+    settings_close(&file->settings);
+}

@@ -1,0 +1,41 @@
+/* The file that `dump` writes and `apply` reads. Its keys are the options of `pool create`,
+ * `cache add` and `volume create`, so each part of it reads as the arguments of one of those. */
+#pragma once
+
+#include "cli/client.h"
+#include "common/settings_file.h"
+
+/* One { ... } of the file. */
+struct wanted {
+    const config_setting_t *place; /* For settings_refuse. */
+    json_t *arguments;             /* Checked. */
+};
+
+struct wanted_pool {
+    struct wanted pool;     /* Only its name is sure to be there. */
+    struct wanted cache;    /* Zeroed if there is none. */
+    struct wanted *volumes; /* With every setting: one left out has its default. */
+    unsigned volume_count;
+};
+
+struct array_file {
+    struct settings_file *settings;
+    struct wanted_pool *pools;
+    unsigned pool_count;
+};
+
+/* Makes every check that needs no controller. Release the file after an error too. */
+int array_file_read(const char *path, struct array_file *file, struct error *error);
+void array_file_release(struct array_file *file);
+
+/* Whether a parameter is a key of the file, besides `name` and `drives`. */
+bool array_file_has_key(const struct parameter *parameter);
+
+/* That key's value in a POOL, CACHE or VOLUME. */
+json_t *reported_value(const json_t *report, const struct parameter *parameter);
+
+/* The paths of a POOL's drives in one role, as a new array. */
+json_t *reported_drives(const json_t *pool, const char *role);
+
+/* The index of a drive in an array of names, through any symbolic links, or -1. */
+int drives_find(const json_t *drives, const char *name);

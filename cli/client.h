@@ -1,0 +1,28 @@
+/* The client's end of the control protocol. See docs/control.md. */
+#pragma once
+
+#include "common/operations.h"
+#include "common/paths.h"
+
+/* Makes one request, on a connection of its own. `arguments` may be NULL. A report may take 30 s,
+ * and a change as long as it needs. */
+int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
+                struct error *error);
+
+/* A result's fields are read as a request's are. These give "" and 0 for one that is absent. */
+
+static inline const char *text_of(const json_t *object, const char *key)
+{
+    return argument_text(object, key) ?: "";
+}
+
+static inline uint64_t number_of(const json_t *object, const char *key)
+{
+    return argument_number(object, key, 0);
+}
+
+/* A pool that is not open reports no volumes or cache, whatever it holds. */
+static inline bool pool_is_open(const json_t *pool)
+{
+    return number_of(pool, "usable_bytes") > 0;
+}

@@ -1,0 +1,179 @@
+#include "cli/commands.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/apply.h"
+#include "cli/dump.h"
+#include "cli/reports.h"
+#include "common/alloc.h"
+#include "common/names.h"
+#include "common/units.h"
+#include "drive/open.h"
+
+static int check_pool(json_t *pool, struct error *error)
+{
+    const char *name = text_of(pool, "name");
+    if (strcmp(text_of(pool, "state"), "healthy") != 0)
+        return error_set(error, -EIO, "Pool %s is %s.", name, text_of(pool, "state"));
+    if (number_of(pool, "lost_blocks"))
+        return error_set(error, -EIO, "Pool %s has %" PRIu64 " blocks beyond repair.", name,
+                         number_of(pool, "lost_blocks"));
+    size_t i;
+    json_t *drive;
+    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
+        if (strcmp(text_of(drive, "state"), "online") != 0)
+            return error_set(error, -EIO, "Drive %s of pool %s is %s.", text_of(drive, "path"),
+                             name, text_of(drive, "state"));
+    }
+    return 0;
+}
+
+static int run_status(const struct invocation *invocation, json_t **status, struct error *error)
+{
+    int err = client_call(&invocation->paths, OPERATION_STATUS, NULL, status, error);
+    if (err || !argument_flag(invocation->options, "check"))
+        return err;
+
+    size_t i;
+    json_t *item;
+    json_array_foreach(json_object_get(*status, "controllers"), i, item) {
+        if (strcmp(text_of(item, "state"), "ready") != 0)
+            return error_set(error, -EAGAIN, "Controller %s is %s.", text_of(item, "name"),
+                             text_of(item, "state"));
+    }
+    json_array_foreach(json_object_get(*status, "pools"), i, item) {
+        err = err ?: check_pool(item, error);
+    }
+    return err;
+}
+
+/* `victim` is a POOL or a VOLUME. */
+static int confirm_destruction(const char *kind, const json_t *victim, struct error *error)
+{
+    const char *name = text_of(victim, "name");
+    if (!isatty(STDIN_FILENO))
+        return error_set(error, -ECANCELED,
+                         "This would erase all data in %s, and there is no terminal to ask on. "
+                         "Nothing was changed. To go ahead: lunctl %s destroy %s --yes",
+                         name, kind, name);
+
+    uint64_t used_bytes = number_of(victim, "used_bytes");
+    fprintf(stderr, "Destroy %s %s and all its data", kind, name);
+    if (used_bytes)
+        fprintf(stderr, " (%s in use)", units_size(used_bytes).text);
+    fputs("? This cannot be undone. [y/N] ", stderr);
+
+    char line[80], word[80];
+    if (fgets(line, sizeof line, stdin) && sscanf(line, "%79s", word) == 1 &&
+        (!strcasecmp(word, "y") || !strcasecmp(word, "yes")))
+        return 0;
+    return error_set(error, -ECANCELED, "Nothing was changed.");
+}
+
+static int run_destroy(const struct invocation *invocation, json_t **result, struct error *error)
+{
+    bool is_pool = argument_text(invocation->arguments, "pool");
+    if (!argument_flag(invocation->options, "yes")) {
+        json_auto_t *victim = NULL;
+        int err =
+            client_call(&invocation->paths, is_pool ? OPERATION_POOL_SHOW : OPERATION_VOLUME_SHOW,
+                        invocation->arguments, &victim, error)
+                ?: confirm_destruction(is_pool ? "pool" : "volume", victim, error);
+        if (err)
+            return err;
+    }
+    return client_call(&invocation->paths,
+                       is_pool ? OPERATION_POOL_DESTROY : OPERATION_VOLUME_DESTROY,
+                       invocation->arguments, result, error);
+}
+
+static const struct parameter check = { "check", PARAMETER_FLAG, NULL,
+                                        "Exit with 1 unless all is healthy" };
+static const struct parameter yes = { "yes", PARAMETER_FLAG, NULL, "Do not ask first" };
+
+#define OPERATION(name) (&operations[OPERATION_##name])
+
+const struct command commands[COMMAND_COUNT] = {
+    { OPERATION(STATUS), print_status, run_status, &check },
+    { OPERATION(CONTROLLER_LIST), print_controllers },
+    { OPERATION(POOL_CREATE), print_pool_created },
+    { OPERATION(POOL_LIST), print_pools },
+    { OPERATION(POOL_SHOW), print_pool },
+    { OPERATION(POOL_IMPORT), print_pool_imported },
+    { OPERATION(POOL_EXPORT), print_pool_exported },
+    { OPERATION(POOL_DESTROY), print_destroyed, run_destroy, &yes },
+    { OPERATION(DRIVE_LIST), print_drives },
+    { OPERATION(VOLUME_CREATE), print_volume_created },
+    { OPERATION(VOLUME_LIST), print_volumes },
+    { OPERATION(VOLUME_SHOW), print_volume },
+    { OPERATION(VOLUME_SET), print_volume },
+    { OPERATION(VOLUME_RESIZE), print_volume_resized },
+    { OPERATION(VOLUME_RENAME), print_volume_renamed },
+    { OPERATION(VOLUME_DESTROY), print_destroyed, run_destroy, &yes },
+    { OPERATION(CACHE_ADD), print_cache_added },
+    { OPERATION(CACHE_SHOW), print_cache },
+    { OPERATION(CACHE_REMOVE), print_cache_removed },
+    { OPERATION(ATTACH), print_attached },
+    { OPERATION(DETACH), print_detached },
+    { &dump_operation, dump_print, dump_run },
+    { &apply_operation, apply_print, apply_run },
+};
+
+const struct parameter *const global_options[] = {
+    &(const struct parameter){ "dir", PARAMETER_TEXT, "DIR",
+                               "The --dir of lund; by default $LUND_DIR, or the system's" },
+    &(const struct parameter){ "json", PARAMETER_FLAG, NULL, "Print the result as JSON" },
+    &(const struct parameter){ "help", PARAMETER_FLAG, NULL, "Explain the command" },
+    &(const struct parameter){ "version", PARAMETER_FLAG, NULL, "Print lunctl's version" },
+    NULL,
+};
+
+static struct spelling respell(const char *prefix, const char *name, char from, char to)
+{
+    struct spelling spelling;
+    snprintf(spelling.text, sizeof spelling.text, "%s%s", prefix, name);
+    for (char *found; (found = strchr(spelling.text, from));)
+        *found = to;
+    return spelling;
+}
+
+struct spelling command_spelling(const struct command *command)
+{
+    return respell("", command->operation->name, '.', ' ');
+}
+
+struct spelling parameter_spelling(const struct parameter *parameter)
+{
+    return parameter->positional ? respell("", parameter->placeholder, '_', '-')
+                                 : respell("--", parameter->name, '_', '-');
+}
+
+bool command_has_noun(const struct command *command, const char *noun)
+{
+    const char *name = command->operation->name;
+    return strcspn(name, ".") == strlen(noun) && !strncmp(name, noun, strlen(noun));
+}
+
+struct parameter_list command_parameters(const struct command *command)
+{
+    struct parameter_list list = {};
+    size_t count = 0;
+    parameters_for_each(parameter, command->operation->parameters)
+        list.items[count++] = parameter;
+    list.items[count] = command->own_option;
+    return list;
+}
+
+int drives_append(json_t *drives, const char *name, struct error *error)
+{
+    char absolute[DRIVE_PATH_MAX_BYTES + 1];
+    int err = device_name_absolute(name, NULL, absolute, error);
+    if (!err && json_array_append_new(drives, json_string(absolute)))
+        return error_set(error, -EILSEQ,
+                         "The drive name \"%s\" is not UTF-8. Name it through a symbolic link.",
+                         name_printable(absolute).text);
+    return err;
+}

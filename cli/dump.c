@@ -1,0 +1,115 @@
+#include "cli/dump.h"
+
+#include <string.h>
+
+#include "cli/array_file.h"
+#include "common/units.h"
+
+const struct operation dump_operation = { "dump",
+                                          "Print all pools and volumes as a file for apply" };
+
+/* Adds to `group` the settings that operation `id` would need to make what is reported. */
+static json_t *add_settings(json_t *group, enum operation_id id, const json_t *report)
+{
+    parameters_for_each(parameter, operations[id].parameters) {
+        if (!array_file_has_key(parameter))
+            continue;
+        json_t *value = reported_value(report, parameter);
+        bool is_size = parameter->type == PARAMETER_SIZE || parameter->type == PARAMETER_RATE;
+        json_object_set_new(group, parameter->name,
+                            is_size ? json_string(units_exact_size(json_integer_value(value)).text)
+                                    : json_incref(value));
+    }
+    return group;
+}
+
+static json_t *describe_pool(const json_t *pool)
+{
+    const char *name = text_of(pool, "name");
+    json_t *group = add_settings(json_pack("{ss}", "name", name), OPERATION_POOL_CREATE, pool);
+    json_object_set_new(group, "drives", reported_drives(pool, "data"));
+
+    const json_t *cache = json_object_get(pool, "cache");
+    if (json_is_object(cache)) {
+        json_t *settings = add_settings(json_object(), OPERATION_CACHE_ADD, cache);
+        json_object_set_new(settings, "drives", reported_drives(pool, "cache"));
+        json_object_set_new(group, "cache", settings);
+    }
+
+    json_t *volumes = json_array(), *volume;
+    size_t i;
+    json_array_foreach(json_object_get(pool, "volumes"), i, volume) {
+        json_t *named = json_pack("{ss}", "name", text_of(volume, "name") + strlen(name) + 1);
+        json_array_append_new(volumes, add_settings(named, OPERATION_VOLUME_CREATE, volume));
+    }
+    json_object_set_new(group, "volumes", volumes);
+    return group;
+}
+
+int dump_run(const struct invocation *invocation, json_t **result, struct error *error)
+{
+    json_auto_t *pools = NULL;
+    int err = client_call(&invocation->paths, OPERATION_POOL_LIST, NULL, &pools, error);
+    if (err)
+        return err;
+
+    json_t *groups = json_array(), *pool;
+    size_t i;
+    json_array_foreach(pools, i, pool) {
+        if (pool_is_open(pool))
+            json_array_append_new(groups, describe_pool(pool));
+        else
+            err = error_set(error, -ENODEV,
+                            "The dump is incomplete: pool %s is not open, so it was left out. %s",
+                            text_of(pool, "name"), text_of(pool, "reason"));
+    }
+    *result = json_pack("{so}", "pools", groups);
+    return err;
+}
+
+static void add_members(config_setting_t *parent, json_t *members);
+
+static void add_value(config_setting_t *parent, const char *name, json_t *value)
+{
+    json_int_t number = json_integer_value(value);
+    if (json_is_string(value))
+        config_setting_set_string(config_setting_add(parent, name, CONFIG_TYPE_STRING),
+                                  json_string_value(value));
+    else if (json_is_boolean(value))
+        config_setting_set_bool(config_setting_add(parent, name, CONFIG_TYPE_BOOL),
+                                json_is_true(value));
+    else if (json_is_integer(value))
+        config_setting_set_int64(
+            config_setting_add(parent, name,
+                               number > INT32_MAX ? CONFIG_TYPE_INT64 : CONFIG_TYPE_INT),
+            number);
+    else if (json_is_object(value))
+        add_members(config_setting_add(parent, name, CONFIG_TYPE_GROUP), value);
+    else if (json_is_string(json_array_get(value, 0)))
+        add_members(config_setting_add(parent, name, CONFIG_TYPE_ARRAY), value);
+    else
+        add_members(config_setting_add(parent, name, CONFIG_TYPE_LIST), value);
+}
+
+/* Of an object or an array. */
+static void add_members(config_setting_t *parent, json_t *members)
+{
+    const char *name;
+    size_t i;
+    json_t *member;
+    json_object_foreach(members, name, member)
+        add_value(parent, name, member);
+    json_array_foreach(members, i, member)
+        add_value(parent, NULL, member);
+}
+
+void dump_print(const struct invocation *invocation, json_t *result)
+{
+    config_t config;
+    config_init(&config);
+    config_set_options(&config, CONFIG_OPTION_SEMICOLON_SEPARATORS |
+                                    CONFIG_OPTION_OPEN_BRACE_ON_SEPARATE_LINE);
+    add_members(config_root_setting(&config), result);
+    config_write(&config, stdout);
+    config_destroy(&config);
+}

@@ -1,0 +1,29 @@
+/* Tables and sentences for people. No control character in a name reaches the terminal. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "common/base.h"
+
+enum field_format {
+    FIELD_TEXT, /* A string, yes or no, or a list of strings. */
+    FIELD_NUMBER,
+    FIELD_SIZE,
+    FIELD_LIMIT,     /* A number, where 0 is none. */
+    FIELD_BANDWIDTH, /* Bytes a second, where 0 is none. */
+};
+
+/* A list of these ends with an empty one. */
+struct field {
+    const char *title, *key;
+    enum field_format format;
+};
+
+/* A column for each field, and a row for each object of the array. */
+void output_table(const json_t *rows, const struct field *fields);
+
+/* A line for each field that is not null. */
+void output_record(const json_t *object, const struct field *fields);
+
+void output_line(FILE *out, const char *format, ...) PRINTF(2, 3);

@@ -1,0 +1,320 @@
+#include "cli/reports.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cli/output.h"
+#include "common/alloc.h"
+#include "common/units.h"
+#include "drive/uri.h"
+
+static const struct field controller_columns[] = {
+    { "CONTROLLER", "name" },
+    { "STATE", "state" },
+    { "PID", "pid", FIELD_NUMBER },
+    { "VERSION", "version" },
+    { "NBD SOCKET", "nbd_socket" },
+    { "NBD TCP", "nbd_tcp" },
+    {},
+};
+
+static const struct field pool_columns[] = {
+    { "POOL", "name" },
+    { "STATE", "state" },
+    { "LEVEL", "level" },
+    { "USABLE", "usable_bytes", FIELD_SIZE },
+    { "USED", "used_bytes", FIELD_SIZE },
+    { "PROVISIONED", "provisioned_bytes", FIELD_SIZE },
+    { "REPAIRED", "repaired_blocks", FIELD_NUMBER },
+    { "LOST", "lost_blocks", FIELD_NUMBER },
+    {},
+};
+
+static const struct field pool_fields[] = {
+    { "Pool", "name" },
+    { "Id", "id" },
+    { "State", "state" },
+    { "Reason", "reason" },
+    { "Controller", "controller" },
+    { "Level", "level" },
+    { "Strip", "strip_bytes", FIELD_SIZE },
+    { "Width", "width", FIELD_NUMBER },
+    { "Spans", "spans", FIELD_NUMBER },
+    { "Drives a span may lose", "survives_drives", FIELD_NUMBER },
+    { "Raw", "raw_bytes", FIELD_SIZE },
+    { "Usable", "usable_bytes", FIELD_SIZE },
+    { "Used", "used_bytes", FIELD_SIZE },
+    { "Provisioned", "provisioned_bytes", FIELD_SIZE },
+    { "Blocks repaired", "repaired_blocks", FIELD_NUMBER },
+    { "Blocks lost", "lost_blocks", FIELD_NUMBER },
+    {},
+};
+
+static const struct field candidate_columns[] = {
+    { "POOL", "name" },    { "ID", "id" },
+    { "LEVEL", "level" },  { "DRIVES", "drive_count", FIELD_NUMBER },
+    { "FOUND", "drives" }, {},
+};
+
+static const struct field drive_columns[] = {
+    { "POOL", "pool" },
+    { "ID", "id", FIELD_NUMBER },
+    { "ROLE", "role" },
+    { "STATE", "state" },
+    { "SIZE", "size_bytes", FIELD_SIZE },
+    { "READ", "read_bytes", FIELD_SIZE },
+    { "WRITTEN", "write_bytes", FIELD_SIZE },
+    { "ERRORS", "errors", FIELD_NUMBER },
+    { "SERIAL", "serial" },
+    { "PATH", "path" },
+    {},
+};
+
+static const struct field planned_drive_columns[] = {
+    { "SIZE", "size_bytes", FIELD_SIZE },
+    { "PATH", "path" },
+    {},
+};
+
+static const struct field volume_columns[] = {
+    { "VOLUME", "name" },
+    { "SIZE", "size_bytes", FIELD_SIZE },
+    { "USED", "used_bytes", FIELD_SIZE },
+    { "THICK", "thick" },
+    { "MAX IOPS", "max_iops", FIELD_LIMIT },
+    { "MAX BANDWIDTH", "max_bandwidth", FIELD_BANDWIDTH },
+    { "DEVICE", "device" },
+    {},
+};
+
+static const struct field volume_fields[] = {
+    { "Volume", "name" },
+    { "Size", "size_bytes", FIELD_SIZE },
+    { "Used", "used_bytes", FIELD_SIZE },
+    { "Thick", "thick" },
+    { "When full", "when_full" },
+    { "Max IOPS", "max_iops", FIELD_LIMIT },
+    { "Burst IOPS", "burst_iops", FIELD_LIMIT },
+    { "Burst seconds", "burst_seconds", FIELD_LIMIT },
+    { "Max bandwidth", "max_bandwidth", FIELD_BANDWIDTH },
+    { "NBD URI", "uri" },
+    { "Device", "device" },
+    { "Users", "users" },
+    {},
+};
+
+static const struct field cache_fields[] = {
+    { "Cache", "mode" },
+    { "Size", "size_bytes", FIELD_SIZE },
+    { "Usable", "usable_bytes", FIELD_SIZE },
+    { "Used", "used_bytes", FIELD_SIZE },
+    { "Hits", "hits", FIELD_NUMBER },
+    { "Misses", "misses", FIELD_NUMBER },
+    { "Drives", "drives" },
+    {},
+};
+
+#define NO_POOLS "There are no pools. Make one with: lunctl pool create NAME --level 6 DRIVE..."
+
+static void print_list(const json_t *rows, const struct field *columns, const char *if_empty)
+{
+    if (json_array_size(rows))
+        output_table(rows, columns);
+    else
+        puts(if_empty);
+}
+
+/* After a blank line, unless there are no rows. */
+static void print_section(const struct invocation *invocation, printer *print, json_t *rows)
+{
+    if (json_array_size(rows)) {
+        putchar('\n');
+        print(invocation, rows);
+    }
+}
+
+void print_controllers(const struct invocation *invocation, json_t *controllers)
+{
+    output_table(controllers, controller_columns);
+}
+
+void print_status(const struct invocation *invocation, json_t *status)
+{
+    json_t *pools = json_object_get(status, "pools"), *pool, *drive;
+    json_auto_t *troubled = json_array(), *volumes = json_array();
+    size_t i, j;
+    json_array_foreach(pools, i, pool) {
+        json_array_extend(volumes, json_object_get(pool, "volumes"));
+        json_array_foreach(json_object_get(pool, "drives"), j, drive) {
+            if (strcmp(text_of(drive, "state"), "online") != 0)
+                json_array_append(troubled, drive);
+        }
+    }
+
+    print_controllers(invocation, json_object_get(status, "controllers"));
+    putchar('\n');
+    print_pools(invocation, pools);
+    print_section(invocation, print_drives, troubled);
+    print_section(invocation, print_volumes, volumes);
+}
+
+void print_drives(const struct invocation *invocation, json_t *drives)
+{
+    size_t i;
+    json_t *drive;
+    json_array_foreach(drives, i, drive) {
+        uint64_t errors = number_of(drive, "read_errors") + number_of(drive, "write_errors") +
+                          number_of(drive, "checksum_errors");
+        json_object_set_new(drive, "errors", json_integer(errors));
+    }
+    print_list(drives, drive_columns, NO_POOLS);
+}
+
+void print_destroyed(const struct invocation *invocation, json_t *result)
+{
+    printf("Destroyed %s.\n", text_of(result, "name"));
+}
+
+void print_pools(const struct invocation *invocation, json_t *pools)
+{
+    print_list(pools, pool_columns, NO_POOLS);
+    size_t i;
+    json_t *pool;
+    json_array_foreach(pools, i, pool) {
+        if (*text_of(pool, "reason"))
+            output_line(stdout, "%s: %s", text_of(pool, "name"), text_of(pool, "reason"));
+    }
+}
+
+void print_pool(const struct invocation *invocation, json_t *pool)
+{
+    output_record(pool, pool_fields);
+    print_section(invocation, print_drives, json_object_get(pool, "drives"));
+    if (json_is_object(json_object_get(pool, "cache"))) {
+        putchar('\n');
+        output_record(json_object_get(pool, "cache"), cache_fields);
+    }
+    print_section(invocation, print_volumes, json_object_get(pool, "volumes"));
+}
+
+void print_layout(const json_t *pool)
+{
+    uint64_t spans = number_of(pool, "spans"), survives = number_of(pool, "survives_drives");
+    printf("RAID %s, %" PRIu64 "+%" PRIu64, text_of(pool, "level"), number_of(pool, "data_columns"),
+           number_of(pool, "parity_columns"));
+    if (spans > 1)
+        printf(" in each of %" PRIu64 " spans", spans);
+    printf(", strips of %s: %s usable of %s. ", units_size(number_of(pool, "strip_bytes")).text,
+           units_size(number_of(pool, "usable_bytes")).text,
+           units_size(number_of(pool, "raw_bytes")).text);
+    if (survives)
+        printf("It survives the loss of any %" PRIu64 " drive%s%s.\n", survives,
+               survives > 1 ? "s" : "", spans > 1 ? " in each span" : "");
+    else
+        puts("It does not survive the loss of a drive.");
+}
+
+void print_pool_created(const struct invocation *invocation, json_t *pool)
+{
+    if (argument_flag(pool, "dry_run")) {
+        printf("Nothing was written. Pool %s would be made of:\n", text_of(pool, "name"));
+        output_table(json_object_get(pool, "drives"), planned_drive_columns);
+    } else {
+        printf("Created pool %s.\n", text_of(pool, "name"));
+    }
+    print_layout(pool);
+}
+
+void print_pool_imported(const struct invocation *invocation, json_t *result)
+{
+    if (json_is_array(result))
+        print_list(
+            result, candidate_columns,
+            "The scan found no pool to import. Name its drives: lunctl pool import DRIVE...");
+    else
+        printf("Imported pool %s, which is %s.\n", text_of(result, "name"),
+               text_of(result, "state"));
+}
+
+void print_pool_exported(const struct invocation *invocation, json_t *result)
+{
+    printf("Exported pool %s. Its drives may be moved.\n", text_of(result, "name"));
+}
+
+static char *volume_uri(const struct invocation *invocation, const json_t *volume)
+{
+    AUTO_FREE char *socket_path = uri_escape(invocation->paths.nbd_socket);
+    return alloc_printf("nbd+unix:///%s?socket=%s", text_of(volume, "name"), socket_path);
+}
+
+void print_volumes(const struct invocation *invocation, json_t *volumes)
+{
+    print_list(volumes, volume_columns,
+               "There are no volumes. Make one with: lunctl volume create POOL/NAME --size 10G");
+}
+
+void print_volume(const struct invocation *invocation, json_t *volume)
+{
+    AUTO_FREE char *uri = volume_uri(invocation, volume);
+    json_object_set_new(volume, "uri", json_string(uri));
+    output_record(volume, volume_fields);
+}
+
+void print_volume_created(const struct invocation *invocation, json_t *volume)
+{
+    AUTO_FREE char *uri = volume_uri(invocation, volume);
+    printf("Created %s volume %s of %s, at %s\n", argument_flag(volume, "thick") ? "thick" : "thin",
+           text_of(volume, "name"), units_size(number_of(volume, "size_bytes")).text, uri);
+}
+
+void print_volume_resized(const struct invocation *invocation, json_t *volume)
+{
+    printf("%s is now %s.\n", text_of(volume, "name"),
+           units_size(number_of(volume, "size_bytes")).text);
+    size_t i;
+    json_t *user;
+    json_array_foreach(json_object_get(volume, "must_reconnect"), i, user)
+        output_line(stdout, "%s must reconnect to see the new size.", json_string_value(user));
+}
+
+void print_volume_renamed(const struct invocation *invocation, json_t *volume)
+{
+    printf("Renamed %s to %s.\n", text_of(invocation->arguments, "volume"),
+           text_of(volume, "name"));
+}
+
+void print_cache(const struct invocation *invocation, json_t *cache)
+{
+    const char *pool = text_of(invocation->arguments, "pool");
+    if (json_is_object(cache))
+        output_record(cache, cache_fields);
+    else
+        printf("Pool %s has no cache. Add one with: lunctl cache add %s DRIVE...\n", pool, pool);
+}
+
+void print_cache_added(const struct invocation *invocation, json_t *cache)
+{
+    const char *pool = text_of(invocation->arguments, "pool");
+    if (argument_flag(cache, "dry_run")) {
+        printf("Nothing was written. The cache of pool %s would gain:\n", pool);
+        output_table(json_object_get(cache, "drives"), planned_drive_columns);
+    } else {
+        printf("Pool %s has a %s cache of %s.\n", pool, text_of(cache, "mode"),
+               units_size(number_of(cache, "size_bytes")).text);
+    }
+}
+
+void print_cache_removed(const struct invocation *invocation, json_t *result)
+{
+    printf("Removed the cache of pool %s.\n", text_of(result, "name"));
+}
+
+void print_attached(const struct invocation *invocation, json_t *attachment)
+{
+    puts(text_of(attachment, "device"));
+}
+
+void print_detached(const struct invocation *invocation, json_t *attachment)
+{
+    printf("Detached %s from %s.\n", text_of(attachment, "volume"), text_of(attachment, "device"));
+}
