@@ -14,10 +14,10 @@ size_t index_bytes(uint64_t slot_count)
 void index_create(struct cache_index *index, uint32_t slot_count)
 {
     index->bucket_count = MAX(slot_count / 2, 1);
-    index->ghost_count = MAX((uint64_t)slot_count * 3 / 16, 1);
+    index->ghost_set_count = MAX((uint64_t)slot_count * 3 / 16, 1);
     index->entries = NEW_ARRAY(struct index_entry, slot_count);
     index->buckets = NEW_ARRAY(uint32_t, index->bucket_count);
-    index->ghosts = NEW_ARRAY(uint64_t, index->ghost_count);
+    index->ghosts = NEW_ARRAY(struct ghost_set, index->ghost_set_count);
     memset(index->buckets, 0xff, index->bucket_count * sizeof *index->buckets);
 }
 
@@ -87,15 +87,20 @@ static uint16_t mark_of(uint64_t name)
 
 bool index_has_ghost(const struct cache_index *index, uint64_t name)
 {
-    for (uint64_t marks = index->ghosts[spread(name, index->ghost_count)]; marks; marks >>= 16)
-        if ((uint16_t)marks == mark_of(name))
+    const struct ghost_set *set = &index->ghosts[spread(name, index->ghost_set_count)];
+    for (size_t i = 0; i < ARRAY_COUNT(set->marks); i++)
+        if (set->marks[i] == mark_of(name))
             return true;
     return false;
 }
 
 void index_add_ghost(struct cache_index *index, uint64_t name)
 {
-    uint64_t *marks = &index->ghosts[spread(name, index->ghost_count)];
-    if (!index_has_ghost(index, name))
-        *marks = *marks << 16 | mark_of(name);
+    if (index_has_ghost(index, name))
+        return;
+    /* The victim is random. If it were the oldest, five names that came round in turn would keep
+     * each other out for ever. */
+    struct ghost_set *set = &index->ghosts[spread(name, index->ghost_set_count)];
+    uint64_t victim = index_name(index->ghosts_added++, name) % ARRAY_COUNT(set->marks);
+    set->marks[victim] = mark_of(name);
 }

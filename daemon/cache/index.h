@@ -13,11 +13,16 @@ struct index_entry {
     uint32_t next;                   /* In its bucket. */
 } PACKED;
 
+struct ghost_set {
+    uint16_t marks[4];
+};
+
 struct cache_index {
     struct index_entry *entries; /* By slot. */
     uint32_t *buckets;
-    uint64_t *ghosts; /* Each word is a queue of four 16-bit marks. */
-    uint32_t bucket_count, ghost_count;
+    struct ghost_set *ghosts;
+    uint32_t bucket_count, ghost_set_count;
+    uint64_t ghosts_added;
 };
 
 /* The memory that an index takes. */
@@ -35,7 +40,7 @@ uint32_t index_find(const struct cache_index *index, uint64_t name);
 void index_insert(struct cache_index *index, uint32_t slot, uint64_t name);
 void index_remove(struct cache_index *index, uint32_t slot);
 
-/* A ghost is the trace of a name without a slot. It lasts until about three quarters as many
+/* A ghost is the trace of a name without a slot. On average it lasts until three quarters as many
  * others have been added as there are slots. One name in 16,000 seems to have one, but has not. */
 void index_add_ghost(struct cache_index *index, uint64_t name);
 bool index_has_ghost(const struct cache_index *index, uint64_t name);

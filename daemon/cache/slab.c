@@ -1,11 +1,10 @@
 #include "cache/slab.h"
 
-#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
-#include "drive/checksum.h"
+#include "drive/stored.h"
 
 enum {
     MIN_IMAGES = 2,
@@ -16,14 +15,14 @@ enum {
 
 #define SLAB_MAGIC "LUNDSLAB"
 
-/* Little-endian. The rest of its block is zero. */
+/* The rest of its block is zero. */
 struct slab_header {
-    uint64_t checksum; /* Of the fields that follow. */
     char magic[8];
-    uint64_t identity;
-    uint32_t position, slab_blocks;
-    uint64_t sequence; /* Where two slabs name one block, the higher has the newer copy. */
-    uint64_t names[SLAB_MAX_BLOCKS - 1];
+    le64 checksum;
+    le64 identity;
+    le32 position, slab_blocks;
+    le64 sequence; /* Where two slabs name one block, the higher has the newer copy. */
+    le64 names[SLAB_MAX_BLOCKS - 1];
 };
 static_assert(sizeof(struct slab_header) == 544, "docs/cache.md gives this layout");
 
@@ -159,19 +158,18 @@ static void empty_slab(struct slab_table *table, struct slab *slab)
         slot_empty(table, slab_first_slot(table, slab) + i);
 }
 
+/* What a slab holds is unknown after a failure, so it is emptied. */
 static int WAITS transfer(struct slab_table *table, struct slab *slab,
                           enum device_operation operation, unsigned blocks, void *data)
 {
-    struct latch latch = { 0 };
     struct drive_io io = {
         .request = { operation, slab_offset(table, slab), (size_t)blocks * BLOCK_BYTES, data },
         .may_skip = true,
     };
-    drive_submit_latched(slab_drive(table, slab), &io, &latch);
-    latch_wait(&latch);
-    if (io.result)
+    int err = drive_execute(slab_drive(table, slab), &io);
+    if (err)
         empty_slab(table, slab);
-    return io.result;
+    return err;
 }
 
 void WAITS slab_read(struct slab_table *table, struct slab *slab, char *image)
@@ -181,22 +179,17 @@ void WAITS slab_read(struct slab_table *table, struct slab *slab, char *image)
     slab->image = image;
 }
 
-static uint64_t header_checksum(const struct slab_header *header)
-{
-    return checksum_bytes(header->magic, sizeof *header - sizeof header->checksum);
-}
-
 int WAITS slab_write(struct slab_table *table, struct slab *slab, unsigned slot_count)
 {
     struct slab_header *header = memset(slab->image, 0, BLOCK_BYTES);
     memcpy(header->magic, SLAB_MAGIC, sizeof header->magic);
-    header->identity = htole64(table->identity);
-    header->position = htole32(slab->position);
-    header->slab_blocks = htole32(table->slab_blocks);
-    header->sequence = htole64(++table->sequence);
+    header->identity = table->identity;
+    header->position = slab->position;
+    header->slab_blocks = table->slab_blocks;
+    header->sequence = ++table->sequence;
     for (unsigned i = 0; i < table->slab_slots; i++)
-        header->names[i] = htole64(table->index.entries[slab_first_slot(table, slab) + i].name);
-    header->checksum = htole64(header_checksum(header));
+        header->names[i] = table->index.entries[slab_first_slot(table, slab) + i].name;
+    header->checksum = stored_checksum(header, sizeof *header);
     return transfer(table, slab, DEVICE_WRITE, 1 + slot_count, slab->image);
 }
 
@@ -204,10 +197,9 @@ static bool header_belongs(const struct slab_table *table, const struct slab *sl
                            const struct slab_header *header)
 {
     return !memcmp(header->magic, SLAB_MAGIC, sizeof header->magic) &&
-           le64toh(header->checksum) == header_checksum(header) &&
-           le64toh(header->identity) == table->identity &&
-           le32toh(header->position) == slab->position &&
-           le32toh(header->slab_blocks) == table->slab_blocks;
+           header->checksum == stored_checksum(header, sizeof *header) &&
+           header->identity == table->identity && header->position == slab->position &&
+           header->slab_blocks == table->slab_blocks;
 }
 
 struct load {
@@ -220,14 +212,14 @@ struct load {
 static void index_header(struct load *load, uint32_t number, const struct slab_header *header)
 {
     struct slab_table *table = load->table;
-    uint64_t sequence = load->sequences[number] = le64toh(header->sequence);
+    uint64_t sequence = load->sequences[number] = header->sequence;
     if (sequence > table->sequence) {
         table->sequence = sequence;
         table->newest = number;
     }
 
     for (unsigned i = 0; i < table->slab_slots; i++) {
-        uint64_t name = le64toh(header->names[i]);
+        uint64_t name = header->names[i];
         if (!name || name >> INDEX_NAME_BITS)
             continue;
         uint32_t rival = index_find(&table->index, name);
@@ -259,8 +251,8 @@ void WAITS slab_table_load(struct slab_table *table, const bool *stop)
     struct load load = { table, stop, sequences };
     struct latch readers = { 0 };
     /* The readers use the memory of the images, which do not exist yet. */
-    for (unsigned i = 0; i < MIN(HEADERS_READ_AT_ONCE, table->image_count * table->slab_blocks / 2);
-         i++)
+    unsigned count = MIN(HEADERS_READ_AT_ONCE, table->image_count * table->slab_blocks / 2);
+    for (unsigned i = 0; i < count; i++)
         latch_spawn(&readers, load_headers, &load);
     latch_wait(&readers);
 

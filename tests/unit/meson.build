@@ -1,4 +1,5 @@
 unit_tests = [
+  'cache',
   'device_local',
   'device_names',
   'device_remote',
