@@ -46,6 +46,7 @@ enum settings_type {
 struct settings_key {
     const char *name;
     enum settings_type type;
+    bool required;
     union { /* Left alone if the key is absent. */
         bool *flag;
         const char **text;
@@ -53,7 +54,6 @@ struct settings_key {
         const config_setting_t **setting;
     };
     uint64_t min, max; /* Of a number. A `max` of 0 is no limit. */
-    bool required;
 };
 
 /* Reads a group, and refuses any key that is not in `keys`, which ends with an empty one. A NULL

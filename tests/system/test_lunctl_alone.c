@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/alloc.h"
 #include "common/operations.h"
 #include "common/paths.h"
 #include "tests/support/daemon.h"
@@ -23,19 +22,23 @@ static int listen_as_lund(void)
     return listener;
 }
 
-/* Runs lunctl against a socket that saves one request in the file "request", and sends `answer`. */
-static struct outcome converse(struct daemon *daemon, const char *arguments, const char *answer)
+/* Runs lunctl against a socket that answers each request with the next line of `answers`, and saves
+ * the last request in the file "request". */
+static struct outcome converse(struct daemon *daemon, const char *arguments, const char *answers)
 {
     int listener = listen_as_lund();
     write_file("request", "");
     pid_t server = fork();
-    if (!server) {
-        int fd = accept(listener, NULL, NULL);
-        char *line = NULL;
-        if (getline(&line, &(size_t){ 0 }, fdopen(fd, "r")) > 0)
-            write_file("request", line);
-        dprintf(fd, "%s", answer);
-        _exit(0);
+    while (!server) {
+        FILE *client = fdopen(accept(listener, NULL, NULL), "r");
+        char request[4096];
+        if (fgets(request, sizeof request, client))
+            write_file("request", request);
+        size_t length = strcspn(answers, "\n");
+        length += answers[length] == '\n';
+        dprintf(fileno(client), "%.*s", (int)length, answers);
+        answers += length;
+        fclose(client);
     }
     close(listener);
     struct outcome outcome = run(daemon, "lunctl %s", arguments);
@@ -231,6 +234,21 @@ static void output_that_is_lost_is_a_failure(void **state)
     assert_int_equal(outcome.status, 1);
 }
 
+static void apply_that_fails_midway_tells_what_was_done(void **state)
+{
+    write_file("a.conf", "pools = ({ name = \"p\"; volumes = ({ name = \"a\"; size = 1G; }, "
+                         "{ name = \"b\"; size = 1G; }, { name = \"c\"; size = 1G; }); });");
+    struct outcome outcome = converse(*state, "apply a.conf",
+                                      "{\"result\": [{\"name\": \"p\", \"usable_bytes\": 4096}]}\n"
+                                      "{\"result\": {}}\n"
+                                      "{\"error\": {\"message\": \"It broke.\"}}\n");
+    assert_string_equal(outcome.out, "Done: create volume p/a of 1G.\n");
+    assert_contains(outcome.err,
+                    "Could not create volume p/b of 1G: It broke.\nOf 3 changes, 1 had");
+    assert_contains(read_file(*state, "request"), "p/b");
+    assert_int_equal(outcome.status, 1);
+}
+
 /* From a heading of the manual to the next. */
 static const char *section(struct daemon *daemon, const char *manual, const char *heading)
 {
@@ -244,8 +262,8 @@ static void manual_has_every_command_and_option(void **state)
     struct daemon *daemon = *state;
     const char *manual = run_ok(daemon, "sed 's/\\\\-/-/g' \"$LUND_SOURCE/docs/man/lunctl.8\"");
     const char *common = section(daemon, manual, ".SH OPTIONS");
-    AUTO_FREE char *commands = strdup(
-        run_ok(daemon, "lunctl --help | sed -En '/^Commands/,/^$/s/^  (\\w+( \\w+)?).*/\\1/p'"));
+    char *commands = strdup(
+        run_ok(daemon, "lunctl --help | sed -En '/^Commands/,/^$/s/^  (\\w+( \\w+)?).*/\\1/p'");
 
     unsigned count = 0;
     for (char *rest = commands, *command; *(command = strsep(&rest, "\n")); count++) {
@@ -277,6 +295,7 @@ int main(void)
         daemon_test(table_shows_odd_names_as_text),
         daemon_test(attach_prints_only_the_device),
         daemon_test(output_that_is_lost_is_a_failure),
+        daemon_test(apply_that_fails_midway_tells_what_was_done),
         daemon_test(manual_has_every_command_and_option),
     };
     const struct CMUnitTest long_tests[] = { daemon_test(silent_lund_does_not_hang_a_check) };
