@@ -262,8 +262,8 @@ static void manual_has_every_command_and_option(void **state)
     struct daemon *daemon = *state;
     const char *manual = run_ok(daemon, "sed 's/\\\\-/-/g' \"$LUND_SOURCE/docs/man/lunctl.8\"");
     const char *common = section(daemon, manual, ".SH OPTIONS");
-    char *commands = strdup(
-        run_ok(daemon, "lunctl --help | sed -En '/^Commands/,/^$/s/^  (\\w+( \\w+)?).*/\\1/p'");
+    char *commands = (char *)run_ok(
+        daemon, "lunctl --help | sed -En '/^Commands/,/^$/s/^  (\\w+( \\w+)?).*/\\1/p'");
 
     unsigned count = 0;
     for (char *rest = commands, *command; *(command = strsep(&rest, "\n")); count++) {
