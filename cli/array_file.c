@@ -140,12 +140,18 @@ static json_t *default_value(const struct parameter *parameter)
 static int complete_volume(struct wanted *volume, struct error *error)
 {
     json_t *arguments = volume->arguments;
-    uint64_t size_bytes = round_up(number_of(arguments, "size"), SECTOR_BYTES);
+    uint64_t size_bytes = number_of(arguments, "size");
     if (!size_bytes || size_bytes > VOLUME_MAX_BYTES)
         return settings_refuse(
             volume->place, "size", error,
             "A volume needs a size above 0 and up to %s, such as size = \"10G\";",
             units_size(VOLUME_MAX_BYTES).text);
+    if (size_bytes % SECTOR_BYTES)
+        return settings_refuse(
+            volume->place, "size", error,
+            "The size is not a whole number of %d-byte sectors. Give it a unit, as in \"10G\".",
+            SECTOR_BYTES);
+
     struct qos_limits limits = {
         .max_iops = number_of(arguments, "max_iops"),
         .burst_iops = number_of(arguments, "burst_iops"),
@@ -155,7 +161,6 @@ static int complete_volume(struct wanted *volume, struct error *error)
     if (qos_limits_check(&limits, error))
         return settings_refuse(volume->place, NULL, error, "%s", error->text);
 
-    json_object_set_new(arguments, "size", json_integer(size_bytes));
     json_object_set_new(arguments, "burst_seconds", json_integer(limits.burst_seconds));
     parameters_for_each(parameter, operations[OPERATION_VOLUME_SET].parameters) {
         if (!json_object_get(arguments, parameter->name))

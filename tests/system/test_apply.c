@@ -135,13 +135,13 @@ static void apply_adjusts_a_volume_and_keeps_its_data(void **state)
     char data[BLOCK_BYTES] = "precious";
     assert_int_equal(nbd_pwrite(nbd, data, sizeof data, 0, 0), 0);
 
-    const char *changed = "name = \"tank\"; volumes = ({ name = \"tank/db\"; size = 20000000; "
+    const char *changed = "name = \"tank\"; volumes = ({ name = \"tank/db\"; size = 20M; "
                           "thick = true; max_iops = 100; burst_iops = 200; });";
     json_t *result = apply(daemon, changed);
     assert_contains(json_text_at(result, "changes.0.description"), "max_bandwidth from 1G to 0");
     assert_contains(json_text_at(result, "notes.0"), "must reconnect");
     json_t *volume = lunctl_json(daemon, "volume show tank/db");
-    assert_int_equal(json_number_at(volume, "size_bytes"), round_up(20000000, SECTOR_BYTES));
+    assert_int_equal(json_number_at(volume, "size_bytes"), 20 * MIB);
     assert_int_equal(json_number_at(volume, "burst_iops"), 200);
     assert_int_equal(json_number_at(volume, "max_bandwidth"), 0);
     assert_true(json_is_true(json_at(volume, "thick")));
@@ -194,6 +194,7 @@ static void one_mistake_keeps_the_whole_file_from_being_applied(void **state)
         { TANK "volumes = ({ name = \"x\"; sise = 1G; });", "Did you mean \"size\"?" },
         { TANK "volumes = ({ name = \"x\"; });", "needs a size" },
         { TANK "volumes = ({ name = \"x\"; size = 257T; });", "up to 256 TiB" },
+        { TANK "volumes = ({ name = \"x\"; size = 10; });", "512-byte sectors" },
         { TANK "volumes = ({ name = \"x\"; size = 18446744073709555712; });", "too large" },
         { TANK "volumes = ({ name = \"x\"; size = 2G; thick = true; });",
           "thick volumes need 2 GiB" },
