@@ -1,4 +1,5 @@
 support_sources = files(
+  'control.c',
   'daemon.c',
   'devices.c',
   'exports.c',
