@@ -37,24 +37,17 @@ static int refuse_second(int fd, const char *directory, struct error *error)
                      directory);
 }
 
-int directory_claim(const struct paths *paths, const char *controller_name, struct error *error)
+static int lock_directory(const char *directory, const char *controller_name, struct error *error)
 {
-    /* Others may enter the first, for the sake of the sockets' groups. */
-    int err = make_directory(paths->run_dir, 0755, error);
-    if (!err)
-        err = make_directory(paths->state_dir, 0700, error);
-    if (err)
-        return err;
-
-    AUTO_FREE char *path = alloc_printf("%s/controller.lock", paths->state_dir);
+    AUTO_FREE char *path = alloc_printf("%s/controller.lock", directory);
     int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return refuse("open", path, error);
 
     for (int attempt = 1; flock(fd, LOCK_EX | LOCK_NB); attempt++) {
         if (errno != EWOULDBLOCK || attempt == LOCK_ATTEMPTS) {
-            err = errno == EWOULDBLOCK ? refuse_second(fd, paths->state_dir, error)
-                                       : refuse("lock", path, error);
+            int err = errno == EWOULDBLOCK ? refuse_second(fd, directory, error)
+                                           : refuse("lock", path, error);
             close(fd);
             return err;
         }
@@ -65,4 +58,16 @@ int directory_claim(const struct paths *paths, const char *controller_name, stru
     if (!ftruncate(fd, 0))
         dprintf(fd, "%s (pid %d)", controller_name, getpid());
     return 0;
+}
+
+int directory_claim(const struct paths *paths, const char *controller_name, struct error *error)
+{
+    /* Others may enter this one, for the sake of the sockets' groups. */
+    int err = make_directory(paths->run_dir, 0755, error);
+    if (!err)
+        err = lock_directory(paths->run_dir, controller_name, error);
+    if (err || !paths->is_system)
+        return err;
+    return make_directory(paths->state_dir, 0700, error)
+               ?: lock_directory(paths->state_dir, controller_name, error);
 }

@@ -42,9 +42,6 @@ bool WAITS keeper_note(struct kept_pool *kept)
 {
     struct pool_record record;
     bool failed = service_describe(&kept->service, &record);
-    /* Another host may have renamed it to a name that is taken here. */
-    if (roster_by_name(&kept->controller->roster, record.name))
-        memcpy(record.name, kept->record.name, sizeof record.name);
     free(kept->record.members);
     kept->record = record;
     keeper_save(kept);
@@ -138,6 +135,26 @@ static void append_remedy(const struct kept_pool *kept, int err, struct error *e
         error_append(error, " If it is gone for good, run `lunctl pool export %s`.", name);
 }
 
+/* The pool knows its name best: it may have been renamed elsewhere, or while the member that gave
+ * the record its name was away. If that name is taken here, this closes the pool again. */
+static int WAITS adopt_name(struct kept_pool *kept, struct error *error)
+{
+    struct pool_record record;
+    service_describe(&kept->service, &record);
+    free(record.members);
+    const struct kept_pool *namesake = roster_by_name(&kept->controller->roster, record.name);
+    if (!namesake)
+        memcpy(kept->record.name, record.name, sizeof record.name);
+    if (!namesake || namesake == kept)
+        return 0;
+
+    service_close(&kept->service, SERVICE_STOP, NULL);
+    return error_set(error, -EEXIST,
+                     "It has been renamed to %s, and another pool has that name. Export it if it "
+                     "is listed, and import it with --as NEW.",
+                     record.name);
+}
+
 static int WAITS open_members(struct kept_pool *kept, const struct sightings *members,
                               bool accept_damaged_log, struct error *error)
 {
@@ -157,7 +174,7 @@ static int WAITS open_members(struct kept_pool *kept, const struct sightings *me
     options.known_generation = kept->record.generation;
     options.accept_damaged_log = accept_damaged_log;
     err = service_open(&kept->service, kept->record.id, paths, members->count, &options, error);
-    return finish_opening(kept, err, fair_bytes);
+    return finish_opening(kept, err ?: adopt_name(kept, error), fair_bytes);
 }
 
 int WAITS keeper_open(struct kept_pool *kept, const struct sightings *members,
@@ -192,8 +209,8 @@ struct keeper {
     struct kept_pool *kept;
     uint64_t started_ns;
     uint64_t retry_ns;
-    /* How many members the last attempt had, if it found them beyond repair. Recovery is costly,
-     * and with the same drives it would only find that again. */
+    /* How many members the last attempt had, if it got as far as recovery. That is costly, and
+     * with the same drives it would only end the same way. */
     unsigned hopeless_with;
     bool complained;
 };
@@ -261,7 +278,7 @@ static void WAITS try_opening(struct keeper *keeper)
 
     if (!err)
         err = keeper_open(kept, &found, false, &error);
-    keeper->hopeless_with = err == -EBADMSG ? found.count : 0;
+    keeper->hopeless_with = err == -EBADMSG || err == -EEXIST ? found.count : 0;
     if (err == -EBUSY && may_still_wait(keeper, LOCK_WAIT_NS)) {
         error_set(&kept->reason, 0, "It waits for a drive that is still locked.");
         return;

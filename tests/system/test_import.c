@@ -105,6 +105,28 @@ static void pool_open_in_another_controller_cannot_be_taken(void **state)
     assert_int_equal(reap(daemon, other, SIGTERM), 0);
 }
 
+static void name_given_elsewhere_is_taken_on_unless_it_is_in_use(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    mark_volume(daemon, "tank/db", 1);
+    run_ok(daemon, "lunctl pool create two --level 0 %s", make_drives(daemon, "e", 1, 128 * MIB));
+    run_ok(daemon, "cp pools.json before && lunctl pool export tank && lunctl pool export two");
+    run_ok(daemon, "lunctl pool import tank --as new");
+    daemon_stop(daemon);
+    run_ok(daemon, "cp before pools.json");
+    daemon_start(daemon, NULL);
+    assert_marked(daemon, "new/db", 1);
+
+    run_ok(daemon, "lunctl pool export two && lunctl pool export new");
+    run_ok(daemon, "lunctl pool import new --as two");
+    daemon_stop(daemon);
+    run_ok(daemon, "cp before pools.json");
+    daemon_start(daemon, NULL);
+    assert_contains(pool_text(daemon, "tank", "reason"), "renamed to two");
+    assert_string_equal(pool_text(daemon, "two", "level"), "0");
+}
+
 static void command_that_cannot_be_recorded_does_not_happen(void **state)
 {
     struct daemon *daemon = *state;
@@ -249,6 +271,7 @@ int main(void)
         daemon_test(pools_of_one_name_are_told_apart_by_id_and_renamed),
         daemon_test(import_with_too_few_drives_names_the_missing_and_leaves_no_trace),
         daemon_test(pool_open_in_another_controller_cannot_be_taken),
+        daemon_test(name_given_elsewhere_is_taken_on_unless_it_is_in_use),
         daemon_test(command_that_cannot_be_recorded_does_not_happen),
         daemon_test(list_of_pools_follows_the_drives_after_a_command_was_cut_off),
         daemon_test(kill_at_any_moment_leaves_a_command_done_or_not_done),
