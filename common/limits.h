@@ -16,6 +16,7 @@ enum {
 };
 
 #define DRIVE_MIN_BYTES (128 * MIB)
+#define DRIVE_MAX_BYTES (1024 * TIB)
 #define CACHE_DRIVE_MIN_BYTES (16 * MIB)
 #define STRIP_MIN_BYTES (4 * KIB)
 #define STRIP_MAX_BYTES MIB

@@ -77,10 +77,15 @@ int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct ro
     return err ?: drive_flush(drive);
 }
 
-int WAITS label_erase(struct drive *drive)
+static int WAITS erase_label(struct drive *drive, void *zeros)
+{
+    return write_both_ends(drive, 0, BLOCK_BYTES, zeros) ?: drive_flush(drive);
+}
+
+void WAITS label_erase_all(struct drive_set *set)
 {
     AUTO_FREE void *zeros = memset(alloc_blocks(1), 0, BLOCK_BYTES);
-    return write_both_ends(drive, 0, BLOCK_BYTES, zeros) ?: drive_flush(drive);
+    drive_set_apply(set, erase_label, zeros);
 }
 
 bool root_is_newer(const struct root_head *root, const struct root_head *than)

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "drive/drive.h"
+#include "drive/set.h"
 #include "drive/stored.h"
 
 enum { FORMAT_VERSION = 1 };
@@ -50,7 +50,9 @@ int WAITS label_read(struct device *device, struct drive_label *label);
 
 /* Wipes both ends, with whatever another program left there, then writes `root` and the labels. */
 int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root);
-int WAITS label_erase(struct drive *drive);
+
+/* Erases the labels of the set's online drives, as far as that can be done. */
+void WAITS label_erase_all(struct drive_set *set);
 
 /* The device's newest root, to be freed, or NULL. `next_slot` is where its successor goes. */
 struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,

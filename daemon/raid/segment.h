@@ -48,6 +48,7 @@ struct segment_use {
     bool settled;           /* It was closed when a checkpoint began. */
     bool counted;           /* And that checkpoint has ended: `live_cells` can only fall. */
     bool leaving;           /* Its live cells are moving out, so the next checkpoint frees it. */
+    bool due;               /* It was leaving when a checkpoint began. */
     bool search_map;        /* Its headers do not tell of all that is live in it. */
     bool spared;            /* It has cells that only an absent drive could bring back. */
 };

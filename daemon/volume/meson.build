@@ -1,0 +1,1 @@
+daemon_sources += files('range_lock.c', 'streams.c', 'volume.c')

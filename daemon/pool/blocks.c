@@ -1,0 +1,162 @@
+#include "pool/blocks.h"
+
+#include <string.h>
+
+#include "pool/internal.h"
+
+enum { MAX_UNREADABLE_KEYS = 65536 };
+
+/* The blocks of a read that are on the drives, each with a pin on its segment. */
+struct fetch {
+    size_t count;
+    struct block_read reads[POOL_MAX_READ_BLOCKS];
+    uint64_t first_key;
+    char *data;
+};
+
+static uint64_t key_of(const struct fetch *fetch, const struct block_read *read)
+{
+    return fetch->first_key + ((char *)read->data - fetch->data) / BLOCK_BYTES * KEY_STEP;
+}
+
+static int note_unreadable(struct pool *pool, uint64_t key)
+{
+    if (pool->error)
+        return pool->error;
+    if (pool->unreadable.entry_count < MAX_UNREADABLE_KEYS)
+        table_put(&pool->unreadable, (struct map_entry){ key });
+    const struct volume_record *volume = pool_volume(pool, key_family(key));
+    if (volume && log_limit_allows(&pool->set.complaints))
+        log_error(
+            "Volume %s/%s: the block at byte %ju is beyond repair. It gives errors until it is "
+            "written again.",
+            pool->set.name, volume->settings.name,
+            (uintmax_t)(key / KEY_STEP % FAMILY_BLOCKS * BLOCK_BYTES));
+    return -EIO;
+}
+
+static int WAITS locate(struct pool *pool, struct fetch *fetch, uint64_t block_count)
+{
+    for (uint64_t i = 0; i < block_count; i++) {
+        struct map_entry entry;
+        char *block = fetch->data + i * BLOCK_BYTES;
+        if (map_get(pool->map, fetch->first_key + i * KEY_STEP, &entry, NULL))
+            return note_unreadable(pool, entry.key);
+        if (entry.address == ADDRESS_LOST)
+            return -EIO;
+        if (address_is_cell(entry.address)) {
+            raid_pin(raid_segment_at(pool->raid, entry.address));
+            fetch->reads[fetch->count++] =
+                (struct block_read){ entry.address, entry.checksum, block };
+        } else {
+            memset(block, 0, BLOCK_BYTES);
+        }
+    }
+    return 0;
+}
+
+static void unpin(struct pool *pool, const struct block_read *read)
+{
+    raid_unpin(pool->raid, raid_segment_at(pool->raid, read->address));
+}
+
+/* Leaves only the misses in the fetch. */
+static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
+{
+    struct cache_block blocks[POOL_MAX_READ_BLOCKS];
+    size_t count = fetch->count;
+    for (size_t i = 0; i < count; i++) {
+        const struct block_read *read = &fetch->reads[i];
+        blocks[i] = (struct cache_block){ key_of(fetch, read), read->checksum, read->data };
+    }
+    latch_raise(&pool->cache_readers);
+    cache_read(pool->cache, blocks, count);
+    latch_lower(&pool->cache_readers);
+
+    fetch->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (blocks[i].hit)
+            unpin(pool, &fetch->reads[i]);
+        else
+            fetch->reads[fetch->count++] = fetch->reads[i];
+    }
+}
+
+static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool cacheable)
+{
+    int err = 0;
+    raid_read(pool->raid, fetch->reads, fetch->count);
+    for (const struct block_read *read = fetch->reads; read < fetch->reads + fetch->count; read++) {
+        if (read->result)
+            err = note_unreadable(pool, key_of(fetch, read));
+        else if (cacheable && pool->cache)
+            cache_offer(pool->cache, key_of(fetch, read), read->checksum, read->data);
+    }
+    return err;
+}
+
+int WAITS pool_read(struct pool *pool, struct block_range range, void *data, bool cacheable)
+{
+    assert(range.count <= POOL_MAX_READ_BLOCKS);
+    struct fetch fetch; /* Not zeroed: most reads use one of its slots. */
+    fetch.count = 0;
+    fetch.first_key = map_key(range.volume, range.first);
+    fetch.data = data;
+
+    int err = pool->error ?: locate(pool, &fetch, range.count);
+    if (!err && fetch.count && pool->cache)
+        read_from_cache(pool, &fetch);
+    err = err ?: read_from_drives(pool, &fetch, cacheable);
+    for (size_t i = 0; i < fetch.count; i++)
+        unpin(pool, &fetch.reads[i]);
+    return err;
+}
+
+int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_state *state,
+                     uint64_t *count)
+{
+    uint64_t key = map_key(range.volume, range.first), until;
+    struct map_entry entry;
+    map_get(pool->map, key, &entry, &until);
+    *state = entry.address == ADDRESS_NONE       ? BLOCK_HOLE
+             : entry.address == ADDRESS_RESERVED ? BLOCK_RESERVED
+                                                 : BLOCK_DATA;
+    *count = MIN(range.count, divide_up(until - key, KEY_STEP));
+    return pool->error;
+}
+
+uint64_t pool_cache_blocks(const struct pool *pool)
+{
+    struct cache_report report = { 0 };
+    if (pool->cache)
+        cache_describe(pool->cache, &report);
+    return report.usable_bytes / BLOCK_BYTES;
+}
+
+static struct change change_of(enum record_type type, struct block_range range)
+{
+    assert(range.count && range.first + range.count <= FAMILY_BLOCKS);
+    return (struct change){ type, map_key(range.volume, range.first), range.count };
+}
+
+int WAITS pool_write(struct pool *pool, struct block_range range, const struct block_source *source,
+                     bool cacheable)
+{
+    struct change change = change_of(RECORD_DATA, range);
+    change.source = source;
+    change.cacheable = cacheable;
+    return write_log_append(pool, &change);
+}
+
+int WAITS pool_reserve(struct pool *pool, struct block_range range)
+{
+    assert(range.count <= POOL_MAX_RESERVE_BLOCKS);
+    struct change change = change_of(RECORD_RESERVE, range);
+    return write_log_append(pool, &change);
+}
+
+int WAITS pool_punch(struct pool *pool, struct block_range range)
+{
+    struct change change = change_of(RECORD_HOLE, range);
+    return write_log_append(pool, &change);
+}

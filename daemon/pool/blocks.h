@@ -1,0 +1,57 @@
+/* The blocks of a pool's volumes. Any number of calls may run at once. Besides those named, the
+ * errors are -EIO if the pool has failed, and -ESHUTDOWN (see pool_interrupt). */
+#pragma once
+
+#include "pool/volumes.h"
+
+struct block_range {
+    unsigned volume;
+    uint64_t first, count;
+};
+
+enum { POOL_MAX_READ_BLOCKS = 256, POOL_MAX_RESERVE_BLOCKS = 4096 };
+
+/* `data` is aligned to a block. With `cacheable`, what is read may enter the SSD cache.
+ *   -EIO  one of the blocks is beyond repair */
+int WAITS pool_read(struct pool *pool, struct block_range range, void *data, bool cacheable);
+
+enum block_state { BLOCK_HOLE, BLOCK_RESERVED, BLOCK_DATA };
+
+/* The state of the range's first block, and a number of blocks from it that share it. */
+int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_state *state,
+                     uint64_t *count);
+
+/* How much the SSD cache can hold, if there is one. */
+uint64_t pool_cache_blocks(const struct pool *pool);
+
+/* The first and the last block may lie apart from the others. Nothing need be aligned. */
+struct block_source {
+    const void *head, *tail; /* Or NULL. */
+    const void *middle;
+};
+
+/* On 0 these are on the drives. Whatever may take new space needs a claim first. */
+int WAITS pool_write(struct pool *pool, struct block_range range, const struct block_source *source,
+                     bool cacheable);
+int WAITS pool_reserve(struct pool *pool, struct block_range range);
+int WAITS pool_punch(struct pool *pool, struct block_range range);
+
+/* Makes every change that has been answered durable. */
+int WAITS pool_flush(struct pool *pool);
+
+/* Space held for a change under way. Nothing is held while `pool` is NULL. */
+struct claim {
+    struct pool *pool;
+    unsigned volume;
+    uint64_t blocks;
+};
+
+/* Holds the space that writing the range could take. In a full pool it first has all refunds paid,
+ * then waits until the deadline.
+ *   -ENOSPC     there is no room
+ *   -ECANCELED  `*cancelled` was set, and pool_wake_claims called, while it would have waited */
+int WAITS pool_claim(struct pool *pool, struct block_range range, uint64_t deadline_ns,
+                     const bool *cancelled, struct claim *claim);
+/* The change is over, one way or the other. */
+void claim_release(struct claim *claim);
+void pool_wake_claims(struct pool *pool);

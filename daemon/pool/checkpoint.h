@@ -1,0 +1,30 @@
+/* Checkpoints. Each lets the log before it go, pays refunds, and frees the segments that died. */
+#pragma once
+
+#include "pool/pool.h"
+#include "raid/pages.h"
+
+struct checkpointer {
+    struct page_writer writer;
+    uint64_t started, finished;
+    uint64_t log_sequence; /* Where the last one began. */
+    bool wanted;
+    bool dirty; /* Something has changed since then. */
+    uint64_t last_change_ns;
+    struct condition wake;
+};
+
+/* Takes one now. No other is under way. A failure is the pool's. */
+int WAITS checkpoint_take(struct pool *pool);
+
+/* Takes them when they are asked for, and when the pool falls idle. */
+void WAITS checkpointer_run(void *pool);
+
+void checkpoint_request(struct pool *pool);
+void checkpoint_note_change(struct pool *pool);
+
+/* Waits until all changes so far are in a checkpoint, or until the deadline. */
+int WAITS checkpoint_settle(struct pool *pool, uint64_t deadline_ns);
+
+/* False while the map's active table is full. A checkpoint has then been asked for. */
+bool checkpoint_table_has_room(struct pool *pool);

@@ -1,0 +1,270 @@
+#include "pool/evacuate.h"
+
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "pool/internal.h"
+
+enum { LOOKUP_FIBERS = 16, LOOKUPS_BETWEEN_YIELDS = 64 };
+
+struct evacuation {
+    struct evacuator *evacuator;
+    struct pool *pool;
+    struct segment *victim;
+    bool incomplete;
+
+    /* Cells of the victim that may be live. */
+    struct map_entry *batch;
+    size_t count, capacity, checked;
+    struct header *header;
+};
+
+static uint64_t room_in(const struct segment *segment)
+{
+    return segment ? (uint64_t)(segment->geometry.rows - segment->use.rows_used) *
+                         segment->geometry.data_columns
+                   : 0;
+}
+
+bool evacuator_has_room(const struct evacuator *evacuator, const struct segment *victim)
+{
+    const struct geometry *geometry = &evacuator->pool->raid->layout.geometry;
+    uint64_t room = room_in(evacuator->destination) +
+                    MAX(space_spare_segments(evacuator->pool), 0) * geometry_cells(geometry);
+    return room >= victim->use.live_cells * UINT64_C(100) / CLEANABLE_PERCENT + 4;
+}
+
+static bool may_go_on(struct evacuation *evacuation)
+{
+    evacuation->incomplete |= !pool_is_running(evacuation->pool);
+    return !evacuation->incomplete;
+}
+
+/* True if the map names this very cell, as of the moment of return. */
+static bool WAITS is_live(struct pool *pool, const struct map_entry *cell)
+{
+    struct map_entry current;
+    int err = map_get(pool->map, cell->key, &current, NULL);
+    /* The segment cannot die while it counts the cells of a lost page. */
+    pool->map->damaged |= err == -EBADMSG;
+    return !err && current.address == cell->address;
+}
+
+static void WAITS strike_dead_cells(void *argument)
+{
+    struct evacuation *evacuation = argument;
+    for (unsigned turn = 1; evacuation->checked < evacuation->count; turn++) {
+        struct map_entry *cell = &evacuation->batch[evacuation->checked++];
+        if (!is_live(evacuation->pool, cell))
+            cell->address = ADDRESS_NONE;
+        if (turn % (LOOKUPS_BETWEEN_YIELDS / LOOKUP_FIBERS) == 0)
+            fiber_yield();
+    }
+}
+
+static int compare_keys(const void *first, const void *second)
+{
+    const struct map_entry *a = first, *b = second;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
+/* Sorted, the lookups share pages, and neighbours in a volume become neighbours on the drives. */
+static void WAITS keep_live_cells(struct evacuation *evacuation)
+{
+    qsort(evacuation->batch, evacuation->count, sizeof *evacuation->batch, compare_keys);
+    struct latch lookups = { 0 };
+    evacuation->checked = 0;
+    for (unsigned i = 0; i < LOOKUP_FIBERS; i++)
+        latch_spawn(&lookups, strike_dead_cells, evacuation);
+    latch_wait(&lookups);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < evacuation->count; i++)
+        if (evacuation->batch[i].address)
+            evacuation->batch[kept++] = evacuation->batch[i];
+    evacuation->count = kept;
+}
+
+static bool WAITS prepare_destination(struct evacuation *evacuation)
+{
+    struct pool *pool = evacuation->pool;
+    while (may_go_on(evacuation) && !checkpoint_table_has_room(pool))
+        condition_wait(&pool->progress);
+
+    struct segment **destination = &evacuation->evacuator->destination;
+    if (may_go_on(evacuation) && !*destination && space_spare_segments(pool) > 0) {
+        *destination = raid_allocate(pool->raid, SEGMENT_COMMITS);
+        (*destination)->use.open = true;
+    }
+    evacuation->incomplete |= !*destination;
+    return may_go_on(evacuation);
+}
+
+/* Describes as many of the cells as one commit takes. If more follow, it ends on a full row. */
+static unsigned fill_header(struct header *header, const struct segment *destination,
+                            const struct map_entry *cells, size_t count)
+{
+    uint32_t row = destination->use.rows_used;
+    for (unsigned limit = MIN(count, commit_room(destination, row));;) {
+        *header = (struct header){ .head.row = row };
+        unsigned taken = 0;
+        while (taken < limit && header_add_block(header, cells[taken].key, cells[taken].checksum))
+            taken++;
+        limit = commit_trim_to_rows(destination, taken);
+        if (taken == count || taken == limit)
+            return taken;
+    }
+}
+
+static bool has_absent_drive(const struct raid *raid, const struct segment *segment)
+{
+    for (unsigned column = 0; column < geometry_width(&segment->geometry); column++)
+        if (raid_drive(raid, segment, column)->state != DRIVE_ONLINE)
+            return true;
+    return false;
+}
+
+/* Giving a block up is for good, so a segment is first spared for as long as others will do. */
+static bool gives_up_on_blocks(struct evacuation *evacuation)
+{
+    struct segment *victim = evacuation->victim;
+    if (victim->use.spared || !has_absent_drive(evacuation->pool->raid, victim))
+        return true;
+    victim->use.spared = evacuation->incomplete = true;
+    return false;
+}
+
+static void WAITS switch_addresses(struct evacuation *evacuation, const struct map_entry *cells,
+                                   const struct block_read *reads)
+{
+    struct pool *pool = evacuation->pool;
+    const struct commit_head *head = &evacuation->header->head;
+    for (unsigned i = 0; i < head->block_count; i++) {
+        struct map_entry moved = cells[i];
+        if (!is_live(pool, &moved))
+            continue;
+        if (reads[i].result) {
+            moved = (struct map_entry){ moved.key, ADDRESS_LOST };
+            table_erase(&pool->unreadable, moved.key, moved.key + 1);
+        } else {
+            moved.address = commit_address(evacuation->evacuator->destination, head, i);
+            pool->moved_blocks++;
+        }
+        map_put(pool->map, moved);
+        checkpoint_note_change(pool);
+    }
+}
+
+/* Moves the first of the cells, and returns how many. */
+static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_entry *cells,
+                                size_t count)
+{
+    struct pool *pool = evacuation->pool;
+    struct segment *destination = evacuation->evacuator->destination;
+    struct stripe *stripe = &evacuation->evacuator->stripe;
+    struct commit_head *head = &evacuation->header->head;
+    count = fill_header(evacuation->header, destination, cells, count);
+
+    struct block_read reads[STRIPE_MAX_CELLS];
+    commit_begin(stripe, destination, head);
+    for (unsigned i = 0; i < count; i++)
+        reads[i] = (struct block_read){ cells[i].address, cells[i].checksum,
+                                        commit_block(stripe, head, i) };
+    if ((raid_read(pool->raid, reads, count) && !gives_up_on_blocks(evacuation)) ||
+        !may_go_on(evacuation))
+        return 0;
+
+    commit_seal(stripe, head);
+    stripe_submit(pool->raid, stripe);
+    int err = stripe_await(stripe);
+    if (err) {
+        pool_fail(pool, err == -ENOSPC ? -ESHUTDOWN : err);
+        return 0;
+    }
+    destination->use.rows_used = commit_end_row(destination, head);
+    switch_addresses(evacuation, cells, reads);
+    if (!commit_room(destination, destination->use.rows_used)) {
+        destination->use.open = false;
+        evacuation->evacuator->destination = NULL;
+    }
+    return count;
+}
+
+static void WAITS move_batch(struct evacuation *evacuation)
+{
+    keep_live_cells(evacuation);
+    for (size_t moved = 0; moved < evacuation->count && prepare_destination(evacuation);)
+        moved += move_commit(evacuation, &evacuation->batch[moved], evacuation->count - moved);
+    evacuation->count = 0;
+}
+
+static void WAITS walk_headers(struct evacuation *evacuation)
+{
+    struct segment *victim = evacuation->victim;
+    AUTO_FREE struct header *header = alloc_blocks(1);
+    CLEANUP(header_reader_free) struct header_reader reader = { evacuation->pool->raid };
+    for (uint32_t row = 0; row < victim->use.rows_used && may_go_on(evacuation);
+         row = commit_end_row(victim, &header->head)) {
+        if (header_read(&reader, victim, row, &header->head) || !header_is_sound(header)) {
+            victim->use.search_map = true;
+            return;
+        }
+        if (evacuation->count + header->head.block_count > evacuation->capacity)
+            move_batch(evacuation);
+        header_list_blocks(header, victim, &evacuation->batch[evacuation->count]);
+        evacuation->count += header->head.block_count;
+    }
+}
+
+/* The slow way, for when a header is lost. */
+static void WAITS search_map(struct evacuation *evacuation)
+{
+    struct map *map = evacuation->pool->map;
+    for (uint64_t key = 0, turn = 1; key != UINT64_MAX && may_go_on(evacuation); turn++) {
+        struct map_entry entry;
+        if (map_get(map, key, &entry, &key) == -EBADMSG)
+            map->damaged = true;
+        if (cell_at(entry.address).segment_id == evacuation->victim->id)
+            evacuation->batch[evacuation->count++] = entry;
+        if (evacuation->count == evacuation->capacity)
+            move_batch(evacuation);
+        if (turn % (16 * LOOKUPS_BETWEEN_YIELDS) == 0)
+            fiber_yield();
+    }
+}
+
+void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
+{
+    struct pool *pool = evacuator->pool;
+    size_t capacity = pool->options.budget.mover_bytes / sizeof(struct map_entry);
+    assert(capacity >= STRIPE_MAX_CELLS);
+    AUTO_FREE struct map_entry *batch = alloc_resize(NULL, capacity, sizeof *batch);
+    AUTO_FREE struct header *header = alloc_blocks(1);
+    struct evacuation evacuation = {
+        evacuator, pool, victim, .batch = batch, .capacity = capacity, .header = header,
+    };
+
+    raid_pin(victim);
+    if (!victim->use.search_map)
+        walk_headers(&evacuation);
+    if (victim->use.search_map) {
+        evacuation.count = 0;
+        search_map(&evacuation);
+    }
+    move_batch(&evacuation);
+
+    if (may_go_on(&evacuation) && !victim->released) {
+        victim->use.leaving = true;
+        pool->space.leaving_segments++;
+        checkpoint_note_change(pool);
+        condition_broadcast(&pool->progress);
+    }
+    raid_unpin(pool->raid, victim);
+}
+
+void WAITS evacuator_free(struct evacuator *evacuator)
+{
+    stripe_free(&evacuator->stripe);
+    if (evacuator->destination)
+        evacuator->destination->use.open = false;
+}

@@ -1,0 +1,75 @@
+/* Making the log durable, and leaving proof of that in the log itself. Without the proof, recovery
+ * could not tell a flushed commit that has since been damaged from one that a power cut tore. */
+#include "pool/internal.h"
+
+/* At this much unflushed log a flush starts, and at four times as much writers wait for it. */
+enum { TAIL_COMMITS = 1024, TAIL_BLOCKS = 16384, TAIL_LIMIT = 4 };
+
+#define MARKER_DELAY_NS (20 * MILLISECOND_NS)
+
+static bool tail_exceeds(const struct write_log *log, unsigned times)
+{
+    return log->applied.sequence - log->flushed_below >= times * TAIL_COMMITS ||
+           log->applied_blocks - log->flushed_blocks >= times * TAIL_BLOCKS;
+}
+
+bool write_log_tail_is_full(const struct write_log *log)
+{
+    return tail_exceeds(log, TAIL_LIMIT);
+}
+
+void write_log_limit_tail(struct write_log *log)
+{
+    if (tail_exceeds(log, 1))
+        condition_signal(&log->flush_wanted);
+}
+
+/* No commit has carried the news, so an empty one will. */
+static void ask_for_marker(struct timer *timer)
+{
+    struct write_log *log = CONTAINER_OF(timer, struct write_log, marker_timer);
+    log->marker_due = log->announced_below < log->flushed_below;
+    condition_signal(&log->work);
+}
+
+static int WAITS flush_below(struct pool *pool, uint64_t sequence)
+{
+    struct write_log *log = &pool->log;
+    WITH_MUTEX(&log->flushing);
+    if (pool->error || log->flushed_below >= sequence)
+        return pool->error;
+
+    uint64_t covered = log->applied.sequence, covered_blocks = log->applied_blocks;
+    if (drive_set_flush(&pool->set))
+        return pool_fail(pool, -ESHUTDOWN);
+    /* Or a drive that lacks this data could come back, and be counted on for it. */
+    int err = pool_record_failures(pool);
+    if (err)
+        return err;
+
+    log->flushed_below = covered;
+    log->flushed_blocks = covered_blocks;
+    timer_start(&log->marker_timer, loop_now_ns() + MARKER_DELAY_NS, ask_for_marker);
+    if (log->stalled)
+        condition_broadcast(&pool->progress);
+    return 0;
+}
+
+int WAITS pool_flush(struct pool *pool)
+{
+    return flush_below(pool, pool->log.content_below);
+}
+
+void WAITS write_log_run_flusher(void *argument)
+{
+    struct pool *pool = argument;
+    struct write_log *log = &pool->log;
+    while (pool_is_running(pool)) {
+        if (tail_exceeds(log, 1))
+            flush_below(pool, log->applied.sequence);
+        else if (pool->serving && pool->recorded_failures != pool->drive_failures)
+            pool_record_failures(pool);
+        else
+            condition_wait(&log->flush_wanted);
+    }
+}

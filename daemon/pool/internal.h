@@ -1,0 +1,101 @@
+/* What the files of this layer share. The map's lookups aside, each has one part of the pool:
+ *
+ *     write_log    takes changes, writes them in order, and applies them to the map
+ *     checkpoint   merges the map, writes the catalog and a root, and frees segments
+ *     mover        empties segments, to clean them or to heal a drive that is back
+ *     space        decides whether a write fits
+ *     assemble     finds the members and the root; recovery replays the log from there
+ */
+#pragma once
+
+#include "pool/checkpoint.h"
+#include "pool/root.h"
+#include "pool/space.h"
+#include "pool/write_log.h"
+
+struct pool {
+    struct pool_options options;
+    struct pool_plan plan;
+    struct drive_set set;
+    struct raid *raid;
+    struct map *map;
+    struct pool_volume *volumes[VOLUME_NUMBERS];
+
+    /* Whoever changes the root holds the mutex until it is durable. */
+    struct root *root;
+    struct mutex root_mutex;
+    uint64_t generation;                        /* Of the last durable root. */
+    uint64_t drive_failures, recorded_failures; /* In all, and known to that root. */
+    bool rebuilding;                            /* As that root has it. */
+
+    struct write_log log;
+    struct checkpointer checkpointer;
+    struct space space;
+    uint64_t moved_blocks;
+    struct table unreadable; /* Keys that reads have found beyond repair. */
+
+    struct cache *cache;
+    struct latch cache_readers;
+
+    /* -EIO once it has failed, or -ESHUTDOWN if a write was given up so that it could close.
+     * From then on nothing is answered and no root is written. */
+    int error;
+    bool serving, interrupted, stopping;
+    /* Broadcast at every event that is rare and may end a wait: a checkpoint begins or ends, a
+     * segment is taken, emptied or freed, the pool fails or stops. */
+    struct condition progress;
+    struct latch fibers;
+};
+
+/* Stops the pool for good. Returns the pool's error, which is the first one given. */
+int pool_fail(struct pool *pool, int err);
+
+/* Has every fiber that waits on the pool look at its state again. */
+void pool_wake_all(struct pool *pool);
+
+static inline bool pool_is_running(const struct pool *pool)
+{
+    return !pool->error && !pool->stopping;
+}
+
+/* Writes the root, with the members as they now are. The caller holds the mutex. */
+int WAITS pool_store_root(struct pool *pool);
+
+/* Returns once every drive that has failed so far is known to a durable root. */
+int WAITS pool_record_failures(struct pool *pool);
+
+/* 0 if the pool can take a change of its configuration now. */
+int pool_check_changeable(const struct pool *pool, struct error *error);
+
+/* Words the pool's error, which cut a change short, and returns it. */
+int pool_explain_failure(const struct pool *pool, struct error *error);
+
+/* Gives the pool its root and its set, from among devices that it takes over. */
+int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **devices,
+                        unsigned count, struct error *error);
+
+/* Appends "drive 2 (/dev/sdc) is missing, drive 3 (/dev/sdd) has failed". */
+void pool_list_casualties(const struct pool *pool, struct error *error);
+
+/* Replays the log into the map, mends its unflushed tail, and gives the next sequence. */
+int WAITS pool_recover(struct pool *pool, uint64_t *sequence, struct error *error);
+
+/* Empties segments for as long as the pool runs. */
+void WAITS mover_run(void *pool);
+
+/* Adds a device to `set` as a new member, not yet labelled. */
+struct drive *pool_enlist(struct drive_set *set, unsigned id, enum drive_role role,
+                          struct device *device);
+
+/* Labels the drives of `set` as the pool's. They stay free for others until they get a root. */
+int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct error *error);
+
+/* Each does nothing if the pool has no cache drives, or no cache. */
+void WAITS pool_start_cache(struct pool *pool);
+void WAITS pool_stop_cache(struct pool *pool);
+
+/* Makes a change to a volume that is in the log. `stored` is NULL if the volume is destroyed. */
+void pool_apply_volume(struct pool *pool, unsigned number, const struct stored_volume *stored);
+struct stored_volume volume_store(const struct volume_record *record);
+/* Only records it. */
+void pool_load_volume(struct pool *pool, const struct stored_volume *stored);

@@ -1,0 +1,253 @@
+/* Creating, opening, closing and destroying a pool. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "pool/catalog.h"
+#include "pool/internal.h"
+
+static void note_drive_failure(struct drive_set *set, struct drive *drive)
+{
+    struct pool *pool = CONTAINER_OF(set, struct pool, set);
+    pool->drive_failures++;
+    if (drive_set_casualties(set, drive->span) > set->tolerance)
+        pool_fail(pool, -EIO);
+    write_log_wake(pool);
+}
+
+static struct pool *new_pool(const struct pool_options *options)
+{
+    struct pool *pool = NEW(struct pool);
+    pool->options = *options;
+    pool->root = root_create();
+    pool->set.failed = note_drive_failure;
+    pool->set.impatient = true;
+    return pool;
+}
+
+static void set_name(struct pool *pool, const char *name)
+{
+    assert(strlen(name) <= NAME_MAX_BYTES);
+    memset(pool->set.name, 0, sizeof pool->set.name);
+    memcpy(pool->set.name, name, strlen(name));
+    memcpy(pool->root->name, pool->set.name, sizeof pool->root->name);
+}
+
+/* The set and the plan are complete. */
+static void build_layers(struct pool *pool)
+{
+    struct layout layout = plan_layout(&pool->plan);
+    pool->raid = raid_create(&pool->set, &layout, pool->options.budget.repair_bytes);
+    pool->raid->freed = &pool->progress;
+    pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);
+    pool->checkpointer.writer.raid = pool->raid;
+    space_start(pool);
+}
+
+static void WAITS stop(struct pool *pool)
+{
+    pool->stopping = true;
+    pool->serving = false;
+    pool_interrupt(pool);
+    pool_wake_all(pool);
+    latch_wait(&pool->fibers);
+    write_log_finish(pool);
+    pool_stop_cache(pool);
+}
+
+static void WAITS free_pool(struct pool *pool)
+{
+    page_writer_free(&pool->checkpointer.writer);
+    if (pool->map)
+        map_destroy(pool->map);
+    if (pool->raid)
+        raid_destroy(pool->raid);
+    drive_set_clear(&pool->set);
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        free(pool->volumes[number]);
+    table_clear(&pool->unreadable);
+    free(pool->root);
+    free(pool);
+}
+
+/* Nothing is answered before a root names the cut and a fresh segment for the log. Otherwise a
+ * commit from beyond the cut could turn up again, with a drive that comes back. */
+static int WAITS start(struct pool *pool, uint64_t sequence, struct error *error)
+{
+    write_log_start(pool, sequence);
+    if (checkpoint_take(pool))
+        return pool_explain_failure(pool, error);
+    pool_start_cache(pool);
+    pool->set.impatient = false;
+    pool->serving = true;
+    write_log_wake(pool);
+    latch_spawn(&pool->fibers, checkpointer_run, pool);
+    latch_spawn(&pool->fibers, mover_run, pool);
+    return 0;
+}
+
+static int WAITS hand_over(struct pool *pool, int err, struct pool **result)
+{
+    if (err) {
+        stop(pool);
+        free_pool(pool);
+    }
+    *result = err ? NULL : pool;
+    return err;
+}
+
+struct drive *pool_enlist(struct drive_set *set, unsigned id, enum drive_role role,
+                          struct device *device)
+{
+    struct drive *drive = drive_set_add(set, id, role);
+    drive->tag = loop_random();
+    drive->size_bytes = device->size_bytes;
+    drive_connect(drive, device);
+    return drive;
+}
+
+struct formatting {
+    struct root *root;
+    struct error *error;
+};
+
+static int WAITS format_drive(struct drive *drive, void *argument)
+{
+    const struct formatting *formatting = argument;
+    int err = label_format(drive, formatting->root->head.pool_id, &formatting->root->head);
+    if (!err)
+        return 0;
+    return error_set(formatting->error, err == -ENOSPC ? err : -EIO,
+                     "%s cannot be formatted: %s. Put that right, or use another drive.",
+                     drive->path, strerror(-err));
+}
+
+int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct error *error)
+{
+    AUTO_FREE struct root *root = root_create();
+    memcpy(root->head.pool_id, pool->root->head.pool_id, sizeof root->head.pool_id);
+    memcpy(root->name, pool->root->name, sizeof root->name);
+    root->state = ROOT_FORMATTING;
+    root_set_plan(root, &pool->plan);
+    root_set_members(root, set);
+    root_seal(&root->head);
+    return drive_set_apply(set, format_drive, &(struct formatting){ root, error });
+}
+
+static int WAITS create(struct pool *pool, const struct pool_shape *shape, struct device **devices,
+                        unsigned count, struct error *error)
+{
+    AUTO_FREE uint64_t *sizes = NEW_ARRAY(uint64_t, count);
+    for (unsigned i = 0; i < count; i++)
+        sizes[i] = devices[i]->size_bytes;
+    int err = pool_plan(shape, sizes, count, &pool->plan, error);
+    if (err) {
+        for (unsigned i = 0; i < count; i++)
+            devices[i]->close(devices[i]);
+        return err;
+    }
+
+    pool->set.tolerance = pool->plan.parity_columns;
+    for (unsigned i = 0; i < count; i++)
+        pool_enlist(&pool->set, i, DRIVE_DATA, devices[i])->span =
+            i / (count / pool->plan.shape.spans);
+    build_layers(pool);
+    root_set_plan(pool->root, &pool->plan);
+    pool->root->head.epoch = pool->root->head.promised_epoch = 1;
+    pool->root->epoch_tag = loop_random();
+    return pool_format_drives(pool, &pool->set, error) ?: start(pool, 1, error);
+}
+
+int WAITS pool_create(struct pool_id id, const char *name, const struct pool_shape *shape,
+                      struct device **devices, unsigned count, const struct pool_options *options,
+                      struct pool **result, struct error *error)
+{
+    struct pool *pool = new_pool(options);
+    memcpy(pool->root->head.pool_id, id.words, sizeof id.words);
+    set_name(pool, name);
+    return hand_over(pool, create(pool, shape, devices, count, error), result);
+}
+
+/* An absent drive may hold a newer root than we have seen, from a write that was cut short, and we
+ * are about to overwrite what only that root names. So ours must outrank it for good. First every
+ * drive learns that the new epoch is taken, so that no later owner picks a lower one, whichever
+ * drives it finds. Only then does any drive get a root of that epoch. */
+static int WAITS take_new_epoch(struct pool *pool)
+{
+    struct root *root = pool->root;
+    WITH_MUTEX(&pool->root_mutex);
+    root->head.promised_epoch++;
+    if (drive_set_flush(&pool->set) || pool->error || root_store(root, &pool->set))
+        return pool_fail(pool, -ESHUTDOWN);
+
+    memmove(&root->history[1], root->history, sizeof root->history - sizeof *root->history);
+    root->history[0] = (struct past_epoch){ root->epoch_tag, root->head.generation };
+    root->epoch_tag = loop_random();
+    root->head.epoch = root->head.promised_epoch;
+    return pool_store_root(pool);
+}
+
+static void note_drives_at_open(struct pool *pool)
+{
+    pool->set.clock++;
+    drive_set_for_each(drive, &pool->set) {
+        if (drive->state == DRIVE_MISSING)
+            log_warning("Pool %s: drive %u (%s) is missing.", pool->set.name, drive->id,
+                        drive->path);
+        if (drive->state == DRIVE_ONLINE && drive->missed_until == NEVER) {
+            drive->missed_until = pool->set.clock;
+            log_info("Pool %s: drive %u (%s) is back.", pool->set.name, drive->id, drive->path);
+        }
+    }
+}
+
+static int WAITS open_assembled(struct pool *pool, struct error *error)
+{
+    build_layers(pool);
+    int err = catalog_read(pool);
+    if (err == -EBADMSG)
+        return error_set(error, err,
+                         "The catalog of pool %s is beyond repair with the drives that are here. "
+                         "Bring back any that are missing, or restore the pool from a backup.",
+                         pool->set.name);
+    if (err || take_new_epoch(pool))
+        return pool_explain_failure(pool, error);
+
+    uint64_t sequence;
+    err = pool_recover(pool, &sequence, error);
+    if (err)
+        return err;
+    note_drives_at_open(pool);
+    if (pool->options.rename)
+        set_name(pool, pool->options.rename);
+    pool->options.rename = NULL;
+    return start(pool, sequence, error);
+}
+
+int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
+                    const struct pool_options *options, struct pool **result, struct error *error)
+{
+    struct pool *pool = new_pool(options);
+    int err = pool_assemble(pool, id, devices, count, error);
+    return hand_over(pool, err ?: open_assembled(pool, error), result);
+}
+
+int WAITS pool_close(struct pool *pool)
+{
+    stop(pool);
+    int err = pool->error ?: checkpoint_take(pool);
+    free_pool(pool);
+    return err;
+}
+
+int WAITS pool_destroy(struct pool *pool, struct error *error)
+{
+    stop(pool);
+    pool->root->state = ROOT_DESTROYED;
+    int err = pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
+    /* A label that is left does no harm: its root says that the drive is free. */
+    if (!err)
+        label_erase_all(&pool->set);
+    free_pool(pool);
+    return err;
+}

@@ -1,0 +1,152 @@
+/* The state of an open pool as a whole: its health, its root, and what it reports. */
+#include <string.h>
+
+#include "pool/internal.h"
+
+void pool_wake_all(struct pool *pool)
+{
+    condition_broadcast(&pool->progress);
+    condition_signal(&pool->checkpointer.wake);
+    write_log_wake(pool);
+    pool_wake_claims(pool);
+}
+
+static void report_change(const struct pool *pool)
+{
+    if (pool->serving && pool->options.changed)
+        pool->options.changed(pool->options.context);
+}
+
+int pool_fail(struct pool *pool, int err)
+{
+    if (pool->error)
+        return pool->error;
+    pool->error = err;
+    pool->set.impatient = true;
+    pool_wake_all(pool);
+    if (err == -EIO && pool->serving) {
+        struct error error;
+        pool_explain_failure(pool, &error);
+        log_error("%s", error.text);
+        report_change(pool);
+    }
+    return err;
+}
+
+int pool_explain_failure(const struct pool *pool, struct error *error)
+{
+    if (pool->error == -ESHUTDOWN)
+        return error_set(error, -ENOSPC,
+                         "Pool %s cannot write, because the file system under one of its drives is "
+                         "full. No data is lost. Make room there, and try again.",
+                         pool->set.name);
+    if (!pool->raid || !raid_is_broken(pool->raid))
+        return error_set(error, -EIO,
+                         "Pool %s has stopped, because it found no room for a checkpoint. Its "
+                         "answered writes are on the drives. Open it again.",
+                         pool->set.name);
+    error_set(error, 0,
+              "Pool %s has failed, with more drives out than level %s survives: ", pool->set.name,
+              level_name(pool->plan.shape.level));
+    pool_list_casualties(pool, error);
+    error_append(error, ". It writes nothing more, and can be opened again when they are back.");
+    return -EIO;
+}
+
+int pool_check_changeable(const struct pool *pool, struct error *error)
+{
+    if (pool->error)
+        return pool_explain_failure(pool, error);
+    if (pool->set.starved_count)
+        return error_set(error, -ENOSPC,
+                         "Pool %s is waiting for room in the file system under one of its drives. "
+                         "Nothing was changed. Make room there, and try again.",
+                         pool->set.name);
+    return 0;
+}
+
+void pool_interrupt(struct pool *pool)
+{
+    pool->interrupted = pool->set.impatient = true;
+    pool_wake_claims(pool);
+}
+
+int WAITS pool_store_root(struct pool *pool)
+{
+    uint64_t recorded_before = pool->recorded_failures, failures;
+    bool rebuilding;
+    do {
+        /* A root that counted too many drives out would keep the pool closed when they return. */
+        if (pool->error)
+            return pool->error;
+        failures = pool->drive_failures;
+        rebuilding = false;
+        drive_set_for_each(drive, &pool->set)
+            rebuilding |= drive->state == DRIVE_ONLINE && drive->missed_until;
+        pool->root->head.generation++;
+        root_set_members(pool->root, &pool->set);
+        if (root_store(pool->root, &pool->set))
+            pool_fail(pool, -ESHUTDOWN);
+    } while (pool->error || failures != pool->drive_failures);
+
+    pool->generation = pool->root->head.generation;
+    pool->recorded_failures = failures;
+    pool->rebuilding = rebuilding;
+    if (failures != recorded_before)
+        report_change(pool);
+    return 0;
+}
+
+int WAITS pool_record_failures(struct pool *pool)
+{
+    if (pool->recorded_failures == pool->drive_failures)
+        return pool->error;
+    WITH_MUTEX(&pool->root_mutex);
+    return pool->recorded_failures == pool->drive_failures ? pool->error : pool_store_root(pool);
+}
+
+static enum pool_state state_of(const struct pool *pool)
+{
+    if (pool->error)
+        return POOL_FAILED;
+    drive_set_for_each(drive, &pool->set)
+        if (drive->role == DRIVE_DATA && drive->state != DRIVE_ONLINE)
+            return POOL_DEGRADED;
+    return pool->rebuilding ? POOL_REBUILDING : POOL_HEALTHY;
+}
+
+void pool_describe(const struct pool *pool, struct pool_report *report)
+{
+    *report = (struct pool_report){
+        .id = { { pool->root->head.pool_id[0], pool->root->head.pool_id[1] } },
+        .plan = pool->plan,
+        .state = state_of(pool),
+        .starved = pool->set.starved_count,
+        .generation = pool->generation,
+        .used_bytes = pool->space.used_blocks * BLOCK_BYTES,
+        .repaired_blocks = pool->raid->repaired_blocks,
+        .lost_blocks = pool->map->tally.lost_blocks + pool->unreadable.entry_count,
+        .checkpoints = pool->checkpointer.finished,
+        .moved_blocks = pool->moved_blocks,
+        .map_bytes = pool->map->tally.pages * BLOCK_BYTES,
+        .map_cache_bytes = page_cache_bytes(pool->map->cache),
+        .has_cache = pool->cache,
+    };
+    memcpy(report->name, pool->set.name, sizeof report->name);
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            report->provisioned_bytes += pool->volumes[number]->record.settings.size_bytes;
+    if (pool->cache)
+        cache_describe(pool->cache, &report->cache);
+}
+
+const struct drive *pool_drive(const struct pool *pool, unsigned id)
+{
+    return pool->set.drives[id];
+}
+
+void WAITS pool_settle(struct pool *pool, uint64_t deadline_ns)
+{
+    if (!pool->log.changes.count && !pool->set.starved_count)
+        checkpoint_settle(pool, deadline_ns);
+}

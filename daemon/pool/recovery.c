@@ -1,0 +1,199 @@
+/* Replaying the log after a crash.
+ *
+ * The chain of headers is followed from the checkpoint to the first that does not verify. A commit
+ * that some later header shows to have been flushed is applied unread. The others, the tail, may
+ * have been torn anywhere: each is applied only if all its data verifies, and then gets its full
+ * redundancy back. The log is cut at the first that does not.
+ */
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "pool/internal.h"
+
+struct unproven_commit {
+    struct link link;
+    struct segment *segment;
+    struct header header;
+};
+
+struct replay {
+    struct pool *pool;
+    struct header_reader reader;
+    struct header *header;
+    struct log_position position;
+    uint64_t flushed_below;
+    struct list unproven;
+    uint64_t applied_below;
+};
+
+/* A drive that is absent now, or was, has missed what this segment got since the checkpoint. */
+static int adopt(struct replay *replay, const struct segment_descriptor *descriptor,
+                 struct segment **segment)
+{
+    *segment = descriptor->id ? raid_adopt(replay->pool->raid, descriptor) : NULL;
+    if (*segment)
+        (*segment)->stamp = replay->pool->set.clock;
+    return descriptor->id && !*segment ? -EBADMSG : 0;
+}
+
+/* Learns from the header just read, which is at the position's row. */
+static int note_header(struct replay *replay, struct log_position *position)
+{
+    const struct header *header = replay->header;
+    if (!header_is_sound(header) || !header->successor.id)
+        return -EBADMSG;
+    replay->flushed_below = MAX(replay->flushed_below, header->flushed_below);
+    int err = adopt(replay, &header->successor, &position->successor);
+    if (!err)
+        log_position_advance(position, header);
+    return err;
+}
+
+static void apply_first(struct replay *replay)
+{
+    AUTO_FREE struct unproven_commit *commit =
+        list_pop(&replay->unproven, struct unproven_commit, link);
+    write_log_apply(replay->pool, commit->segment, &commit->header);
+    replay->applied_below++;
+}
+
+static void apply_proven(struct replay *replay)
+{
+    while (!list_is_empty(&replay->unproven) && replay->applied_below < replay->flushed_below)
+        apply_first(replay);
+}
+
+static int WAITS follow_chain(struct replay *replay)
+{
+    struct log_position *position = &replay->position;
+    for (;;) {
+        int err =
+            header_read(&replay->reader, position->segment, position->row, &replay->header->head);
+        if (err)
+            return err == -EBADMSG ? 0 : err;
+        if (replay->header->sequence != position->sequence)
+            return -EBADMSG;
+
+        struct unproven_commit *commit = NEW(struct unproven_commit);
+        commit->segment = position->segment;
+        commit->header = *replay->header;
+        list_append(&replay->unproven, &commit->link);
+        err = note_header(replay, position);
+        if (err)
+            return err;
+        apply_proven(replay);
+    }
+}
+
+/* Headers past the break may prove that it is no torn tail. */
+static int WAITS look_past_break(struct replay *replay)
+{
+    struct log_position at = replay->position;
+    struct commit_head *head = &replay->header->head;
+    for (bool chained = false; at.segment && replay->flushed_below <= replay->position.sequence;) {
+        chained = (chained && !header_read(&replay->reader, at.segment, at.row, head)) ||
+                  header_find(&replay->reader, at.segment, at.row, head);
+        if (!chained) {
+            at = (struct log_position){ at.successor };
+            continue;
+        }
+        int err = note_header(replay, &at);
+        if (err)
+            return err;
+    }
+    return 0;
+}
+
+static int WAITS verify_commit(struct pool *pool, struct unproven_commit *commit,
+                               struct stripe *stripe)
+{
+    struct commit_head *head = &commit->header.head;
+    struct map_entry entries[STRIPE_MAX_CELLS];
+    struct block_read reads[STRIPE_MAX_CELLS];
+    header_list_blocks(&commit->header, commit->segment, entries);
+    commit_begin(stripe, commit->segment, head);
+    for (unsigned i = 0; i < head->block_count; i++)
+        reads[i] = (struct block_read){ entries[i].address, entries[i].checksum,
+                                        commit_block(stripe, head, i) };
+    int err = raid_read(pool->raid, reads, head->block_count);
+    if (err)
+        return err;
+    commit_seal(stripe, head);
+    return stripe_mend(pool->raid, stripe);
+}
+
+static int WAITS apply_tail(struct replay *replay)
+{
+    CLEANUP(stripe_free) struct stripe stripe = { 0 };
+    while (!list_is_empty(&replay->unproven)) {
+        int err = verify_commit(
+            replay->pool, list_first(&replay->unproven, struct unproven_commit, link), &stripe);
+        if (err)
+            return err == -EBADMSG ? 0 : err;
+        apply_first(replay);
+    }
+    return 0;
+}
+
+static int WAITS replay_log(struct replay *replay, struct error *error)
+{
+    struct pool *pool = replay->pool;
+    const struct stored_checkpoint *checkpoint = &pool->root->checkpoint;
+    int err = adopt(replay, &checkpoint->log_segment, &replay->position.segment);
+    err = err ?: adopt(replay, &checkpoint->log_successor, &replay->position.successor);
+    err = err ?: follow_chain(replay);
+    err = err ?: look_past_break(replay);
+    if (err == -EBADMSG)
+        return error_set(error, err,
+                         "The log of pool %s contradicts itself or its catalog. Its data was not "
+                         "changed.",
+                         pool->set.name);
+    if (err || pool->error)
+        return pool_explain_failure(pool, error);
+
+    if (replay->flushed_below > replay->position.sequence) {
+        if (!pool->options.accept_damaged_log)
+            return error_set(error, -EBADMSG,
+                             "Part of the log of pool %s is beyond repair, though it had been "
+                             "flushed. Its data was not changed. Bring back any missing drive; or, "
+                             "to lose the writes from there on, run: lunctl pool import %s "
+                             "--accept-damaged-log",
+                             pool->set.name, pool->set.name);
+        log_warning("Pool %s: flushed writes are lost, from commit %ju of its log on.",
+                    pool->set.name, (uintmax_t)replay->position.sequence);
+    }
+    apply_proven(replay);
+    err = apply_tail(replay);
+    if (err)
+        pool_fail(pool, err == -ENOSPC ? -ESHUTDOWN : err);
+    return pool->error ? pool_explain_failure(pool, error) : 0;
+}
+
+int WAITS pool_recover(struct pool *pool, uint64_t *sequence, struct error *error)
+{
+    const struct stored_checkpoint *checkpoint = &pool->root->checkpoint;
+    *sequence = checkpoint->log_sequence;
+    if (!checkpoint->log_segment.id)
+        return 0;
+
+    AUTO_FREE struct header *header = alloc_blocks(1);
+    struct replay replay = {
+        .pool = pool,
+        .reader = { pool->raid },
+        .header = header,
+        .position = { .row = checkpoint->log_row, .sequence = *sequence },
+        .applied_below = *sequence,
+    };
+    pool->raid->torn_writes_expected = true;
+    int err = replay_log(&replay, error);
+    pool->raid->torn_writes_expected = false;
+    header_reader_free(&replay.reader);
+    list_for_each(commit, &replay.unproven, struct unproven_commit, link)
+        free(commit);
+
+    if (!err)
+        log_info("Pool %s was not closed. Replayed %ju commits of its log.", pool->set.name,
+                 (uintmax_t)(replay.applied_below - *sequence));
+    *sequence = replay.applied_below;
+    return err;
+}

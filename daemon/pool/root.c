@@ -1,0 +1,154 @@
+#include "pool/root.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "raid/raid.h"
+
+static size_t root_length(unsigned member_count)
+{
+    return round_up(offsetof(struct root, members) + member_count * sizeof(struct stored_member),
+                    BLOCK_BYTES);
+}
+
+struct root *root_create(void)
+{
+    size_t length = root_length(POOL_MAX_DRIVES);
+    return memset(alloc_blocks(length / BLOCK_BYTES), 0, length);
+}
+
+static bool plan_is_sound(const struct stored_plan *plan)
+{
+    return plan->level >= RAID_0 && plan->level <= RAID_60 && plan->spans && plan->data_columns &&
+           plan->spans <= POOL_MAX_DATA_DRIVES && plan->strip_bytes >= BLOCK_BYTES &&
+           (uint64_t)plan->data_columns + plan->parity_columns <= POOL_MAX_WIDTH &&
+           plan->extent_bytes >= BLOCK_BYTES &&
+           plan->extent_bytes / BLOCK_BYTES <= MAX_SEGMENT_ROWS;
+}
+
+struct root *root_parse(const struct root_head *head)
+{
+    const struct root *stored = (const struct root *)head;
+    if (head->length < root_length(0) || stored->member_count > POOL_MAX_DRIVES ||
+        head->length != root_length(stored->member_count) || !plan_is_sound(&stored->plan) ||
+        stored->name[NAME_MAX_BYTES])
+        return NULL;
+    for (unsigned i = 0; i < stored->member_count; i++) {
+        const struct stored_member *member = &stored->members[i];
+        if (member->id >= POOL_MAX_DRIVES || (i && member->id <= member[-1].id) ||
+            member->size_bytes < 2 * DRIVE_RESERVED_BYTES || member->path[DRIVE_PATH_MAX_BYTES] ||
+            member->serial[DRIVE_SERIAL_MAX_BYTES])
+            return NULL;
+    }
+    return memcpy(root_create(), head, head->length);
+}
+
+void root_set_plan(struct root *root, const struct pool_plan *plan)
+{
+    root->plan = (struct stored_plan){
+        .level = plan->shape.level,
+        .spans = plan->shape.spans,
+        .data_columns = plan->data_columns,
+        .parity_columns = plan->parity_columns,
+        .strip_bytes = plan->shape.strip_bytes,
+        .extent_bytes = plan->extent_bytes,
+        .segment_count = plan->segment_count,
+        .raw_bytes = plan->raw_bytes,
+        .nominal_bytes = plan->nominal_bytes,
+        .usable_bytes = plan->usable_bytes,
+    };
+}
+
+struct pool_plan root_plan(const struct root *root)
+{
+    const struct stored_plan *plan = &root->plan;
+    return (struct pool_plan){
+        .shape = { plan->level, plan->strip_bytes, plan->data_columns + plan->parity_columns,
+                   plan->spans },
+        .data_columns = plan->data_columns,
+        .parity_columns = plan->parity_columns,
+        .survives_drives = plan->parity_columns,
+        .extent_bytes = plan->extent_bytes,
+        .segment_count = plan->segment_count,
+        .raw_bytes = plan->raw_bytes,
+        .nominal_bytes = plan->nominal_bytes,
+        .usable_bytes = plan->usable_bytes,
+    };
+}
+
+void root_set_members(struct root *root, const struct drive_set *set)
+{
+    memset(root->members, 0, root->member_count * sizeof *root->members);
+    root->member_count = 0;
+    drive_set_for_each(drive, set) {
+        struct stored_member *member = &root->members[root->member_count++];
+        *member = (struct stored_member){
+            .tag = drive->tag,
+            .size_bytes = drive->size_bytes,
+            .missed_from = drive->missed_from,
+            .missed_until = drive->missed_until,
+            .id = drive->id,
+            .span = drive->span,
+            .role = drive->role,
+            .online = drive->state == DRIVE_ONLINE,
+        };
+        memcpy(member->serial, drive->serial, strlen(drive->serial));
+        memcpy(member->path, drive->path, strlen(drive->path));
+    }
+    root->clock = set->clock;
+    root->head.length = root_length(root->member_count);
+}
+
+void root_load_members(const struct root *root, struct drive_set *set)
+{
+    set->clock = root->clock + 1;
+    for (unsigned i = 0; i < root->member_count; i++) {
+        const struct stored_member *member = &root->members[i];
+        struct drive *drive = drive_set_add(set, member->id, member->role);
+        drive->tag = member->tag;
+        drive->size_bytes = member->size_bytes;
+        drive->missed_from = member->missed_from;
+        drive->missed_until = member->missed_until;
+        drive->span = member->span;
+        memcpy(drive->serial, member->serial, sizeof drive->serial);
+        memcpy(drive->path, member->path, sizeof drive->path);
+    }
+}
+
+static bool is_ancestor(const struct root *older, const struct root *newer)
+{
+    for (unsigned i = 0; i < HISTORY_EPOCHS; i++)
+        if (newer->history[i].tag == older->epoch_tag)
+            return older->head.generation <= newer->history[i].last_generation;
+    return newer->epoch_tag == older->epoch_tag;
+}
+
+static bool share_a_drive(const struct root *first, const struct root *second)
+{
+    for (const struct stored_member *a = first->members; a < first->members + first->member_count;
+         a++)
+        for (unsigned i = 0; a->online && a->role == DRIVE_DATA && i < second->member_count; i++)
+            if (second->members[i].online && second->members[i].tag == a->tag)
+                return true;
+    return false;
+}
+
+bool roots_have_diverged(const struct root *older, const struct root *newer)
+{
+    /* A drive that both count as online has seen both. If it did not pass the older one on, then
+     * that was never written in full, and nothing was promised on the strength of it. */
+    return !is_ancestor(older, newer) && !share_a_drive(older, newer);
+}
+
+static int WAITS store_on_drive(struct drive *drive, void *root)
+{
+    int err = root_write(drive, root) ?: drive_flush(drive);
+    return err == -ENOSPC && drive->role == DRIVE_DATA ? err : 0;
+}
+
+int WAITS root_store(struct root *root, struct drive_set *set)
+{
+    root_seal(&root->head);
+    return drive_set_apply(set, store_on_drive, root);
+}

@@ -1,0 +1,80 @@
+/* The root: the pool's members and its last checkpoint. Every online member gets each one. */
+#pragma once
+
+#include "drive/label.h"
+#include "pool/pool.h"
+#include "raid/pages.h"
+
+enum root_state { ROOT_FORMATTING = 1, ROOT_LIVE, ROOT_DESTROYED };
+enum { HISTORY_EPOCHS = 32, CATALOG_MAX_INDEXES = 64, CATALOG_MAX_SEGMENTS = 8 };
+
+struct stored_plan {
+    le32 level, spans, data_columns, parity_columns;
+    le64 strip_bytes, extent_bytes, segment_count;
+    le64 raw_bytes, nominal_bytes, usable_bytes;
+};
+
+/* An epoch of this root's past. The next one went on from its root of `last_generation`. */
+struct past_epoch {
+    le64 tag, last_generation;
+};
+
+struct stored_checkpoint {
+    le64 unix_seconds;
+    /* Replay starts here. With no segment, there is nothing to replay. */
+    le64 log_sequence;
+    le32 log_row;
+    le32 catalog_bytes;
+    struct segment_descriptor log_segment, log_successor;
+
+    le64 catalog_stamp; /* Of these segments: */
+    struct segment_descriptor catalog_segments[CATALOG_MAX_SEGMENTS];
+    struct page_reference catalog_indexes[CATALOG_MAX_INDEXES];
+};
+
+struct stored_member {
+    le64 tag, size_bytes;
+    le64 missed_from, missed_until;
+    le16 id, span;
+    uint8_t role, online;
+    uint8_t unused[2];
+    char serial[64];
+    char path[512];
+};
+static_assert(sizeof(struct stored_member) == 616, "the format fixes a member");
+
+/* It ends with the block that holds its last member. */
+struct root {
+    struct root_head head;
+    char name[64];
+    le32 state, member_count;
+    le64 clock;
+    le64 epoch_tag; /* Random: two halves of a mirror can reach the same epoch. */
+    struct past_epoch history[HISTORY_EPOCHS]; /* The latest first. */
+    struct stored_plan plan;
+    struct stored_checkpoint checkpoint;
+    struct stored_member members[POOL_MAX_DRIVES];
+};
+static_assert(offsetof(struct root, members) == 4584, "the format fixes a root");
+
+/* Zeroed, aligned, and with room for any root. */
+struct root *root_create(void);
+
+/* A copy of what root_read_newest gave, with such room. NULL if it makes no sense. */
+struct root *root_parse(const struct root_head *head);
+
+void root_set_plan(struct root *root, const struct pool_plan *plan);
+struct pool_plan root_plan(const struct root *root);
+
+/* Fills in the members and the length. */
+void root_set_members(struct root *root, const struct drive_set *set);
+
+/* Gives the set the root's members, all of them missing. */
+void root_load_members(const struct root *root, struct drive_set *set);
+
+/* True if the two come from halves of a pool that have each gone on without the other. */
+bool roots_have_diverged(const struct root *older, const struct root *newer);
+
+/* Seals the root and makes it durable on every drive that is still online afterwards.
+ * The only error is -ENOSPC, in an impatient set. */
+int WAITS root_store(struct root *root, struct drive_set *set);

@@ -1,0 +1,207 @@
+/* A write is charged as if its blocks were new, which needs no lookup, and the next checkpoint
+ * refunds what it overwrote. Only a write that does not fit that way is looked at more closely. */
+#include "pool/space.h"
+
+#include "common/units.h"
+#include "pool/internal.h"
+
+void space_start(struct pool *pool)
+{
+    struct space *space = &pool->space;
+    int64_t slack = plan_slack_segments(&pool->plan);
+    space->page_segments = plan_page_segments(&pool->plan);
+    space->floor = MOVER_RESERVE_SEGMENTS + slack / 4;
+    space->target = space->floor + 1 + slack / 4;
+}
+
+static uint64_t cost(const struct pool *pool, unsigned number,
+                     const struct volume_settings *settings)
+{
+    const struct pool_volume *volume = pool->volumes[number];
+    uint64_t size = divide_up(settings->size_bytes, BLOCK_BYTES);
+    if (settings->thick)
+        return size;
+    if (!volume)
+        return 0;
+    return MIN(size, pool->map->tally.family_blocks[number] + volume->claimed + volume->active +
+                         volume->frozen);
+}
+
+uint64_t space_of_volume(const struct pool *pool, unsigned number)
+{
+    return pool->volumes[number] ? cost(pool, number, &pool->volumes[number]->record.settings) : 0;
+}
+
+void space_recount(struct pool *pool)
+{
+    pool->space.used_blocks = 0;
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        pool->space.used_blocks += space_of_volume(pool, number);
+    pool_wake_claims(pool);
+}
+
+void space_note_refund(struct pool *pool)
+{
+    pool->space.refund_count++;
+    pool_wake_claims(pool);
+}
+
+void pool_wake_claims(struct pool *pool)
+{
+    condition_broadcast(&pool->space.changed);
+}
+
+void space_freeze(struct pool *pool)
+{
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        struct pool_volume *volume = pool->volumes[number];
+        if (volume) {
+            volume->frozen = volume->active;
+            volume->active = 0;
+        }
+    }
+}
+
+void space_note_merged(struct pool *pool)
+{
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            pool->volumes[number]->frozen = 0;
+    space_recount(pool);
+}
+
+static uint64_t free_blocks(const struct pool *pool)
+{
+    uint64_t usable = pool->plan.usable_bytes / BLOCK_BYTES;
+    return usable - MIN(usable, pool->space.used_blocks + pool->space.held_blocks);
+}
+
+/* Pays the refunds of every change that has been queued so far. */
+static int WAITS settle(struct pool *pool)
+{
+    write_log_drain(pool);
+    return checkpoint_settle(pool, NEVER);
+}
+
+/* Takes `blocks` for the volume if they fit. A volume never costs more than its size. */
+static bool charge(struct pool *pool, unsigned number, uint64_t blocks, struct claim *claim)
+{
+    uint64_t before = space_of_volume(pool, number);
+    pool->volumes[number]->claimed += blocks;
+    uint64_t rise = space_of_volume(pool, number) - before;
+    if (rise > free_blocks(pool)) {
+        pool->volumes[number]->claimed -= blocks;
+        return false;
+    }
+    pool->space.used_blocks += rise;
+    *claim = (struct claim){ pool, number, blocks };
+    return true;
+}
+
+/* -ENOSPC if the range's unmapped blocks do not fit. */
+static int WAITS charge_exactly(struct pool *pool, struct block_range range, struct claim *claim)
+{
+    uint64_t unmapped = 0;
+    for (uint64_t count; range.count; range.first += count, range.count -= count) {
+        enum block_state state;
+        int err = pool_probe(pool, range, &state, &count);
+        if (err)
+            return err;
+        unmapped += state == BLOCK_HOLE ? count : 0;
+    }
+    return charge(pool, range.volume, unmapped, claim) ? 0 : -ENOSPC;
+}
+
+static int WAITS claim_in_full_pool(struct pool *pool, struct block_range range,
+                                    uint64_t deadline_ns, const bool *cancelled,
+                                    struct claim *claim)
+{
+    struct space *space = &pool->space;
+    for (uint64_t refunds_paid = UINT64_MAX;;) {
+        int err = charge_exactly(pool, range, claim);
+        if (err != -ENOSPC)
+            return err;
+        if (refunds_paid != space->refund_count) {
+            refunds_paid = space->refund_count;
+            err = settle(pool) ?: charge_exactly(pool, range, claim);
+            if (err != -ENOSPC)
+                return err;
+        }
+
+        if (loop_now_ns() >= deadline_ns)
+            return -ENOSPC;
+        if (pool->interrupted)
+            return -ESHUTDOWN;
+        if (*cancelled)
+            return -ECANCELED;
+        if (refunds_paid == space->refund_count && !pool->error)
+            condition_wait_until(&space->changed, deadline_ns);
+    }
+}
+
+int WAITS pool_claim(struct pool *pool, struct block_range range, uint64_t deadline_ns,
+                     const bool *cancelled, struct claim *claim)
+{
+    /* Nobody is overcharged while another waits, or the refunds would never all be paid. */
+    bool may_guess =
+        !pool->space.waiter_count || pool->volumes[range.volume]->record.settings.thick;
+    if (may_guess && charge(pool, range.volume, range.count, claim))
+        return 0;
+    pool->space.waiter_count++;
+    int err = claim_in_full_pool(pool, range, deadline_ns, cancelled, claim);
+    pool->space.waiter_count--;
+    return err;
+}
+
+void claim_release(struct claim *claim)
+{
+    if (!claim->pool || !claim->blocks)
+        return;
+    struct pool_volume *volume = claim->pool->volumes[claim->volume];
+    volume->claimed -= claim->blocks;
+    volume->active += claim->blocks;
+    checkpoint_note_change(claim->pool);
+}
+
+static uint64_t blocks_lacking(const struct pool *pool, unsigned number,
+                               const struct volume_settings *settings)
+{
+    uint64_t needed = cost(pool, number, settings), has = space_of_volume(pool, number);
+    return settings->thick && needed > has ? needed - has : 0;
+}
+
+int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_settings *settings,
+                     struct error *error)
+{
+    if (blocks_lacking(pool, number, settings) > free_blocks(pool)) {
+        pool->space.waiter_count++;
+        int err = settle(pool);
+        pool->space.waiter_count--;
+        if (err)
+            return pool_explain_failure(pool, error);
+    }
+    uint64_t lacking = blocks_lacking(pool, number, settings);
+    if (lacking > free_blocks(pool))
+        return error_set(
+            error, -ENOSPC,
+            "A thick volume of %s needs %s more of pool %s, which has %s free. Nothing "
+            "was changed. Choose a smaller size, free some space, or leave it thin.",
+            units_size(settings->size_bytes).text, units_size(lacking * BLOCK_BYTES).text,
+            pool->set.name, units_size(free_blocks(pool) * BLOCK_BYTES).text);
+    pool->space.held_blocks = lacking;
+    return 0;
+}
+
+int64_t space_spare_segments(const struct pool *pool)
+{
+    uint64_t allowed = pool->space.page_segments;
+    return (int64_t)(pool->raid->free_segments - allowed +
+                     MIN(allowed, pool->raid->page_segment_count));
+}
+
+bool space_admits_log_segment(const struct pool *pool)
+{
+    int64_t spare = space_spare_segments(pool);
+    return spare > MOVER_RESERVE_SEGMENTS &&
+           spare + pool->space.leaving_segments > pool->space.floor;
+}

@@ -1,0 +1,308 @@
+#include "volume/volume.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "pool/blocks.h"
+#include "volume/range_lock.h"
+#include "volume/streams.h"
+
+enum { PREFETCH_BLOCKS = 64, MAX_PROBES = 65536, PROBES_BETWEEN_YIELDS = 1024 };
+
+struct volume {
+    struct pool *pool;
+    const struct volume_record *record;
+    struct range_locks locks;
+    struct streams streams;
+    struct mutex prefetching; /* Bounds the memory that prefetches take. */
+};
+
+struct volume *volume_open(struct pool *pool, unsigned number)
+{
+    struct volume *volume = NEW(struct volume);
+    volume->pool = pool;
+    volume->record = pool_volume(pool, number);
+    assert(volume->record);
+    return volume;
+}
+
+void volume_close(struct volume *volume)
+{
+    assert(list_is_empty(&volume->locks.guards));
+    free(volume);
+}
+
+const struct volume_record *volume_record(const struct volume *volume)
+{
+    return volume->record;
+}
+
+/* The blocks that some bytes touch. */
+static struct block_range blocks_of(const struct volume *volume, uint64_t offset, uint64_t length)
+{
+    uint64_t first = offset / BLOCK_BYTES;
+    return (struct block_range){ volume->record->number, first,
+                                 divide_up(offset + length, BLOCK_BYTES) - first };
+}
+
+/* Some bytes, as a part of one block, then whole blocks, then a part of another. */
+struct cut {
+    uint64_t head_bytes, middle_offset, middle_bytes, tail_offset, tail_bytes;
+};
+
+static struct cut cut_at_blocks(uint64_t offset, uint64_t length)
+{
+    struct cut cut = { .head_bytes = MIN(length, -offset % BLOCK_BYTES) };
+    cut.middle_offset = offset + cut.head_bytes;
+    cut.middle_bytes = round_down(length - cut.head_bytes, BLOCK_BYTES);
+    cut.tail_offset = cut.middle_offset + cut.middle_bytes;
+    cut.tail_bytes = offset + length - cut.tail_offset;
+    return cut;
+}
+
+static int WAITS read_part(struct volume *volume, uint64_t offset, size_t length, void *data,
+                           bool cacheable)
+{
+    if (!length)
+        return 0;
+    AUTO_FREE char *block = alloc_blocks(1);
+    int err = pool_read(volume->pool, blocks_of(volume, offset, length), block, cacheable);
+    if (!err)
+        memcpy(data, block + offset % BLOCK_BYTES, length);
+    return err;
+}
+
+static int WAITS read_bytes(struct volume *volume, const struct request *request)
+{
+    struct cut cut = cut_at_blocks(request->offset, request->length);
+    bool cacheable = !streams_note(&volume->streams, request->offset, request->length);
+    char *data = request->data;
+    if (cut.middle_bytes) {
+        /* Direct I/O needs the buffer's aligned start. */
+        int err = pool_read(volume->pool, blocks_of(volume, cut.middle_offset, cut.middle_bytes),
+                            data, cacheable);
+        if (err)
+            return err;
+        if (cut.head_bytes)
+            memmove(data + cut.head_bytes, data, cut.middle_bytes);
+    }
+    return read_part(volume, request->offset, cut.head_bytes, data, cacheable)
+               ?: read_part(volume, cut.tail_offset, cut.tail_bytes,
+                            data + cut.head_bytes + cut.middle_bytes, cacheable);
+}
+
+/* The block that results from changing part of it, to `data` or else to zeros. The caller has the
+ * block's exclusive lock, and frees `*block`. */
+static int WAITS merge_part(struct volume *volume, uint64_t offset, size_t length, const void *data,
+                            char **block)
+{
+    if (!length)
+        return 0;
+    *block = memset(alloc_blocks(1), 0, BLOCK_BYTES);
+    /* A last block that is short has to be writable without a read too, in case it is lost. */
+    if (offset % BLOCK_BYTES || offset + length != volume->record->settings.size_bytes) {
+        int err = pool_read(volume->pool, blocks_of(volume, offset, length), *block, false);
+        if (err)
+            return err;
+    }
+    if (data)
+        memcpy(*block + offset % BLOCK_BYTES, data, length);
+    else
+        memset(*block + offset % BLOCK_BYTES, 0, length);
+    return 0;
+}
+
+static struct range_guard guard_of(struct volume *volume, struct block_range range, bool exclusive)
+{
+    return (struct range_guard){ &volume->locks, range.first, range.first + range.count,
+                                 exclusive };
+}
+
+/* Comes before any lock, or a write that waits for space could hold up the trim that frees it. */
+static int WAITS claim_space(struct volume *volume, const struct request *request,
+                             struct block_range range, struct claim *claim)
+{
+    bool waits = volume->record->settings.when_full == WHEN_FULL_WAIT;
+    return pool_claim(volume->pool, range, waits ? loop_now_ns() + VOLUME_FULL_WAIT_NS : 0,
+                      &request->cancelled, claim);
+}
+
+static int WAITS write_bytes(struct volume *volume, const struct request *request)
+{
+    struct block_range range = blocks_of(volume, request->offset, request->length);
+    bool cacheable = !streams_note(&volume->streams, request->offset, request->length);
+    CLEANUP(claim_release) struct claim claim = { 0 };
+    int err = claim_space(volume, request, range, &claim);
+    if (err)
+        return err;
+
+    struct cut cut = cut_at_blocks(request->offset, request->length);
+    CLEANUP(range_unlock)
+    struct range_guard guard = guard_of(volume, range, cut.head_bytes || cut.tail_bytes);
+    range_lock(&guard);
+
+    const char *middle = (const char *)request->data + cut.head_bytes;
+    AUTO_FREE char *head = NULL;
+    AUTO_FREE char *tail = NULL;
+    err = merge_part(volume, request->offset, cut.head_bytes, request->data, &head);
+    err = err
+              ?: merge_part(volume, cut.tail_offset, cut.tail_bytes, middle + cut.middle_bytes,
+                            &tail);
+    return err
+               ?: pool_write(volume->pool, range, &(struct block_source){ head, tail, middle },
+                             cacheable);
+}
+
+static bool is_zeros(const char *block)
+{
+    return !block[0] && !memcmp(block, block + 1, BLOCK_BYTES - 1);
+}
+
+/* `reserver` is the request, if the space is to stay reserved. Without one no space is needed: a
+ * block that still holds something afterwards had its space before. */
+static int WAITS zero_part(struct volume *volume, uint64_t offset, size_t length,
+                           const struct request *reserver)
+{
+    if (!length)
+        return 0;
+    struct block_range range = blocks_of(volume, offset, length);
+    CLEANUP(claim_release) struct claim claim = { 0 };
+    int err = reserver ? claim_space(volume, reserver, range, &claim) : 0;
+    if (err)
+        return err;
+
+    CLEANUP(range_unlock) struct range_guard guard = guard_of(volume, range, true);
+    range_lock(&guard);
+    AUTO_FREE char *block = NULL;
+    err = merge_part(volume, offset, length, NULL, &block);
+    if (err)
+        return err;
+    if (!is_zeros(block))
+        return pool_write(volume->pool, range, &(struct block_source){ block }, false);
+    return reserver ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
+}
+
+static int WAITS zero_blocks(struct volume *volume, struct block_range range,
+                             const struct request *reserver)
+{
+    CLEANUP(claim_release) struct claim claim = { 0 };
+    int err = reserver ? claim_space(volume, reserver, range, &claim) : 0;
+    if (err)
+        return err;
+    CLEANUP(range_unlock) struct range_guard guard = guard_of(volume, range, false);
+    range_lock(&guard);
+    return reserver ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
+}
+
+static int WAITS zero_bytes(struct volume *volume, const struct request *request)
+{
+    /* A thick volume keeps its space whatever the map says. */
+    bool reserves = request->flags & REQUEST_NO_HOLE && !volume->record->settings.thick;
+    const struct request *reserver = reserves ? request : NULL;
+    struct cut cut = cut_at_blocks(request->offset, request->length);
+    uint64_t step = reserves ? POOL_MAX_RESERVE_BLOCKS * BLOCK_BYTES : cut.middle_bytes;
+
+    int err = 0;
+    for (uint64_t at = cut.middle_offset; at < cut.tail_offset && !err; at += step)
+        err = zero_blocks(volume, blocks_of(volume, at, MIN(step, cut.tail_offset - at)), reserver);
+    err = err ?: zero_part(volume, request->offset, cut.head_bytes, reserver);
+    return err ?: zero_part(volume, cut.tail_offset, cut.tail_bytes, reserver);
+}
+
+static int WAITS prefetch(struct volume *volume, const struct request *request)
+{
+    struct block_range range = blocks_of(volume, request->offset, request->length);
+    uint64_t end = range.first + MIN(range.count, pool_cache_blocks(volume->pool));
+    WITH_MUTEX(&volume->prefetching);
+    AUTO_FREE void *scratch = alloc_blocks(PREFETCH_BLOCKS);
+    for (; range.first < end && !request->cancelled; range.first += range.count) {
+        range.count = MIN(PREFETCH_BLOCKS, end - range.first);
+        int err = pool_read(volume->pool, range, scratch, true);
+        if (err)
+            return err;
+        fiber_yield();
+    }
+    return 0;
+}
+
+static int WAITS list_extents(struct volume *volume, struct request *request)
+{
+    struct volume_extent *extents = request->extents;
+    size_t count = 0;
+    uint64_t offset = request->offset, end = offset + request->length;
+    for (unsigned probes = 1; offset < end && probes <= MAX_PROBES; probes++) {
+        struct block_range range = blocks_of(volume, offset, end - offset);
+        enum block_state state;
+        int err = pool_probe(volume->pool, range, &state, &range.count);
+        if (err)
+            return err;
+
+        bool zero = state != BLOCK_DATA;
+        bool hole = state == BLOCK_HOLE && !volume->record->settings.thick;
+        if (!count || extents[count - 1].hole != hole || extents[count - 1].zero != zero) {
+            if (count == request->extent_count)
+                break;
+            extents[count++] = (struct volume_extent){ 0, hole, zero };
+        }
+        uint64_t length = MIN(end, (range.first + range.count) * BLOCK_BYTES) - offset;
+        extents[count - 1].length += length;
+        offset += length;
+        if (probes % PROBES_BETWEEN_YIELDS == 0)
+            fiber_yield();
+    }
+    request->extent_count = count;
+    return 0;
+}
+
+static int WAITS flush_if_asked(struct volume *volume, const struct request *request)
+{
+    return request->flags & REQUEST_FUA ? pool_flush(volume->pool) : 0;
+}
+
+int WAITS volume_execute(struct volume *volume, struct request *request)
+{
+    if (request->operation == REQUEST_FLUSH)
+        return pool_flush(volume->pool);
+
+    uint64_t size_bytes = volume->record->settings.size_bytes;
+    assert(request->length && (request->offset | request->length) % SECTOR_BYTES == 0);
+    assert(request->length <= size_bytes && request->offset <= size_bytes - request->length);
+    switch (request->operation) {
+    case REQUEST_READ:
+        return read_bytes(volume, request);
+    case REQUEST_WRITE:
+        return write_bytes(volume, request) ?: flush_if_asked(volume, request);
+    case REQUEST_ZERO:
+        return zero_bytes(volume, request) ?: flush_if_asked(volume, request);
+    case REQUEST_PREFETCH:
+        return prefetch(volume, request);
+    default:
+        return list_extents(volume, request);
+    }
+}
+
+void volume_cancel(struct volume *volume, struct request *request)
+{
+    request->cancelled = true;
+    pool_wake_claims(volume->pool);
+}
+
+/* A last block that was cut short by a shrink may still hold what lay past the end. */
+static void WAITS clear_past_end(struct volume *volume)
+{
+    uint64_t end = volume->record->settings.size_bytes;
+    size_t length = -end % BLOCK_BYTES;
+    AUTO_FREE char *rest = alloc_array(1, BLOCK_BYTES);
+    /* If this fails, either the block is lost and shows nothing, or the pool takes no change. */
+    if (!read_part(volume, end, length, rest, false) && !is_zeros(rest))
+        zero_part(volume, end, length, NULL);
+}
+
+int WAITS volume_change(struct volume *volume, const struct volume_settings *settings,
+                        struct error *error)
+{
+    if (settings->size_bytes > volume->record->settings.size_bytes)
+        clear_past_end(volume);
+    return pool_change_volume(volume->pool, volume->record->number, settings, error);
+}
