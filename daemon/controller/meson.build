@@ -18,4 +18,6 @@ controller_sources = files(
   'volume_commands.c',
 )
 
-static_library('controller', controller_sources, dependencies: [engine, jansson, libconfig])
+lund = executable('lund', controller_sources,
+  dependencies: [engine, jansson, libconfig],
+  install: true)
