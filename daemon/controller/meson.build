@@ -1,11 +1,11 @@
 controller_sources = files(
-  'claim.c',
   'command.c',
   'config.c',
   'control.c',
   'directory.c',
   'gateway.c',
   'import_command.c',
+  'intake.c',
   'keeper.c',
   'listener.c',
   'main.c',

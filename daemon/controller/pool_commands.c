@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/units.h"
-#include "controller/claim.h"
 #include "controller/command.h"
+#include "controller/intake.h"
 #include "controller/keeper.h"
 #include "controller/report.h"
 
@@ -40,15 +40,15 @@ void WAITS command_finish_pool(struct command *command)
     mutex_unlock(&kept->changes);
 }
 
-static int WAITS claim_named(struct command *command, uint64_t min_bytes, struct claim *claim)
+static int WAITS take_named(struct command *command, uint64_t min_bytes, struct intake *intake)
 {
-    *claim = (struct claim){ .min_bytes = min_bytes,
-                             .force = argument_flag(command->arguments, "force") };
-    claim->count = command_drives(command, claim->names);
-    return claim_drives(command->kept, claim, &command->error);
+    *intake = (struct intake){ .min_bytes = min_bytes,
+                               .force = argument_flag(command->arguments, "force") };
+    intake->count = command_drives(command, intake->names);
+    return intake_take(command->kept, intake, &command->error);
 }
 
-static int plan_pool(struct command *command, const struct claim *claim, struct pool_shape *shape,
+static int plan_pool(struct command *command, const struct intake *intake, struct pool_shape *shape,
                      struct pool_plan *plan)
 {
     const json_t *arguments = command->arguments;
@@ -56,23 +56,23 @@ static int plan_pool(struct command *command, const struct claim *claim, struct 
                                   .width = argument_number(arguments, "width", 0),
                                   .spans = argument_number(arguments, "spans", 0) };
     uint64_t sizes[POOL_MAX_DRIVES];
-    for (unsigned i = 0; i < claim->count; i++)
-        sizes[i] = claim->devices[i]->size_bytes;
+    for (unsigned i = 0; i < intake->count; i++)
+        sizes[i] = intake->devices[i]->size_bytes;
 
     int err = level_parse(argument_text(arguments, "level"), &shape->level, &command->error);
     if (!err)
-        err = pool_plan(shape, sizes, claim->count, plan, &command->error);
+        err = pool_plan(shape, sizes, intake->count, plan, &command->error);
     if (err)
         error_append(&command->error, " Nothing was written.");
     return err;
 }
 
-static json_t *dry_run_json(const struct kept_pool *kept, const struct claim *claim)
+static json_t *dry_run_json(const struct kept_pool *kept, const struct intake *intake)
 {
     json_t *drives = json_array();
-    for (unsigned i = 0; i < claim->count; i++)
-        json_array_append_new(drives, json_pack("{ss sI}", "path", claim->names[i], "size_bytes",
-                                                (json_int_t)claim->devices[i]->size_bytes));
+    for (unsigned i = 0; i < intake->count; i++)
+        json_array_append_new(drives, json_pack("{ss sI}", "path", intake->names[i], "size_bytes",
+                                                (json_int_t)intake->devices[i]->size_bytes));
     return json_pack("{sb ss so}", "dry_run", true, "name", kept->record.name, "drives", drives);
 }
 
@@ -82,27 +82,27 @@ static int WAITS create_pool(struct command *command)
     int err = service_start(&kept->service, kept->record.name, &command->error);
     if (err)
         return err;
-    struct claim claim;
-    if ((err = claim_named(command, DRIVE_MIN_BYTES, &claim))) {
+    struct intake intake;
+    if ((err = take_named(command, DRIVE_MIN_BYTES, &intake))) {
         service_stop(&kept->service);
         return err;
     }
 
     struct pool_shape shape;
     struct pool_plan plan;
-    err = plan_pool(command, &claim, &shape, &plan);
+    err = plan_pool(command, &intake, &shape, &plan);
     if (!err && argument_flag(command->arguments, "dry_run")) {
-        command->result = dry_run_json(kept, &claim);
+        command->result = dry_run_json(kept, &intake);
         json_object_update_new(command->result, report_plan(&plan));
     } else if (!err) {
         kept->record.level = shape.level;
-        for (unsigned i = 0; i < claim.count; i++)
-            record_add_member(&kept->record, i, DRIVE_DATA, claim.names[i]);
+        for (unsigned i = 0; i < intake.count; i++)
+            record_add_member(&kept->record, i, DRIVE_DATA, intake.names[i]);
         if (!(err = command_record_pool(command, UNFINISHED_CREATE)))
-            return keeper_create(kept, &shape, claim.devices, &command->error);
+            return keeper_create(kept, &shape, intake.devices, &command->error);
     }
 
-    claim_release(kept, &claim);
+    intake_release(kept, &intake);
     service_stop(&kept->service);
     return err;
 }
@@ -197,13 +197,13 @@ int WAITS command_pool_destroy(struct command *command)
 
 struct cache_addition {
     struct command *command;
-    struct claim claim;
+    struct intake intake;
 };
 
 static int WAITS add_cache(struct service *service, void *argument)
 {
     struct cache_addition *addition = argument;
-    int err = pool_add_cache(service->pool, addition->claim.devices, addition->claim.count,
+    int err = pool_add_cache(service->pool, addition->intake.devices, addition->intake.count,
                              &addition->command->error);
     if (err)
         return err;
@@ -223,12 +223,12 @@ int WAITS command_cache_add(struct command *command)
         return roster_explain_closed(kept, &command->error);
 
     struct cache_addition addition = { command };
-    int err = claim_named(command, CACHE_DRIVE_MIN_BYTES, &addition.claim);
+    int err = take_named(command, CACHE_DRIVE_MIN_BYTES, &addition.intake);
     if (err)
         return err;
     if (argument_flag(command->arguments, "dry_run")) {
-        command->result = dry_run_json(kept, &addition.claim);
-        claim_release(kept, &addition.claim);
+        command->result = dry_run_json(kept, &addition.intake);
+        intake_release(kept, &addition.intake);
         return 0;
     }
 

@@ -3,7 +3,7 @@
 
 #include "controller/controller.h"
 
-struct claim {
+struct intake {
     /* The caller sets these. */
     const char *names[POOL_MAX_DRIVES];
     unsigned count;
@@ -14,7 +14,7 @@ struct claim {
 };
 
 /* From the main thread, while the pool's worker runs. Writes nothing; takes all drives or none. */
-int WAITS claim_drives(struct kept_pool *kept, struct claim *claim, struct error *error);
+int WAITS intake_take(struct kept_pool *kept, struct intake *intake, struct error *error);
 
-/* Closes the drives of a claim that will not be used. */
-void WAITS claim_release(struct kept_pool *kept, struct claim *claim);
+/* Closes the drives of an intake that will not be used. */
+void WAITS intake_release(struct kept_pool *kept, struct intake *intake);

@@ -1,4 +1,4 @@
-#include "controller/claim.h"
+#include "controller/intake.h"
 
 #include "common/units.h"
 #include "controller/scan.h"
@@ -66,53 +66,53 @@ static int WAITS explain_refusal(const struct roster *roster, const char *name, 
     return err;
 }
 
-static int WAITS claim_one(struct kept_pool *kept, struct claim *claim, unsigned index,
-                           struct error *error)
+static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigned index,
+                          struct error *error)
 {
     const struct roster *roster = &kept->controller->roster;
-    const char *name = claim->names[index];
-    struct inspection inspection = { name, &claim->devices[index], error };
+    const char *name = intake->names[index];
+    struct inspection inspection = { name, &intake->devices[index], error };
     int err = worker_call(kept->service.worker, inspect, &inspection);
     if (err)
         return explain_refusal(roster, name, err, error);
 
-    if (inspection.size_bytes < claim->min_bytes)
+    if (inspection.size_bytes < intake->min_bytes)
         return error_set(error, -EINVAL,
                          "%s is too small: it has %s, and needs at least %s. Nothing was written.",
                          name, units_size(inspection.size_bytes).text,
-                         units_size(claim->min_bytes).text);
+                         units_size(intake->min_bytes).text);
     if (inspection.labelled && check_not_member(roster, name, &inspection.identity, error))
         return -EBUSY;
-    if (inspection.occupied && !claim->force)
+    if (inspection.occupied && !intake->force)
         return error_set(error, -EEXIST, "%s Nothing was written. Add --force to erase it.",
                          error->text);
     return 0;
 }
 
-int WAITS claim_drives(struct kept_pool *kept, struct claim *claim, struct error *error)
+int WAITS intake_take(struct kept_pool *kept, struct intake *intake, struct error *error)
 {
-    int err = scan_check_not_own(kept->controller, claim->names, claim->count, error);
+    int err = scan_check_not_own(kept->controller, intake->names, intake->count, error);
     if (!err)
-        err = device_check_distinct(claim->names, claim->count, error);
+        err = device_check_distinct(intake->names, intake->count, error);
     if (err)
         return error_set(error, err, "%s Nothing was written.", error->text);
 
-    for (unsigned i = 0; !err && i < claim->count; i++)
-        err = claim_one(kept, claim, i, error);
+    for (unsigned i = 0; !err && i < intake->count; i++)
+        err = take_one(kept, intake, i, error);
     if (err)
-        claim_release(kept, claim);
+        intake_release(kept, intake);
     return err;
 }
 
 static int WAITS close_devices(void *argument)
 {
-    struct claim *claim = argument;
-    for (unsigned i = 0; i < claim->count && claim->devices[i]; i++)
-        claim->devices[i]->close(claim->devices[i]);
+    struct intake *intake = argument;
+    for (unsigned i = 0; i < intake->count && intake->devices[i]; i++)
+        intake->devices[i]->close(intake->devices[i]);
     return 0;
 }
 
-void WAITS claim_release(struct kept_pool *kept, struct claim *claim)
+void WAITS intake_release(struct kept_pool *kept, struct intake *intake)
 {
-    worker_call(kept->service.worker, close_devices, claim);
+    worker_call(kept->service.worker, close_devices, intake);
 }
