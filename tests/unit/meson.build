@@ -3,6 +3,7 @@ unit_tests = [
   'device_local',
   'device_names',
   'device_remote',
+  'lun',
   'names',
   'operations',
   'paths',
