@@ -79,7 +79,7 @@ size_t count_pools(struct daemon *daemon)
 const char *fingerprint(struct daemon *daemon, const char *files)
 {
     return run_ok(daemon,
-                  "for file in %s; do stat -c '%%y %%s %%b' \"$file\" && head -c 1M \"$file\" | "
+                  "for file in %s; do stat -c '%%y %%s' \"$file\" && head -c 1M \"$file\" | "
                   "cksum || exit; done",
                   files);
 }

@@ -1,6 +1,12 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
+  'control',
+  'import',
   'lunctl_alone',
+  'management',
+  'refusals',
+  'restart',
+  'startup',
 ]
 # The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
 scale_tests = [

@@ -44,11 +44,11 @@ static void file_system_is_erased_only_with_force(void **state)
 static void mounted_drive_is_refused_even_with_force(void **state)
 {
     struct daemon *daemon = *state;
-    daemon_start(daemon, NULL);
     run_ok(daemon, "truncate -s 256M disk && mkfs.ext4 -q disk");
     const char *loop = host_loop(daemon, "disk", (struct loop_options){});
     host_mount(daemon, loop, "mnt", "ext4", "");
     write_file("mnt/precious", "still here");
+    daemon_start(daemon, NULL);
 
     assert_create_refused(daemon, format_text(daemon, "%s --force", loop), "", "is mounted on");
     assert_create_refused(daemon, "disk --force", "", "in use");
@@ -109,7 +109,7 @@ static void impossible_shape_is_refused(void **state)
     static const char *const shapes[][2] = {
         { "--level 6 d0 d1", "at least" },
         { "--level 10 d0 d1 d2", "10" },
-        { "--level 5 --strip 2M d0 d1 d2", "1 MiB" },
+        { "--level 5 --strip 2M d0 d1 d2", "4K to 1M" },
         { "--level 5 --width 9 d0 d1 d2", "width" },
     };
     struct daemon *daemon = *state;
