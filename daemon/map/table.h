@@ -42,8 +42,3 @@ void ranges_remove(struct table *ranges, struct key_range range);
 
 /* The first range that ends after `key`. If there is none, it starts and ends at UINT64_MAX. */
 struct key_range ranges_from(const struct table *ranges, uint64_t key);
-
-static inline bool ranges_contain(const struct table *ranges, uint64_t key)
-{
-    return ranges->entry_count && ranges_from(ranges, key).start <= key;
-}

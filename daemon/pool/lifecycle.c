@@ -122,6 +122,22 @@ static int WAITS format_drive(struct drive *drive, void *argument)
                      drive->path, strerror(-err));
 }
 
+/* Names cannot reveal two paths to one disk, or a file and an NBD export of it. Labels do. */
+static int WAITS check_own_label(struct drive *drive, void *error)
+{
+    AUTO_FREE struct drive_label *label = NEW(struct drive_label);
+    int err = label_read(drive->device, label);
+    if (!err && label->drive_tag == drive->tag)
+        return 0;
+    const struct drive *other = err ? NULL : drive->set->drives[label->drive_id];
+    if (other && other->tag == label->drive_tag)
+        return error_set(error, -ENOTUNIQ,
+                         "%s and %s turn out to be the same drive. Name it only once.", drive->path,
+                         other->path);
+    return error_set(error, -EIO, "%s does not give back what is written to it. Use another drive.",
+                     drive->path);
+}
+
 int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct error *error)
 {
     AUTO_FREE struct root *root = root_create();
@@ -131,7 +147,8 @@ int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct er
     root_set_plan(root, &pool->plan);
     root_set_members(root, set);
     root_seal(&root->head);
-    return drive_set_apply(set, format_drive, &(struct formatting){ root, error });
+    return drive_set_apply(set, format_drive, &(struct formatting){ root, error })
+               ?: drive_set_apply(set, check_own_label, error);
 }
 
 static int WAITS create(struct pool *pool, const struct pool_shape *shape, struct device **devices,

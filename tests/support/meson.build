@@ -5,6 +5,7 @@ support_sources = files(
   'exports.c',
   'host.c',
   'sim_drive.c',
+  'sim_raid.c',
   'virtual_time.c',
   'wire.c',
   'workload.c',

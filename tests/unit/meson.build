@@ -4,13 +4,17 @@ unit_tests = [
   'device_names',
   'device_remote',
   'lun',
+  'map',
   'names',
   'operations',
   'paths',
+  'plan',
   'qos',
+  'raid',
   'runtime',
   'settings_file',
   'sim_drive',
+  'table',
   'units',
 ]
 
