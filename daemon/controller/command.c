@@ -85,7 +85,7 @@ static const struct handler {
     [OPERATION_VOLUME_RESIZE] = { command_volume_resize, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RENAME] = { command_volume_rename, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
-    [OPERATION_CACHE_ADD] = { command_cache_add, NEEDS_LOCK },
+    [OPERATION_CACHE_ADD] = { command_cache_add },
     [OPERATION_CACHE_SHOW] = { show_cache, NEEDS_VISIT },
     [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_LOCK },
     [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },

@@ -216,24 +216,59 @@ static int WAITS add_cache(struct service *service, void *argument)
     return 0;
 }
 
-int WAITS command_cache_add(struct command *command)
+static int WAITS try_cache(struct command *command)
+{
+    struct intake intake;
+    int err = take_named(command, CACHE_DRIVE_MIN_BYTES, &intake);
+    if (err)
+        return err;
+    command->result = dry_run_json(command->kept, &intake);
+    intake_release(command->kept, &intake);
+    return 0;
+}
+
+/* `lunctl apply` checks the cache drives of a pool before it creates that pool. */
+static int WAITS try_cache_of_new_pool(struct command *command, const char *name)
+{
+    int err = command_add_pool(command, (struct pool_id){ { loop_random(), loop_random() } }, name);
+    if (err)
+        return err;
+    err = service_start(&command->kept->service, command->kept->record.name, &command->error);
+    if (!err) {
+        err = try_cache(command);
+        service_stop(&command->kept->service);
+    }
+    command_finish_pool(command);
+    return err;
+}
+
+static int WAITS give_cache(struct command *command)
 {
     struct kept_pool *kept = command->kept;
     if (!kept->open)
         return roster_explain_closed(kept, &command->error);
+    if (argument_flag(command->arguments, "dry_run"))
+        return try_cache(command);
 
     struct cache_addition addition = { command };
     int err = take_named(command, CACHE_DRIVE_MIN_BYTES, &addition.intake);
     if (err)
         return err;
-    if (argument_flag(command->arguments, "dry_run")) {
-        command->result = dry_run_json(kept, &addition.intake);
-        intake_release(kept, &addition.intake);
-        return 0;
-    }
-
     err = service_visit(&kept->service, add_cache, &addition);
     keeper_note(kept);
+    return err;
+}
+
+int WAITS command_cache_add(struct command *command)
+{
+    const char *name = argument_text(command->arguments, "pool");
+    int err = roster_hold(&command->controller->roster, name, &command->kept, &command->error);
+    if (err && argument_flag(command->arguments, "dry_run"))
+        return try_cache_of_new_pool(command, name);
+    if (err || (err = command_lock(command)))
+        return err;
+    err = give_cache(command);
+    mutex_unlock(&command->kept->changes);
     return err;
 }
 

@@ -1,7 +1,9 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
+  'apply',
   'control',
   'import',
+  'lunctl',
   'lunctl_alone',
   'management',
   'refusals',

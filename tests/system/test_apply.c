@@ -41,7 +41,7 @@ static void assert_reproduced(struct daemon *daemon)
     size_t i;
     json_array_foreach(pools, i, pool)
         run_ok(daemon, "lunctl pool destroy %s --yes", json_text_at(pool, "name"));
-    assert_int_equal(change_count(lunctl_json(daemon, "dump | lunctl --json apply -")), 0);
+    assert_string_equal(run_ok(daemon, "lunctl dump | lunctl apply -"), "Nothing to change.\n");
     run_ok(daemon, "lunctl apply array.conf");
 
     assert_string_equal(run_ok(daemon, "lunctl dump"), dump);
