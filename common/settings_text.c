@@ -85,6 +85,9 @@ static int check_mark(struct scanner *scanner, struct error *error)
     char mark = *scanner->at;
     if (mark == '@')
         return error_set(error, -EINVAL, "@include is not supported. Keep it all in one file.");
+    if (mark == '{' && !scanner->previous)
+        return error_set(error, -EINVAL,
+                         "This looks like JSON. Write settings as key = \"value\";");
     if (mark == '\'')
         return error_set(error, -EINVAL, "Put text in double quotes, not in single ones.");
     if (!is_one_of(mark, "=:;,{}[]()"))

@@ -113,6 +113,7 @@ static void mistake_is_refused_with_file_and_line(void **state)
         { "name = \"a\"; \"\nmemory = 1G;", "A quote is not closed" },
         { "/* old\nmemory = 1G;", "The comment that starts here is never closed" },
         { "@include \".\"", "@include is not supported" },
+        { "{ \"name\": \"a\" }", "This looks like JSON" },
         { "name = 'a';", "Put text in double quotes" },
         { "name = \xe2\x80\x9cx\xe2\x80\x9d;", "The character \"\\xe2\"" },
         { "name \"a\";", "A value needs a key" },
