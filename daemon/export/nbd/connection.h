@@ -55,10 +55,11 @@ struct nbd_connection {
 
     struct link link;
     bool awake;
-    bool blocked;      /* Receiving has stopped for want of room. */
-    bool room_made;    /* Since then, some has been freed. */
-    bool small_writes; /* The last write was small, so more of them probably follow. */
-    unsigned running;  /* Pieces at the LUN. */
+    bool blocked;       /* Receiving has stopped for want of room. */
+    bool room_made;     /* Since then, some has been freed. */
+    bool small_writes;  /* The last write was small, so more of them probably follow. */
+    bool goodbye_ahead; /* NBD_CMD_DISC waits behind the other requests. */
+    unsigned running;   /* Pieces at the LUN. */
 };
 
 static inline void *nbd_piece_buffer(struct nbd_connection *connection,
@@ -87,6 +88,8 @@ bool nbd_socket_is_watched(const struct nbd_socket *socket);
 
 /* Starts every request that has arrived and that there is room for. */
 void nbd_receive(struct nbd_connection *connection);
+/* Looks ahead: whether the last thing that the client has sent is NBD_CMD_DISC. */
+bool nbd_receive_ends_in_goodbye(struct nbd_connection *connection);
 
 /* command.c */
 
@@ -99,7 +102,7 @@ void nbd_piece_run(struct nbd_connection *connection, struct nbd_piece *piece);
 
 /* The piece has finished. Puts whatever can now be answered in the outbox. */
 void nbd_reply(struct nbd_connection *connection, struct nbd_piece *piece);
-/* Lets the simple reply of the read that is being cut begin, so that its memory can be reused. */
+/* Stops holding the pieces of the read that is being cut until all of it has been read. */
 void nbd_reply_stream(struct nbd_connection *connection);
 /* Sends as much of the outbox as one system call takes. */
 void nbd_reply_send(struct nbd_connection *connection);

@@ -32,6 +32,7 @@ struct nbd_command {
     uint8_t error;           /* The first one, as on the wire. */
     uint8_t unfinished;      /* Pieces that are being received or run. */
     uint8_t first, last;     /* Of a read with a simple reply: the pieces not yet in the outbox. */
+    bool rehearsed;          /* It was too long to hold, and has been read once without an error. */
     bool simple_reply_begun; /* From then on it can report no error. */
 };
 

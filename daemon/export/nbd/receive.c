@@ -4,7 +4,9 @@
  * So a large payload is hardly copied, and a batch of small requests costs one system call.
  */
 #include <string.h>
+#include <sys/ioctl.h>
 
+#include "common/alloc.h"
 #include "export/nbd/connection.h"
 
 enum {
@@ -213,4 +215,23 @@ void nbd_receive(struct nbd_connection *connection)
 
     if (ledger->placed_end == nbd_stream_position(&ledger->in))
         nbd_repay(&connection->account, &ledger->inbox_loan);
+}
+
+bool nbd_receive_ends_in_goodbye(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = connection->ledger;
+    size_t bytes = nbd_stream_position(&ledger->in) - ledger->placed_end;
+    int in_socket = 0;
+    ioctl(connection->socket.fd, FIONREAD, &in_socket);
+    AUTO_FREE char *rest = NEW_ARRAY(char, bytes + in_socket);
+    if (bytes)
+        memcpy(rest, inbox(connection) + (ledger->placed_end - ledger->inbox_start), bytes);
+    ssize_t peeked = recv(connection->socket.fd, rest + bytes, in_socket, MSG_PEEK | MSG_DONTWAIT);
+    bytes += MAX(peeked, 0);
+
+    struct nbd_wire_request last;
+    if (bytes < sizeof last)
+        return false;
+    memcpy(&last, rest + bytes - sizeof last, sizeof last);
+    return be32toh(last.magic) == NBD_REQUEST_MAGIC && be16toh(last.type) == NBD_CMD_DISC;
 }

@@ -87,6 +87,19 @@ static void answer(struct nbd_connection *connection, struct nbd_piece *piece)
     post(connection, piece);
 }
 
+/* A simple reply cannot report an error once it has begun. So a read that cannot be held whole is
+ * first run with its data thrown away. If that succeeds, it is cut again to be sent as it comes. */
+static void rehearse(struct nbd_connection *connection, struct nbd_piece *piece, bool is_last)
+{
+    struct nbd_command *command = &connection->ledger->commands[piece->command];
+    if (is_last) {
+        command->rehearsed = true;
+        command->cut_bytes = 0;
+        connection->ledger->cutting = piece->command;
+    }
+    drop(connection, piece);
+}
+
 /* Answers the finished pieces at the front of a read with a simple reply. */
 static void answer_in_order(struct nbd_connection *connection, uint8_t slot)
 {
@@ -102,8 +115,13 @@ static void answer_in_order(struct nbd_connection *connection, uint8_t slot)
     while (command->first != NBD_NO_SLOT && ledger->pieces[command->first].finished) {
         struct nbd_piece *piece = &ledger->pieces[command->first];
         command->first = piece->next;
-        piece->ends_reply = command->first == NBD_NO_SLOT && ledger->cutting != slot;
-        if (piece->ends_reply && ledger->streaming == slot) {
+        bool is_last = command->first == NBD_NO_SLOT && ledger->cutting != slot;
+        if (ledger->streaming == slot && !command->rehearsed && !command->error) {
+            rehearse(connection, piece, is_last);
+            continue;
+        }
+        piece->ends_reply = is_last;
+        if (is_last && ledger->streaming == slot) {
             ledger->streaming = NBD_NO_SLOT;
             connection->room_made = true;
         }

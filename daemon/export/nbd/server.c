@@ -55,10 +55,12 @@ static void connection_free(struct nbd_connection *connection)
 
 static void advance_phase(struct nbd_connection *connection)
 {
-    /* A client that has hung up is read on only to see whether it ended with NBD_CMD_DISC. That
-     * is not worth waiting for. */
-    if (connection->socket.hung_up && connection->blocked)
-        nbd_abandon(connection);
+    /* Over TCP, a client that has died looks just like one that awaits its last replies. */
+    if (connection->socket.half_closed && connection->blocked && !connection->goodbye_ahead) {
+        connection->goodbye_ahead = nbd_receive_ends_in_goodbye(connection);
+        if (!connection->goodbye_ahead)
+            nbd_abandon(connection);
+    }
     if (connection->phase == NBD_FINISHING && !connection->ledger->command_slots.used_count)
         nbd_abandon(connection);
 
