@@ -141,18 +141,18 @@ void wire_offer_reads(int fd, unsigned count, uint32_t bytes)
     wire_offer(fd, requests, count * sizeof *requests);
 }
 
-int wire_open_stalled(const char *volume, unsigned kind)
+int wire_open_stalled(const char *volume, enum stall stall)
 {
     static const char payload[100 * KIB];
-    if (kind % 7 == 0)
+    if (stall == STALL_IN_HANDSHAKE)
         return wire_greet();
 
     int fd = wire_open(volume);
-    if (kind % 7 == 1) {
+    if (stall == STALL_IN_WRITE) {
         wire_send_request(fd, NBD_CMD_WRITE, 0, 32 * MIB);
         wire_offer(fd, payload, sizeof payload);
     } else {
-        wire_offer_reads(fd, 100, 32 * MIB);
+        wire_offer_reads(fd, 1536, 2 * MIB);
         wire_await_readable(fd);
     }
     return fd;

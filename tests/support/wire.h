@@ -11,9 +11,11 @@ int wire_connect(void);
 int wire_greet(void);
 /* One that is in transmission, with simple replies. */
 int wire_open(const char *volume);
-/* One that stalls, by `kind`: in the handshake, in a long write, or with 3 GiB of replies unread.
- */
-int wire_open_stalled(const char *volume, unsigned kind);
+
+enum stall { STALL_IN_HANDSHAKE, STALL_IN_WRITE, STALL_IN_READS, STALL_KINDS };
+
+/* One that has begun and goes no further. Its write is of 32 MiB, and its reads come to 3 GiB. */
+int wire_open_stalled(const char *volume, enum stall stall);
 
 void wire_send(int fd, const void *data, size_t bytes);
 /* Sends as much as the socket takes without waiting. */

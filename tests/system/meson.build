@@ -6,12 +6,16 @@ system_tests = [
   'lunctl',
   'lunctl_alone',
   'management',
+  'nbd',
+  'nbd_rude',
+  'plugin',
   'refusals',
   'restart',
   'startup',
 ]
 # The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
 scale_tests = [
+  'nbd_crowd',
 ]
 
 built = meson.project_build_root()

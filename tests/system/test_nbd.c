@@ -233,13 +233,10 @@ static void lost_block_fails_only_the_reads_that_cover_it(void **state)
         assert_nbd_fails(nbd_pread(nbd, data, 4096, lost, 0), EIO);
         assert_nbd_fails(nbd_pread(nbd, data, MIB + 4096, lost - MIB, 0), EIO);
         assert_nbd_fails(nbd_pread(nbd, data, 32 * MIB, lost, 0), EIO);
+        assert_nbd_fails(nbd_pread(nbd, data, 32 * MIB, 0, 0), EIO);
         assert_nbd_ok(nbd_pread(nbd, data, lost, 0, 0));
-        /* A simple reply this long has begun before the block is reached. */
-        assert_int_equal(nbd_pread(nbd, data, 32 * MIB, 0, 0), -1);
-        assert_int_equal(nbd_aio_is_ready(nbd), structured);
         nbd_close(nbd);
     }
-    assert_contains(daemon_log(daemon), "a long read failed after its reply had begun");
 }
 
 int main(void)

@@ -24,10 +24,14 @@ static void stalled_clients_up_to_the_limit_take_bounded_memory(void **state)
     struct nbd_handle *structured = daemon_connect(daemon, "tank/other");
     uint64_t before = peak_resident_bytes(daemon);
 
+    /* None stalls in its handshake, where it would have to give way to a newcomer. */
     int fds[MAX_CONNECTIONS - 2];
     for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
-        fds[i] = wire_open_stalled(i % 2 ? "tank/db" : "tank/other", i);
+        fds[i] = wire_open_stalled(i % 2 ? "tank/db" : "tank/other",
+                                   i % 3 ? STALL_IN_READS : STALL_IN_WRITE);
     size_t budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES).export_bytes;
+    print_message("The peak grew by %zu KiB, of a budget of %zu KiB.\n",
+                  (peak_resident_bytes(daemon) - before) / KIB, budget / KIB);
     assert_in_range(peak_resident_bytes(daemon) - before, 0, budget);
 
     run_refused(daemon, "1024", "qemu-img info '%s'", daemon_uri(daemon, "tank/db"));

@@ -133,7 +133,7 @@ static void request_may_arrive_a_byte_at_a_time(void **state)
 
 static void requests_before_a_goodbye_are_carried_out(void **state)
 {
-    enum { WRITES = 20, READS = 40 };
+    enum { WRITES = 200, READS = 40 };
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
 
@@ -146,7 +146,7 @@ static void requests_before_a_goodbye_are_carried_out(void **state)
     assert_int_equal(wire_await_hangup(fd), READS * (sizeof(struct nbd_wire_simple_reply) + MIB));
 
     /* This one does not wait for them at all. */
-    run_ok(daemon, "lunctl volume set tank/db --max-iops 100");
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 1000");
     send_numbered_writes(fd = wire_open("tank/db"), WRITES);
     wire_send_request(fd, NBD_CMD_DISC, 0, 0);
     close(fd);
@@ -205,6 +205,12 @@ static void write_that_waits_for_space_ends_with_its_client(void **state)
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
     int fd = block_on_a_full_pool(daemon);
+    /* More than lund takes in, and then only the half of a close that TCP shows. */
+    for (unsigned i = 0; i < 130; i++) {
+        struct nbd_wire_request zero = wire_request(NBD_CMD_WRITE_ZEROES, 4 * MIB, MIB);
+        zero.flags = htobe16(NBD_CMD_FLAG_NO_HOLE);
+        wire_send(fd, &zero, sizeof zero);
+    }
     shutdown(fd, SHUT_WR);
     assert_int_equal(wire_await_hangup(fd), 0);
     assert_nbd_ok(nbd_trim(daemon_connect(daemon, "tank/hog"), GIB, 0, 0));
@@ -240,9 +246,9 @@ static void stalled_clients_starve_nobody(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, LEAST_MEMORY);
-    int fds[40];
+    int fds[60];
     for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
-        fds[i] = wire_open_stalled("tank/db", i);
+        fds[i] = wire_open_stalled("tank/db", i % STALL_KINDS);
 
     for (int structured = 0; structured < 2; structured++) {
         struct nbd_handle *nbd = export_connect(daemon_uri(daemon, "tank/db"), structured);
