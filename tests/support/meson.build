@@ -4,6 +4,7 @@ support_sources = files(
   'devices.c',
   'exports.c',
   'host.c',
+  'scatter.c',
   'sim_drive.c',
   'sim_raid.c',
   'virtual_time.c',

@@ -1,6 +1,7 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
   'apply',
+  'cache',
   'control',
   'import',
   'lunctl',
@@ -9,6 +10,7 @@ system_tests = [
   'nbd',
   'nbd_rude',
   'plugin',
+  'qos',
   'refusals',
   'restart',
   'startup',
