@@ -1,5 +1,6 @@
 support_sources = files(
   'control.c',
+  'cache_stand.c',
   'daemon.c',
   'devices.c',
   'exports.c',

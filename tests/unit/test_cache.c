@@ -1,342 +1,177 @@
 /* The read cache, on simulated drives. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "cache/slab.h"
 #include "common/alloc.h"
 #include "drive/checksum.h"
-#include "drive/set.h"
-#include "tests/support/sim_drive.h"
+#include "tests/support/cache_stand.h"
 #include "tests/support/virtual_test.h"
-
-enum { MAX_SSDS = 3, MAX_READ_BLOCKS = 256 };
-
-#define AREA_OFFSET MIB
-
-struct rig {
-    struct cache *cache;
-    struct drive_set set;
-    unsigned count;
-    struct sim_drive *ssds[MAX_SSDS];
-    bool missing[MAX_SSDS];
-    size_t memory_bytes;
-    uint64_t identity;
-    uint64_t version; /* What every block should now hold. */
-    char *buffer;
-};
-
-static void stay_inside_area(struct sim_drive *ssd, const struct device_io *io)
-{
-    assert_in_range(io->offset, AREA_OFFSET, ssd->size_bytes - AREA_OFFSET - io->length);
-}
-
-static void WAITS open_cache(struct rig *rig)
-{
-    struct cache_area areas[MAX_SSDS];
-    for (unsigned i = 0; i < rig->count; i++) {
-        struct drive *drive = drive_set_add(&rig->set, i, DRIVE_CACHE);
-        if (!rig->missing[i])
-            drive_connect(drive, sim_drive_open(rig->ssds[i]));
-        areas[i] =
-            (struct cache_area){ drive, AREA_OFFSET, rig->ssds[i]->size_bytes - 2 * AREA_OFFSET };
-    }
-    rig->cache = cache_open(areas, rig->count, rig->memory_bytes, rig->identity);
-    fiber_yield();
-}
-
-static void WAITS close_cache(struct rig *rig)
-{
-    cache_close(rig->cache);
-    drive_set_clear(&rig->set);
-}
-
-static void WAITS restart(struct rig *rig)
-{
-    close_cache(rig);
-    open_cache(rig);
-}
-
-/* `how` is sim_drive_disconnect for a kill, or sim_drive_cut_power. */
-static void WAITS crash(struct rig *rig, void (*how)(struct sim_drive *))
-{
-    for (unsigned i = 0; i < rig->count; i++)
-        how(rig->ssds[i]);
-    restart(rig);
-}
-
-static struct rig *WAITS rig_create(unsigned count, uint64_t area_bytes, size_t memory_bytes)
-{
-    struct rig *rig = NEW(struct rig);
-    *rig = (struct rig){ .count = count,
-                         .memory_bytes = memory_bytes,
-                         .identity = loop_random(),
-                         .buffer = alloc_blocks(MAX_READ_BLOCKS) };
-    for (unsigned i = 0; i < count; i++) {
-        rig->ssds[i] = sim_drive_create("ssd", area_bytes + 2 * AREA_OFFSET);
-        rig->ssds[i]->latency_ns = 10 * MICROSECOND_NS;
-        rig->ssds[i]->observe = stay_inside_area;
-    }
-    open_cache(rig);
-    return rig;
-}
-
-static void WAITS rig_destroy(struct rig *rig)
-{
-    close_cache(rig);
-    for (unsigned i = 0; i < rig->count; i++)
-        sim_drive_destroy(rig->ssds[i]);
-    free(rig->buffer);
-    free(rig);
-}
-
-static struct cache_report describe(const struct rig *rig)
-{
-    struct cache_report report;
-    cache_describe(rig->cache, &report);
-    return report;
-}
-
-static uint64_t used_blocks(const struct rig *rig)
-{
-    return describe(rig).used_bytes / BLOCK_BYTES;
-}
-
-struct block {
-    uint64_t words[BLOCK_BYTES / 8];
-};
-
-static struct block contents(uint64_t key, uint64_t version)
-{
-    return (struct block){ { key, version, [BLOCK_BYTES / 8 - 1] = ~key } };
-}
-
-static void offer_version(struct rig *rig, uint64_t key, uint64_t version)
-{
-    struct block block = contents(key, version);
-    cache_offer(rig->cache, key, checksum_block(&block), &block);
-}
-
-/* At the pace of a disk, which the SSD can follow. */
-static void WAITS offer(struct rig *rig, uint64_t first, uint64_t count)
-{
-    for (uint64_t key = first; key < first + count; key++) {
-        offer_version(rig, key, rig->version);
-        fiber_sleep(MILLISECOND_NS);
-    }
-}
-
-/* One call of cache_read. Returns the hits, each of which must have the right contents. */
-static uint64_t WAITS read_into(struct rig *rig, char *buffer, uint64_t first, size_t count,
-                                uint64_t version)
-{
-    struct cache_block blocks[MAX_READ_BLOCKS];
-    for (size_t i = 0; i < count; i++) {
-        struct block expected = contents(first + i, version);
-        blocks[i] = (struct cache_block){ first + i, checksum_block(&expected),
-                                          buffer + i * BLOCK_BYTES, .hit = true };
-    }
-    cache_read(rig->cache, blocks, count);
-
-    uint64_t hits = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct block expected = contents(first + i, version);
-        assert_true(!blocks[i].hit || !memcmp(blocks[i].data, &expected, BLOCK_BYTES));
-        hits += blocks[i].hit;
-    }
-    return hits;
-}
-
-static uint64_t WAITS count_hits(struct rig *rig, uint64_t first, uint64_t count)
-{
-    uint64_t hits = 0;
-    for (uint64_t done = 0; done < count; done += MAX_READ_BLOCKS)
-        hits += read_into(rig, rig->buffer, first + done, MIN(count - done, MAX_READ_BLOCKS),
-                          rig->version);
-    return hits;
-}
-
-/* What the engine does for a read. */
-static bool WAITS read_through(struct rig *rig, uint64_t key)
-{
-    bool hit = count_hits(rig, key, 1);
-    if (!hit)
-        offer(rig, key, 1);
-    return hit;
-}
-
-static uint64_t WAITS read_range_through(struct rig *rig, uint64_t first, uint64_t count)
-{
-    uint64_t hits = 0;
-    for (uint64_t key = first; key < first + count; key++)
-        hits += read_through(rig, key);
-    return hits;
-}
 
 /* 4 MiB make 128 slabs of 7 slots, and 32 MiB make 128 of 63. */
 enum { SMALL_SLOTS = 128 * 7, LARGE_SLOTS = 128 * 63 };
 
-static struct rig *WAITS small_rig(unsigned count)
+static struct stand *WAITS small_stand(unsigned count)
 {
-    return rig_create(count, 4 * MIB, 4 * MIB);
+    return stand_create(count, 4 * MIB, 4 * MIB);
 }
 
 VIRTUAL_TEST(offered_blocks_hit_and_others_miss)
 {
-    struct rig *rig = small_rig(1);
-    assert_int_equal(count_hits(rig, 0, 100), 0);
-    offer(rig, 0, 100);
-    assert_int_equal(count_hits(rig, 0, 150), 100);
-    cache_forget(rig->cache, 7);
-    cache_forget(rig->cache, 1000);
-    assert_int_equal(count_hits(rig, 0, 100), 99);
+    struct stand *stand = small_stand(1);
+    assert_int_equal(stand_hits(stand, 0, 100), 0);
+    stand_offer(stand, 0, 100);
+    assert_int_equal(stand_hits(stand, 0, 150), 100);
+    cache_forget(stand->cache, 7);
+    cache_forget(stand->cache, 1000);
+    assert_int_equal(stand_hits(stand, 0, 100), 99);
 
-    struct cache_report report = describe(rig);
+    struct cache_report report = stand_describe(stand);
     assert_int_equal(report.hits, 199);
     assert_int_equal(report.misses, 151);
     assert_int_equal(report.used_bytes, 99 * BLOCK_BYTES);
     assert_int_equal(report.size_bytes, 4 * MIB);
     assert_int_equal(report.usable_bytes, 4 * MIB);
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(stale_copy_is_a_miss_and_a_new_offer_replaces_it)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 100);
-    rig->version++;
-    offer(rig, 0, 40);
-    assert_int_equal(used_blocks(rig), 100);
-    assert_int_equal(count_hits(rig, 0, 100), 40);
-    assert_int_equal(used_blocks(rig), 40);
-    rig_destroy(rig);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 100);
+    stand->version++;
+    stand_offer(stand, 0, 40);
+    assert_int_equal(stand_used_blocks(stand), 100);
+    assert_int_equal(stand_hits(stand, 0, 100), 40);
+    assert_int_equal(stand_used_blocks(stand), 40);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(smallest_cache_in_least_memory_fills_every_slot)
 {
-    struct rig *rig = rig_create(1, MIB, CACHE_MIN_MEMORY_BYTES);
-    offer(rig, 0, 1000);
-    assert_int_equal(count_hits(rig, 0, 1000), 32 * 7);
-    rig_destroy(rig);
+    struct stand *stand = stand_create(1, MIB, CACHE_MIN_MEMORY_BYTES);
+    stand_offer(stand, 0, 1000);
+    assert_int_equal(stand_hits(stand, 0, 1000), 32 * 7);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(writes_are_gathered_and_neighbouring_reads_merged)
 {
-    struct rig *rig = rig_create(1, 32 * MIB, 32 * MIB);
-    struct drive_counters *counters = &rig->set.drives[0]->counters;
-    offer(rig, 0, 10 * 63);
+    struct stand *stand = stand_create(1, 32 * MIB, 32 * MIB);
+    struct drive_counters *counters = &stand->set.drives[0]->counters;
+    stand_offer(stand, 0, 10 * 63);
     fiber_sleep(10 * SECOND_NS);
     assert_int_equal(counters->writes, 10);
     assert_int_equal(counters->write_bytes, 10 * 256 * KIB);
 
     uint64_t reads = counters->reads;
-    assert_int_equal(count_hits(rig, 0, 4 * 63), 4 * 63);
+    assert_int_equal(stand_hits(stand, 0, 4 * 63), 4 * 63);
     assert_int_equal(counters->reads - reads, 4);
 
     /* Every other block: more runs than are read at once. */
     for (uint64_t key = 0; key < 256; key += 2)
-        cache_forget(rig->cache, key);
+        cache_forget(stand->cache, key);
     fiber_sleep(SECOND_NS);
     reads = counters->reads;
-    assert_int_equal(count_hits(rig, 0, 256), 128);
+    assert_int_equal(stand_hits(stand, 0, 256), 128);
     assert_int_equal(counters->reads - reads, 128);
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(neighbours_with_separate_buffers_are_read_separately)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 70);
-    struct block first = contents(0, 0), second = contents(1, 0);
-    struct cache_block blocks[] = { { 0, checksum_block(&first), rig->buffer + BLOCK_BYTES },
-                                    { 1, checksum_block(&second), rig->buffer } };
-    cache_read(rig->cache, blocks, 2);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 70);
+    struct block first = stand_contents(0, 0), second = stand_contents(1, 0);
+    struct cache_block blocks[] = { { 0, checksum_block(&first), stand->buffer + BLOCK_BYTES },
+                                    { 1, checksum_block(&second), stand->buffer } };
+    cache_read(stand->cache, blocks, 2);
     assert_true(blocks[0].hit && blocks[1].hit);
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(idle_cache_does_no_io)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 3);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 3);
     fiber_sleep(2 * SECOND_NS);
-    struct drive_counters before = rig->set.drives[0]->counters;
+    struct drive_counters before = stand->set.drives[0]->counters;
     assert_int_equal(before.writes, 1);
     fiber_sleep(3600 * SECOND_NS);
-    assert_memory_equal(&before, &rig->set.drives[0]->counters, sizeof before);
-    rig_destroy(rig);
+    assert_memory_equal(&before, &stand->set.drives[0]->counters, sizeof before);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(scan_does_not_evict_the_hot_set)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, SMALL_SLOTS);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, SMALL_SLOTS);
     fiber_sleep(2 * SECOND_NS);
-    uint64_t writes = rig->set.drives[0]->counters.writes;
+    uint64_t writes = stand->set.drives[0]->counters.writes;
     for (int night = 0; night < 2; night++)
-        read_range_through(rig, 10000, 20 * SMALL_SLOTS);
+        stand_read_through(stand, 10000, 20 * SMALL_SLOTS);
     /* Of 36,000 blocks, about two are mistaken for ghosts. */
-    assert_in_range(count_hits(rig, 0, SMALL_SLOTS), SMALL_SLOTS - 8, SMALL_SLOTS);
-    assert_in_range(rig->set.drives[0]->counters.writes - writes, 0, 8);
+    assert_in_range(stand_hits(stand, 0, SMALL_SLOTS), SMALL_SLOTS - 8, SMALL_SLOTS);
+    assert_in_range(stand->set.drives[0]->counters.writes - writes, 0, 8);
 
     /* The control: the same blocks do evict once each is offered twice. */
     for (uint64_t key = 10000; key < 10000 + 20 * SMALL_SLOTS; key++) {
-        offer(rig, key, 1);
-        offer(rig, key, 1);
+        stand_offer(stand, key, 1);
+        stand_offer(stand, key, 1);
     }
-    assert_int_equal(count_hits(rig, 0, SMALL_SLOTS), 0);
-    rig_destroy(rig);
+    assert_int_equal(stand_hits(stand, 0, SMALL_SLOTS), 0);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(blocks_in_use_outlast_a_stream_that_is_admitted)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, SMALL_SLOTS);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, SMALL_SLOTS);
     for (uint64_t round = 1; round <= 50; round++) {
         for (uint64_t key = 0; key < SMALL_SLOTS; key += 2)
-            assert_int_equal(count_hits(rig, key, 1), 1);
-        offer(rig, 1000 * round, 100);
-        offer(rig, 1000 * round, 100);
+            assert_int_equal(stand_hits(stand, key, 1), 1);
+        stand_offer(stand, 1000 * round, 100);
+        stand_offer(stand, 1000 * round, 100);
     }
-    assert_int_equal(count_hits(rig, 0, SMALL_SLOTS), SMALL_SLOTS / 2);
-    rig_destroy(rig);
+    assert_int_equal(stand_hits(stand, 0, SMALL_SLOTS), SMALL_SLOTS / 2);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(new_hot_set_displaces_the_old)
 {
-    struct rig *rig = small_rig(1);
+    struct stand *stand = small_stand(1);
     for (int pass = 0; pass < 5; pass++)
-        read_range_through(rig, 0, SMALL_SLOTS);
+        stand_read_through(stand, 0, SMALL_SLOTS);
     for (int pass = 0; pass < 8; pass++)
-        read_range_through(rig, 5000, SMALL_SLOTS / 2);
-    assert_int_equal(count_hits(rig, 5000, SMALL_SLOTS / 2), SMALL_SLOTS / 2);
-    rig_destroy(rig);
+        stand_read_through(stand, 5000, SMALL_SLOTS / 2);
+    assert_int_equal(stand_hits(stand, 5000, SMALL_SLOTS / 2), SMALL_SLOTS / 2);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(overwrites_reuse_their_own_room_at_bounded_wear)
 {
-    struct rig *rig = rig_create(1, 32 * MIB, 32 * MIB);
+    struct stand *stand = stand_create(1, 32 * MIB, 32 * MIB);
     enum { BLOCKS = LARGE_SLOTS * 6 / 10, OVERWRITES = 3 * LARGE_SLOTS };
-    offer(rig, 0, BLOCKS);
+    stand_offer(stand, 0, BLOCKS);
     for (int i = 0; i < OVERWRITES; i++) {
         uint64_t key = loop_random() % (BLOCKS / 2) * 2;
-        cache_forget(rig->cache, key);
-        offer(rig, key, 1);
+        cache_forget(stand->cache, key);
+        stand_offer(stand, key, 1);
     }
-    assert_int_equal(count_hits(rig, 0, BLOCKS), BLOCKS);
-    assert_in_range(rig->set.drives[0]->counters.write_bytes / BLOCK_BYTES, BLOCKS + OVERWRITES,
+    assert_int_equal(stand_hits(stand, 0, BLOCKS), BLOCKS);
+    assert_in_range(stand->set.drives[0]->counters.write_bytes / BLOCK_BYTES, BLOCKS + OVERWRITES,
                     BLOCKS + 4 * OVERWRITES);
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(room_freed_in_a_full_cache_is_filled_at_the_first_offer)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, SMALL_SLOTS);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, SMALL_SLOTS);
     for (uint64_t key = 0; key < SMALL_SLOTS; key++)
-        cache_forget(rig->cache, key);
-    offer(rig, 5000, SMALL_SLOTS / 2);
-    assert_int_equal(count_hits(rig, 5000, SMALL_SLOTS / 2), SMALL_SLOTS / 2);
-    rig_destroy(rig);
+        cache_forget(stand->cache, key);
+    stand_offer(stand, 5000, SMALL_SLOTS / 2);
+    assert_int_equal(stand_hits(stand, 5000, SMALL_SLOTS / 2), SMALL_SLOTS / 2);
+    stand_destroy(stand);
 }
 
 struct lru {
@@ -374,169 +209,169 @@ static uint64_t draw_zipf(uint64_t count)
 VIRTUAL_TEST(zipf_load_four_times_the_cache_hits_more_than_with_lru)
 {
     enum { WARM_UP = 100000, MEASURED = 100000 };
-    struct rig *rig = rig_create(1, 32 * MIB, 32 * MIB);
+    struct stand *stand = stand_create(1, 32 * MIB, 32 * MIB);
     AUTO_FREE struct lru *lru = NEW(struct lru);
     uint64_t hits = 0, lru_hits = 0;
     for (int i = 0; i < WARM_UP + MEASURED; i++) {
         uint64_t key = draw_zipf(4 * LARGE_SLOTS);
-        hits += read_through(rig, key) && i >= WARM_UP;
+        hits += stand_read_through(stand, key, 1) && i >= WARM_UP;
         lru_hits += lru_touch(lru, key) && i >= WARM_UP;
     }
     print_message("hits: %.1f%%, and with LRU %.1f%%\n", 100.0 * hits / MEASURED,
                   100.0 * lru_hits / MEASURED);
     assert_true(hits > lru_hits);
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(cache_is_warm_after_a_clean_restart)
 {
-    struct rig *rig = small_rig(2);
-    offer(rig, 0, 1000);
-    restart(rig);
-    assert_int_equal(count_hits(rig, 0, 1000), 1000);
+    struct stand *stand = small_stand(2);
+    stand_offer(stand, 0, 1000);
+    stand_restart(stand);
+    assert_int_equal(stand_hits(stand, 0, 1000), 1000);
 
-    offer(rig, 1000, 2 * SMALL_SLOTS - 1000);
+    stand_offer(stand, 1000, 2 * SMALL_SLOTS - 1000);
     for (int i = 0; i < 3; i++)
-        restart(rig);
-    assert_in_range(count_hits(rig, 0, 2 * SMALL_SLOTS), 2 * SMALL_SLOTS - 1, 2 * SMALL_SLOTS);
+        stand_restart(stand);
+    assert_in_range(stand_hits(stand, 0, 2 * SMALL_SLOTS), 2 * SMALL_SLOTS - 1, 2 * SMALL_SLOTS);
 
     /* The control: another cache on the same drives believes none of it. */
-    rig->identity++;
-    restart(rig);
-    assert_int_equal(used_blocks(rig), 0);
-    rig_destroy(rig);
+    stand->identity++;
+    stand_restart(stand);
+    assert_int_equal(stand_used_blocks(stand), 0);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(kill_loses_only_the_last_seconds_offers)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 500);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 500);
     fiber_sleep(1100 * MILLISECOND_NS);
-    offer(rig, 500, 2);
-    crash(rig, sim_drive_disconnect);
-    assert_int_equal(count_hits(rig, 0, 500), 500);
-    assert_int_equal(count_hits(rig, 500, 2), 0);
-    rig_destroy(rig);
+    stand_offer(stand, 500, 2);
+    stand_crash(stand, sim_drive_disconnect);
+    assert_int_equal(stand_hits(stand, 0, 500), 500);
+    assert_int_equal(stand_hits(stand, 500, 2), 0);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(restart_finds_the_newest_of_several_copies)
 {
-    struct rig *rig = small_rig(1);
+    struct stand *stand = small_stand(1);
     for (int round = 0; round < 12; round++) {
-        rig->version++;
-        offer(rig, 0, 200);
+        stand->version++;
+        stand_offer(stand, 0, 200);
         if (round % 3 == 2) {
-            restart(rig);
-            assert_int_equal(used_blocks(rig), 200);
-            assert_int_equal(count_hits(rig, 0, 200), 200);
+            stand_restart(stand);
+            assert_int_equal(stand_used_blocks(stand), 200);
+            assert_int_equal(stand_hits(stand, 0, 200), 200);
         }
     }
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(slow_load_does_not_hold_up_the_open)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 500);
-    close_cache(rig);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 500);
+    stand_close(stand);
     uint64_t start_ns = loop_now_ns();
-    rig->ssds[0]->faults.hung_until_ns = start_ns + 10 * SECOND_NS;
-    open_cache(rig);
+    stand->ssds[0]->faults.hung_until_ns = start_ns + 10 * SECOND_NS;
+    stand_open(stand);
     assert_int_equal((loop_now_ns() - start_ns) / MILLISECOND_NS, 1000);
-    offer(rig, 500, 10);
-    assert_int_equal(count_hits(rig, 0, 510), 0);
+    stand_offer(stand, 500, 10);
+    assert_int_equal(stand_hits(stand, 0, 510), 0);
 
     /* Nor does a close in the middle of it spoil anything. */
-    restart(rig);
-    assert_int_equal(count_hits(rig, 0, 510), 500);
-    rig_destroy(rig);
+    stand_restart(stand);
+    assert_int_equal(stand_hits(stand, 0, 510), 500);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(damaged_block_or_header_costs_only_itself)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 70);
-    sim_drive_rot(rig->ssds[0], AREA_OFFSET + BLOCK_BYTES);
-    assert_int_equal(count_hits(rig, 0, 70), 69);
-    assert_int_equal(count_hits(rig, 0, 1), 0);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 70);
+    sim_drive_rot(stand->ssds[0], AREA_OFFSET + BLOCK_BYTES);
+    assert_int_equal(stand_hits(stand, 0, 70), 69);
+    assert_int_equal(stand_hits(stand, 0, 1), 0);
 
-    sim_drive_spoil(rig->ssds[0], AREA_OFFSET + 32 * KIB);
-    restart(rig);
-    assert_int_equal(count_hits(rig, 0, 70), 69 - 7);
-    read_range_through(rig, 0, 70);
-    assert_int_equal(count_hits(rig, 0, 70), 70);
-    rig_destroy(rig);
+    sim_drive_spoil(stand->ssds[0], AREA_OFFSET + 32 * KIB);
+    stand_restart(stand);
+    assert_int_equal(stand_hits(stand, 0, 70), 69 - 7);
+    stand_read_through(stand, 0, 70);
+    assert_int_equal(stand_hits(stand, 0, 70), 70);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(cache_goes_on_with_the_drives_that_are_left)
 {
-    struct rig *rig = small_rig(2);
-    offer(rig, 0, 700);
-    sim_drive_disconnect(rig->ssds[0]);
-    assert_in_range(count_hits(rig, 0, 700), 350 - 14, 350 + 14);
-    assert_int_equal(rig->set.drives[0]->state, DRIVE_FAILED);
-    assert_int_equal(describe(rig).usable_bytes, 4 * MIB);
-    assert_in_range(used_blocks(rig), 350 - 14, 350 + 14);
+    struct stand *stand = small_stand(2);
+    stand_offer(stand, 0, 700);
+    sim_drive_disconnect(stand->ssds[0]);
+    assert_in_range(stand_hits(stand, 0, 700), 350 - 14, 350 + 14);
+    assert_int_equal(stand->set.drives[0]->state, DRIVE_FAILED);
+    assert_int_equal(stand_describe(stand).usable_bytes, 4 * MIB);
+    assert_in_range(stand_used_blocks(stand), 350 - 14, 350 + 14);
 
-    read_range_through(rig, 0, 700);
-    assert_int_equal(count_hits(rig, 0, 700), 700);
-    rig->missing[0] = true;
-    restart(rig);
-    assert_int_equal(count_hits(rig, 0, 700), 700);
+    stand_read_through(stand, 0, 700);
+    assert_int_equal(stand_hits(stand, 0, 700), 700);
+    stand->missing[0] = true;
+    stand_restart(stand);
+    assert_int_equal(stand_hits(stand, 0, 700), 700);
 
-    sim_drive_disconnect(rig->ssds[1]);
-    rig->missing[1] = true;
-    count_hits(rig, 0, 700);
+    sim_drive_disconnect(stand->ssds[1]);
+    stand->missing[1] = true;
+    stand_hits(stand, 0, 700);
     for (int restarts = 0; restarts < 2; restarts++) {
-        read_range_through(rig, 0, 700);
-        assert_int_equal(count_hits(rig, 0, 700), 0);
-        assert_int_equal(describe(rig).usable_bytes, 0);
-        restart(rig);
+        stand_read_through(stand, 0, 700);
+        assert_int_equal(stand_hits(stand, 0, 700), 0);
+        assert_int_equal(stand_describe(stand).usable_bytes, 0);
+        stand_restart(stand);
     }
-    rig_destroy(rig);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(full_file_system_neither_fails_the_drive_nor_blocks_the_close)
 {
-    struct rig *rig = small_rig(1);
-    offer(rig, 0, 70);
-    rig->ssds[0]->faults.room = SIM_ROOM_NONE;
-    offer(rig, 1000, 10000);
-    assert_in_range(rig->ssds[0]->refusals, 1, 16 * 11);
-    restart(rig);
-    assert_int_equal(rig->set.drives[0]->state, DRIVE_ONLINE);
-    assert_int_equal(used_blocks(rig), 70);
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 70);
+    stand->ssds[0]->faults.room = SIM_ROOM_NONE;
+    stand_offer(stand, 1000, 10000);
+    assert_in_range(stand->ssds[0]->refusals, 1, 16 * 11);
+    stand_restart(stand);
+    assert_int_equal(stand->set.drives[0]->state, DRIVE_ONLINE);
+    assert_int_equal(stand_used_blocks(stand), 70);
 
-    offer(rig, 1000, 1000);
-    rig->ssds[0]->faults.room = SIM_ROOM_PLENTY;
+    stand_offer(stand, 1000, 1000);
+    stand->ssds[0]->faults.room = SIM_ROOM_PLENTY;
     fiber_sleep(2 * SECOND_NS);
-    offer(rig, 70, 500);
-    assert_int_equal(count_hits(rig, 0, 570), 570);
-    rig_destroy(rig);
+    stand_offer(stand, 70, 500);
+    assert_int_equal(stand_hits(stand, 0, 570), 570);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(offers_beyond_the_ssds_pace_are_declined)
 {
-    struct rig *rig = small_rig(1);
+    struct stand *stand = small_stand(1);
     for (uint64_t key = 0; key < 500; key++)
-        offer_version(rig, key, 0);
-    assert_int_equal(count_hits(rig, 0, 500), 16 * 7);
-    rig_destroy(rig);
+        stand_offer_version(stand, key, 0);
+    assert_int_equal(stand_hits(stand, 0, 500), 16 * 7);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(report_names_the_memory_that_would_index_it_all)
 {
-    struct rig *rig = rig_create(2, 256 * MIB, CACHE_MIN_MEMORY_BYTES);
-    struct cache_report report = describe(rig);
+    struct stand *stand = stand_create(2, 256 * MIB, CACHE_MIN_MEMORY_BYTES);
+    struct cache_report report = stand_describe(stand);
     assert_in_range(report.usable_bytes, 32 * MIB, 48 * MIB);
 
-    rig->memory_bytes = report.memory_for_all_bytes - BLOCK_BYTES;
-    restart(rig);
-    assert_in_range(describe(rig).usable_bytes, 500 * MIB, 512 * MIB - 1);
-    rig->memory_bytes = report.memory_for_all_bytes;
-    restart(rig);
-    assert_int_equal(describe(rig).usable_bytes, 512 * MIB);
-    rig_destroy(rig);
+    stand->memory_bytes = report.memory_for_all_bytes - BLOCK_BYTES;
+    stand_restart(stand);
+    assert_in_range(stand_describe(stand).usable_bytes, 500 * MIB, 512 * MIB - 1);
+    stand->memory_bytes = report.memory_for_all_bytes;
+    stand_restart(stand);
+    assert_int_equal(stand_describe(stand).usable_bytes, 512 * MIB);
+    stand_destroy(stand);
 }
 
 VIRTUAL_TEST(tib_of_ssd_needs_at_most_4_gib)
@@ -556,7 +391,7 @@ VIRTUAL_TEST(tib_of_ssd_needs_at_most_4_gib)
 enum { STORM_KEYS = 1500 };
 
 struct storm {
-    struct rig *rig;
+    struct stand *stand;
     uint64_t versions[STORM_KEYS];
     uint64_t hits;
 };
@@ -571,11 +406,11 @@ static void WAITS use_at_random(void *argument)
         bool overwritten = loop_random() % 4 == 0;
         *version += overwritten;
         if (overwritten && loop_random() % 2)
-            cache_forget(storm->rig->cache, key);
-        else if (!overwritten && read_into(storm->rig, buffer, key, 1, *version))
+            cache_forget(storm->stand->cache, key);
+        else if (!overwritten && stand_read(storm->stand, buffer, key, 1, *version))
             storm->hits++;
         else
-            offer_version(storm->rig, key, *version);
+            stand_offer_version(storm->stand, key, *version);
         fiber_sleep(loop_random() % (200 * MICROSECOND_NS));
     }
 }
@@ -583,10 +418,10 @@ static void WAITS use_at_random(void *argument)
 static void WAITS weather_storm(void *argument)
 {
     unsigned count = 1 + loop_random() % MAX_SSDS;
-    struct rig *rig = rig_create(count, MIB, CACHE_MIN_MEMORY_BYTES << loop_random() % 3);
-    struct storm storm = { rig };
+    struct stand *stand = stand_create(count, MIB, CACHE_MIN_MEMORY_BYTES << loop_random() % 3);
+    struct storm storm = { stand };
     for (int life = 0; life < 6; life++) {
-        struct sim_drive *victim = rig->ssds[loop_random() % count];
+        struct sim_drive *victim = stand->ssds[loop_random() % count];
         victim->faults = (struct sim_faults){ .short_transfers = 10,
                                               .read_errors = 50,
                                               .write_errors = 300,
@@ -597,15 +432,15 @@ static void WAITS weather_storm(void *argument)
             latch_spawn(&users, use_at_random, &storm);
         latch_wait(&users);
         victim->faults = (struct sim_faults){ 0 };
-        crash(rig, life % 2 ? sim_drive_cut_power : sim_drive_disconnect);
+        stand_crash(stand, life % 2 ? sim_drive_cut_power : sim_drive_disconnect);
     }
     assert_true(storm.hits > 100);
 
     /* No slot has been lost from the books. */
     for (uint64_t key = 0; key < STORM_KEYS; key++)
-        cache_forget(rig->cache, key);
-    assert_int_equal(used_blocks(rig), 0);
-    rig_destroy(rig);
+        cache_forget(stand->cache, key);
+    assert_int_equal(stand_used_blocks(stand), 0);
+    stand_destroy(stand);
 }
 
 static void hit_is_never_wrong_through_faults_kills_and_power_cuts(void **state)
