@@ -5,9 +5,15 @@
 #include "controller/keeper.h"
 #include "controller/report.h"
 
+/* A member that has lost its roots knows only its pool's id. */
+static bool knows_its_pool(const struct pool_identity *identity)
+{
+    return identity->name[0];
+}
+
 static bool is_candidate(const struct roster *roster, const struct pool_identity *identity)
 {
-    return !identity->abandoned && !roster_by_id(roster, identity->id);
+    return knows_its_pool(identity) && !identity->abandoned && !roster_by_id(roster, identity->id);
 }
 
 static void add_to_candidates(json_t *by_id, const struct sighting *sighting)
@@ -113,9 +119,14 @@ static int WAITS find_by_drives(struct command *command, const char *name, struc
                              "%s and %s belong to different pools, %s and %s. Nothing was "
                              "imported. Name the drives of one.",
                              names[0], names[i], chosen->name, identity->name);
-        if (name && answers_to(identity, name))
+        if (knows_its_pool(identity) &&
+            (!knows_its_pool(chosen) || (name && answers_to(identity, name))))
             *chosen = *identity;
     }
+    if (!knows_its_pool(chosen))
+        return error_set(&command->error, -EBADMSG,
+                         "These drives have labels, but none has a sound root. Nothing was "
+                         "imported. Name other members of the pool too.");
     if (name && !answers_to(chosen, name))
         return error_set(&command->error, -EINVAL,
                          "These drives belong to pool %s, not %s. Nothing was imported. To rename "
@@ -130,7 +141,8 @@ static int WAITS open_pool(struct command *command, const struct sightings *memb
     return keeper_open(command->kept, members, accept_damaged_log, &command->error);
 }
 
-/* For a pool that is kept here but is not open, import is another try, with the user's help. */
+/* For a pool that is kept here but is not open, or has failed, import is another try, with the
+ * user's help. */
 static int WAITS open_again(struct command *command, const struct sightings *members)
 {
     struct kept_pool *kept = command->kept;
@@ -138,12 +150,15 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
     if (err)
         return err;
 
+    bool renames = argument_text(command->arguments, "as");
+    if (kept->open && !renames && keeper_note(kept))
+        keeper_close_failed(kept);
     if (kept->open)
         err = error_set(&command->error, -EALREADY,
                         "Pool %s is already imported. Another pool of that name can be imported "
                         "with --as NEW.",
                         kept->record.name);
-    else if (argument_text(command->arguments, "as"))
+    else if (renames)
         err =
             error_set(&command->error, -EALREADY,
                       "Pool %s is already known. To rename it, run `lunctl pool export %s` first.",

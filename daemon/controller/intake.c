@@ -30,7 +30,9 @@ static int WAITS inspect(void *argument)
 
     err = pool_identify(device, &inspection->identity, inspection->error);
     inspection->labelled = !err && !inspection->identity.abandoned;
-    if (inspection->labelled)
+    if (inspection->labelled && !inspection->identity.name[0])
+        error_set(inspection->error, 0, "%s is a damaged member of a pool.", inspection->name);
+    else if (inspection->labelled)
         error_set(inspection->error, 0,
                   "%s belongs to pool %s, which `lunctl pool import` can open.", inspection->name,
                   inspection->identity.name);

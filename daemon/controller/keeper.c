@@ -205,6 +205,13 @@ int WAITS keeper_close(struct kept_pool *kept, enum service_ending ending, struc
     return err;
 }
 
+void WAITS keeper_close_failed(struct kept_pool *kept)
+{
+    log_info("Reopening the failed pool %s.", kept->record.name);
+    error_set(&kept->reason, 0, "It has failed, and is being opened again.");
+    keeper_close(kept, SERVICE_STOP, NULL);
+}
+
 struct keeper {
     struct kept_pool *kept;
     uint64_t started_ns;
@@ -295,17 +302,23 @@ static void WAITS try_opening(struct keeper *keeper)
         set_reason(keeper, &error);
 }
 
-static bool WAITS has_data_drive_returned(const struct kept_pool *kept)
+/* True if a data drive that was out answers again, or if none is out. */
+static bool WAITS may_recover(const struct kept_pool *kept)
 {
     AUTO_SIGHTINGS struct sightings found = {};
     struct error ignored;
     scan_members(kept->controller, &kept->record, &found, &ignored);
+
+    bool any_out = false;
     for (unsigned i = 0; i < kept->record.member_count; i++) {
         const struct member *member = &kept->record.members[i];
-        if (member->role == DRIVE_DATA && !member->online && sightings_include(&found, member->id))
+        if (member->role != DRIVE_DATA || member->online)
+            continue;
+        if (sightings_include(&found, member->id))
             return true;
+        any_out = true;
     }
-    return false;
+    return !any_out;
 }
 
 static bool is_leaving(const struct kept_pool *kept)
@@ -323,11 +336,8 @@ static bool WAITS tend(struct keeper *keeper, bool is_retry)
         return false;
 
     bool failed = kept->open && keeper_note(kept);
-    if (failed && is_retry && has_data_drive_returned(kept)) {
-        log_info("A drive of the failed pool %s answers again. Reopening the pool.",
-                 kept->record.name);
-        keeper_close(kept, SERVICE_STOP, NULL);
-        error_set(&kept->reason, 0, "It has failed, and is being opened again.");
+    if (failed && is_retry && may_recover(kept)) {
+        keeper_close_failed(kept);
         failed = false;
     }
     if (!kept->open)

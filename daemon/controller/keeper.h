@@ -23,6 +23,9 @@ int WAITS keeper_open(struct kept_pool *kept, const struct sightings *members,
 /* Results are service_close's. */
 int WAITS keeper_close(struct kept_pool *kept, enum service_ending ending, struct error *error);
 
+/* Closes a pool that has failed, so that it can be opened again. */
+void WAITS keeper_close_failed(struct kept_pool *kept);
+
 /* Brings the record of an open pool up to date and saves it. True if the pool has failed. */
 bool WAITS keeper_note(struct kept_pool *kept);
 

@@ -223,9 +223,10 @@ static json_t *open_pool_json(const struct controller *controller, const struct 
         [POOL_HEALTHY] = "healthy", [POOL_DEGRADED] = "degraded", [POOL_REBUILDING] = "rebuilding"
     };
     if (report->state == POOL_FAILED)
-        return pool_json(controller, report, "failed",
-                         "It has lost more drives than its level survives. It is opened again "
-                         "when they return.");
+        return pool_json(
+            controller, report, "failed",
+            "It takes no more requests, and lund's log says why. It is opened again when "
+            "drives that are out return, or by `lunctl pool import`.");
     if (report->starved)
         return pool_json(controller, report, "suspended",
                          "The file system under one of its drives is full. Writes go on once "

@@ -89,6 +89,19 @@ static void import_with_too_few_drives_names_the_missing_and_leaves_no_trace(voi
     assert_string_equal(fingerprint(daemon, "d0 d1 d2"), before);
 }
 
+static void member_without_roots_is_no_pool_by_itself_and_stops_no_import(void **state)
+{
+    struct daemon *daemon = *state;
+    start_with_exported_tank(daemon);
+    run_ok(daemon, "for block in 1 $((1023 * 256 + 1)); do"
+                   "  dd if=/dev/zero of=d0 bs=4K seek=$block count=255 conv=notrunc; done");
+    assert_string_equal(json_text_at(lunctl_json(daemon, "pool import"), "0.name"), "tank");
+    run_refused(daemon, "none has a sound root", "lunctl pool import d0");
+    run_refused(daemon, "damaged member", "lunctl pool create new --level 0 d0");
+    run_ok(daemon, "lunctl pool import d0 d1 d2");
+    assert_marked(daemon, "tank/db", 1);
+}
+
 static void pool_open_in_another_controller_cannot_be_taken(void **state)
 {
     struct daemon *daemon = *state;
@@ -270,6 +283,7 @@ int main(void)
         daemon_test(drives_outside_the_scan_are_found_once_they_were_named),
         daemon_test(pools_of_one_name_are_told_apart_by_id_and_renamed),
         daemon_test(import_with_too_few_drives_names_the_missing_and_leaves_no_trace),
+        daemon_test(member_without_roots_is_no_pool_by_itself_and_stops_no_import),
         daemon_test(pool_open_in_another_controller_cannot_be_taken),
         daemon_test(name_given_elsewhere_is_taken_on_unless_it_is_in_use),
         daemon_test(command_that_cannot_be_recorded_does_not_happen),

@@ -70,9 +70,9 @@ static void pool_without_enough_drives_names_them_and_opens_when_they_return(voi
     assert_marked(daemon, "tank/db", 1);
 }
 
-static void pool_that_failed_in_use_reopens_when_its_drives_return(void **state)
+/* Serves far/d0 as the only drive of a pool, and then kills its server. */
+static void fail_pool_in_use(struct daemon *daemon)
 {
-    struct daemon *daemon = *state;
     daemon_start(daemon, NULL);
     run_ok(daemon, "mkdir far && truncate -s 128M far/d0");
     struct nbdkit server = host_nbdkit(daemon, "drive.sock", "file far/d0");
@@ -85,10 +85,23 @@ static void pool_that_failed_in_use_reopens_when_its_drives_return(void **state)
     assert_nbd_fails(nbd_pwrite(daemon_connect(daemon, "tank/db"), block, sizeof block, MIB, 0),
                      EIO);
     assert_true(pool_is(daemon, "tank", "failed"));
+}
 
+static void pool_that_failed_in_use_reopens_when_its_drives_return(void **state)
+{
+    struct daemon *daemon = *state;
+    fail_pool_in_use(daemon);
     unlink("drive.sock");
     host_nbdkit(daemon, "drive.sock", "file far/d0");
     await_true(pool_is(daemon, "tank", "healthy"));
+    assert_marked(daemon, "tank/db", 1);
+}
+
+static void import_reopens_a_failed_pool_on_the_drives_that_it_names(void **state)
+{
+    struct daemon *daemon = *state;
+    fail_pool_in_use(daemon);
+    run_ok(daemon, "lunctl pool import far/d0");
     assert_marked(daemon, "tank/db", 1);
 }
 
@@ -244,6 +257,7 @@ int main(void)
         daemon_test(strangers_and_copies_are_left_alone),
         daemon_test(pool_without_enough_drives_names_them_and_opens_when_they_return),
         host_test(pool_that_failed_in_use_reopens_when_its_drives_return),
+        host_test(import_reopens_a_failed_pool_on_the_drives_that_it_names),
         daemon_test(locked_member_is_never_taken_for_missing),
         daemon_test(stale_half_of_a_mirror_opens_only_when_asked),
         host_test(late_block_device_is_waited_for),
