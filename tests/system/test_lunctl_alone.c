@@ -22,14 +22,10 @@ static int listen_as_lund(void)
     return listener;
 }
 
-/* Runs lunctl against a socket that answers each request with the next line of `answers`, and saves
- * the last request in the file "request". */
-static struct outcome converse(struct daemon *daemon, const char *arguments, const char *answers)
+/* Answers each request with the next line of `answers`, and saves it in the file "request". */
+static _Noreturn void serve(int listener, const char *answers)
 {
-    int listener = listen_as_lund();
-    write_file("request", "");
-    pid_t server = fork();
-    while (!server) {
+    for (;;) {
         FILE *client = fdopen(accept(listener, NULL, NULL), "r");
         char request[4096];
         if (fgets(request, sizeof request, client))
@@ -40,6 +36,17 @@ static struct outcome converse(struct daemon *daemon, const char *arguments, con
         answers += length;
         fclose(client);
     }
+}
+
+/* Runs lunctl against such a server. */
+static struct outcome converse(struct daemon *daemon, const char *arguments, const char *answers)
+{
+    int listener = listen_as_lund();
+    write_file("request", "");
+    pid_t server = fork();
+    assert_true(server >= 0);
+    if (!server)
+        serve(listener, answers);
     close(listener);
     struct outcome outcome = run(daemon, "lunctl %s", arguments);
     kill(server, SIGKILL);
