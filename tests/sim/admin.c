@@ -5,7 +5,8 @@
 
 static bool may_begin(const struct rig *rig)
 {
-    return rig->pool && rig_is_sound(rig);
+    /* The engine refuses changes while it waits for room in a file system. */
+    return rig->pool && rig_is_sound(rig) && !rig_report(rig).starved;
 }
 
 static void choose_name(struct slot *slot)
@@ -14,12 +15,13 @@ static void choose_name(struct slot *slot)
              slot - slot->rig->slots, below(1 << 24));
 }
 
-/* False if the pool died meanwhile. */
+/* False if the change can no longer begin. */
 static bool WAITS fence(struct slot *slot)
 {
     slot->fenced = true;
     latch_wait(&slot->requests);
-    return may_begin(slot->rig);
+    slot->fenced = may_begin(slot->rig);
+    return slot->fenced;
 }
 
 static int conclude(struct slot *slot, int err)
@@ -32,8 +34,8 @@ static int conclude(struct slot *slot, int err)
         return -EIO;
     }
     bool reserves = slot->intended.thick && slot->intended.size_bytes > slot->settings.size_bytes;
-    EXPECT(!err || (err == -ENOSPC && reserves && rig->overcommitted), "a change failed: %s",
-           rig->error.text);
+    bool lacks_room = (reserves && rig->overcommitted) || rig_report(rig).starved;
+    EXPECT(!err || (err == -ENOSPC && lacks_room), "a change failed: %s", rig->error.text);
     if (err)
         slot->intended = slot->settings;
     else

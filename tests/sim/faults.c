@@ -154,9 +154,8 @@ void faults_end(struct rig *rig)
 
 void WAITS faults_cause_outage(struct rig *rig)
 {
-    for_each_member(member, rig)
-        if (member->deceitful)
-            return;
+    if (rig_has_deceit(rig))
+        return;
     trial_trace("an outage begins");
     trial_count(OUTAGES, 1);
     rig->overwhelmed = true;

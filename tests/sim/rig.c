@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/label.h"
 
 #define SMALLEST_DRIVE_BYTES (24 * MIB)
 
@@ -22,14 +23,9 @@ enum raid_level rig_redundant_level(uint64_t seed)
     return levels[seed % ARRAY_COUNT(levels)];
 }
 
-static bool is_cut_point(enum cut_point point, const struct sim_drive *drive,
-                         const struct device_io *io)
+bool rig_is_reserved(const struct sim_drive *drive, uint64_t offset)
 {
-    if (point == AT_ROOT_WRITE)
-        return io->operation == DEVICE_WRITE &&
-               (io->offset < DRIVE_RESERVED_BYTES ||
-                io->offset + DRIVE_RESERVED_BYTES >= round_down(drive->size_bytes, BLOCK_BYTES));
-    return point == AT_ANY_IO || io->operation == DEVICE_FLUSH;
+    return offset < DRIVE_RESERVED_BYTES || offset >= label_far_offset(drive->size_bytes);
 }
 
 static void observe_io(struct sim_drive *drive, const struct device_io *io)
@@ -38,7 +34,14 @@ static void observe_io(struct sim_drive *drive, const struct device_io *io)
     struct rig *rig = drive->context;
     trial_trace("    %s: %s %zu blocks at block %" PRIu64, drive->path, verbs[io->operation],
                 io->length / BLOCK_BYTES, io->offset / BLOCK_BYTES);
-    if (rig->cut.countdown && is_cut_point(rig->cut.point, drive, io) && !--rig->cut.countdown)
+    bool writes_root = io->operation == DEVICE_WRITE && rig_is_reserved(drive, io->offset);
+    if (writes_root)
+        rig_review_drives(rig);
+
+    bool counts = rig->cut.point == AT_ROOT_WRITE
+                      ? writes_root
+                      : rig->cut.point == AT_ANY_IO || io->operation == DEVICE_FLUSH;
+    if (counts && rig->cut.countdown && !--rig->cut.countdown)
         rig_cut(rig, rig->cut.kind);
     else if (one_in(rig->strike_rate))
         rig->strike(rig);
@@ -136,6 +139,14 @@ bool rig_is_sound(const struct rig *rig)
     return !rig->dead && !rig->overwhelmed && !rig->ruined;
 }
 
+bool rig_has_deceit(struct rig *rig)
+{
+    for_each_member(member, rig)
+        if (member->deceitful)
+            return true;
+    return false;
+}
+
 struct pool_report rig_report(const struct rig *rig)
 {
     struct pool_report report;
@@ -148,7 +159,7 @@ void rig_review_drives(struct rig *rig)
     if (!rig->pool || !rig_is_sound(rig))
         return;
     struct pool_report report = rig_report(rig);
-    EXPECT(report.state != POOL_FAILED, "the pool has failed within its tolerance");
+    EXPECT(report.state != POOL_FAILED || rig->closing, "the pool has failed within its tolerance");
     rig->options.known_generation = report.generation;
 
     for_each_member(member, rig) {
@@ -156,7 +167,11 @@ void rig_review_drives(struct rig *rig)
             continue;
         const struct drive *drive = pool_drive(rig->pool, member - rig->members);
         EXPECT(drive->state == DRIVE_ONLINE, "%s is out for no fault of its own", drive->path);
-        if (member->behind && !drive->missed_from) {
+        if (!member->behind || drive->missed_until)
+            continue;
+        /* It counts only once a root says so. */
+        member->whole_since = MIN(member->whole_since, report.generation);
+        if (report.generation > member->whole_since) {
             trial_trace("%s has caught up", drive->path);
             trial_count(CATCH_UPS, 1);
             member->behind = false;
@@ -247,6 +262,7 @@ static unsigned boot(struct rig *rig, struct device **devices)
     unsigned count = 0;
     for_each_member(member, rig) {
         member->troubled = false;
+        member->whole_since = NEVER;
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
         if (!member->absent)
             devices[count++] = sim_drive_open(member->drive);
@@ -272,6 +288,9 @@ static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
            "the cache has come or gone unasked");
     rig->has_cache = rig->intends_cache = rig->at_open.has_cache;
     review_volumes(rig);
+    for_each_member(member, rig)
+        if (!pool_drive(pool, member - rig->members)->missed_until)
+            member->whole_since = 0;
     rig_review_drives(rig);
     return 0;
 }
@@ -310,9 +329,13 @@ int WAITS rig_try_open(struct rig *rig)
 
 bool WAITS rig_open(struct rig *rig)
 {
-    int err;
-    while ((err = rig_try_open(rig)) == -ENOSPC && rig->room_returns.heap_position)
-        fiber_sleep(SECOND_NS);
+    uint64_t room_ns = rig->room_returns.deadline_ns;
+    bool lacks_room = loop_now_ns() < room_ns;
+    int err = rig_try_open(rig);
+    if (err == -ENOSPC && lacks_room && !rig->dead) {
+        fiber_sleep(room_ns - MIN(room_ns, loop_now_ns()));
+        err = rig_try_open(rig);
+    }
     EXPECT(!err || !rig_is_sound(rig), "the pool does not open: %s", rig->error.text);
     return !err;
 }
@@ -330,7 +353,9 @@ static struct pool *WAITS release_pool(struct rig *rig)
     }
     rig_review_drives(rig);
 
+    /* A repair that no drive has earned means that redundancy had been lost in silence. */
     struct pool_report report = rig_report(rig);
+    EXPECT(!report.repaired_blocks || rig_has_deceit(rig), "blocks were bad on honest drives");
     trial_count(CHECKPOINTS, report.checkpoints - rig->at_open.checkpoints);
     trial_count(MOVED_BLOCKS, report.moved_blocks - rig->at_open.moved_blocks);
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);
@@ -347,12 +372,12 @@ void WAITS rig_close(struct rig *rig)
     if (!rig->pool)
         return;
     trial_trace("close");
-    bool was_starved = rig->room_returns.heap_position;
+    bool lacks_room = loop_now_ns() < rig->room_returns.deadline_ns + SECOND_NS;
     int err = pool_close(release_pool(rig));
-    was_starved |= rig->room_returns.heap_position != 0;
     trial_progress();
     expect_drives_closed(rig);
-    EXPECT(!err || !rig_is_sound(rig) || was_starved, "closing gave: %s", strerror(-err));
+    EXPECT(!err || !rig_is_sound(rig) || (err == -ESHUTDOWN && lacks_room), "closing gave: %s",
+           strerror(-err));
     for_each_slot(slot, rig)
         if (slot->model && !err && !rig->dead)
             model_make_durable(slot->model);

@@ -10,10 +10,11 @@ enum { RIG_MAX_DRIVES = 12, RIG_MAX_VOLUMES = 4 };
 
 struct member {
     struct sim_drive *drive;
-    bool absent;    /* Not offered to the next open. */
-    bool troubled;  /* Has vanished or given errors since the pool was opened. */
-    bool behind;    /* May lack writes, until the pool says that it has caught up. */
-    bool deceitful; /* Has been silently wrong. Some of that may never be found. */
+    bool absent;          /* Not offered to the next open. */
+    bool troubled;        /* Has vanished or given errors since the pool was opened. */
+    bool behind;          /* May lack writes, until the pool says that it has caught up. */
+    bool deceitful;       /* Has been silently wrong. Some of that may never be found. */
+    uint64_t whole_since; /* The generation in which it was first seen to lack nothing. */
 };
 
 /* A place for a volume. Settings without a name stand for no volume. */
@@ -99,8 +100,12 @@ void rig_cut(struct rig *rig, enum cut kind);
 /* Cuts when the `count`th such I/O from now is in flight. A count of 0 calls that off. */
 void rig_cut_later(struct rig *rig, enum cut kind, enum cut_point point, uint64_t count);
 
+/* Whether this is where labels and roots are. */
+bool rig_is_reserved(const struct sim_drive *drive, uint64_t offset);
+
 /* True while the engine has no excuse for failing. */
 bool rig_is_sound(const struct rig *rig);
+bool rig_has_deceit(struct rig *rig);
 struct pool_report rig_report(const struct rig *rig);
 
 /* Learns which drives have caught up, and checks that no innocent one has been failed. */

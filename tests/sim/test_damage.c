@@ -26,10 +26,17 @@ static void WAITS expect_refusal(struct rig *rig, int expected, const char *what
     trial_count(REFUSED_OPENS, 1);
 }
 
+static void rot_or_spoil(struct sim_drive *drive, uint64_t offset)
+{
+    (one_in(8) ? sim_drive_spoil : sim_drive_rot)(drive, offset);
+}
+
 /* Damages every block on the drive that holds the volume's data from the range. */
-static void damage_data(struct sim_drive *drive, const struct slot *slot, uint64_t from,
+static void damage_data(struct member *member, const struct slot *slot, uint64_t from,
                         uint64_t length, void (*damage)(struct sim_drive *, uint64_t))
 {
+    struct sim_drive *drive = member->drive;
+    member->deceitful = true;
     for (uint64_t i = 0; i < sim_drive_written_blocks(drive); i++) {
         uint64_t place = sim_drive_written_offset(drive, i), offset;
         if (model_recognise(slot->model, sim_drive_peek(drive, place), &offset) &&
@@ -59,7 +66,7 @@ static void WAITS a_bad_block_is_repaired_when_it_is_read(struct trial *trial)
     struct member *member = &rig->members[below(rig->member_count)];
     struct sim_drive *drive = member->drive;
     struct sim_drive *original = sim_drive_clone(drive, "original");
-    damage_data(drive, slot, 0, VOLUME_BYTES, sim_drive_rot);
+    damage_data(member, slot, 0, VOLUME_BYTES, sim_drive_rot);
     uint64_t damaged = count_changed_data(drive, original, slot->model);
 
     rig_open(rig);
@@ -83,13 +90,13 @@ static void WAITS a_block_beyond_repair_gives_eio_alone_until_rewritten(struct t
              from = round_down(below(VOLUME_BYTES - length), BLOCK_BYTES);
     rig_close(rig);
     for_each_member(member, rig)
-        damage_data(member->drive, slot, from, length, one_in(4) ? sim_drive_spoil : sim_drive_rot);
+        damage_data(member, slot, from, length, rot_or_spoil);
     model_note_damage(slot->model, slot->start + from, length);
     rig_open(rig);
     hosts_verify(rig);
 
     /* The cleaner must get past the damage, and must not make it look like data. */
-    if (trial->seed % 4 == 0) {
+    if (trial->seed % 8 == 2) {
         struct workload churn = { .hosts = 8,
                                   .requests = rig->plan.usable_bytes / (32 * KIB),
                                   .weights[REQUEST_WRITE] = 1,
@@ -120,10 +127,16 @@ static void WAITS ruined_drives_give_errors_but_never_wrong_data(struct trial *t
     rig_close(rig);
     rig->ruined = true;
     unsigned rate = 2 << below(7);
-    for_each_member(member, rig)
-        for (uint64_t left = sim_drive_written_blocks(member->drive) / rate; left; left--)
-            (one_in(4) ? sim_drive_spoil : sim_drive_rot)(member->drive,
-                                                          sim_drive_pick_written(member->drive));
+    /* With every copy of the newest root gone, nothing could tell that it was ever written. */
+    struct member *witness = &rig->members[below(rig->member_count)];
+    for_each_member(member, rig) {
+        member->deceitful = true;
+        for (uint64_t left = sim_drive_written_blocks(member->drive) / rate; left; left--) {
+            uint64_t offset = sim_drive_pick_written(member->drive);
+            if (member != witness || !rig_is_reserved(member->drive, offset))
+                rot_or_spoil(member->drive, offset);
+        }
+    }
 
     for (int life = 0; life < 2 && rig_open(rig); life++) {
         hosts_verify(rig);

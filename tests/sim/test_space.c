@@ -155,9 +155,9 @@ static void WAITS a_full_file_system_fails_no_drive(struct trial *trial)
     for (int i = 0; i < 4; i++) {
         struct workload workload = workload_random(100);
         hosts_run(rig, workload);
-        faults_fill_file_system(rig, 300 * SECOND_NS);
+        faults_fill_file_system(rig, 30 * SECOND_NS);
         hosts_start(rig, &workload);
-        fiber_sleep(100 * SECOND_NS);
+        fiber_sleep(10 * SECOND_NS);
         rig_review_drives(rig);
 
         /* Neither closing nor opening may wait for room, or nobody could look after the pool. */
@@ -169,7 +169,7 @@ static void WAITS a_full_file_system_fails_no_drive(struct trial *trial)
             rig_open(rig);
         }
         latch_wait(&rig->hosts);
-        fiber_sleep(300 * SECOND_NS);
+        fiber_sleep(30 * SECOND_NS);
         struct pool_report report = rig_report(rig);
         EXPECT(report.state == POOL_HEALTHY && !report.starved, "the pool has not got over it");
         hosts_verify(rig);

@@ -43,11 +43,18 @@ struct pending {
     uint64_t first_uncovered_write;
 };
 
-static const struct page blank;
+/* Shared by all blocks that were written as zeros. Formatting writes little else. */
+static struct page zeros;
 
 static bool one_in(unsigned rate)
 {
     return rate && loop_random() % rate == 0;
+}
+
+static void free_page(struct page *page)
+{
+    if (page != &zeros)
+        free(page);
 }
 
 static struct page *copy_page(const void *bytes)
@@ -58,10 +65,11 @@ static struct page *copy_page(const void *bytes)
     return page;
 }
 
+/* NULL if the block was never written. */
 static const struct page *find_page(const struct sim_medium *medium, uint64_t block)
 {
     struct page **table = medium->tables[block / PAGES_PER_TABLE];
-    return table && table[block % PAGES_PER_TABLE] ? table[block % PAGES_PER_TABLE] : &blank;
+    return table ? table[block % PAGES_PER_TABLE] : NULL;
 }
 
 /* Where the block's page is kept. It has one from now on. */
@@ -79,13 +87,23 @@ static struct page **allocate(struct sim_medium *medium, uint64_t block)
         medium->written = alloc_resize(medium->written, medium->written_capacity, sizeof block);
     }
     medium->written[medium->written_count++] = block;
-    *slot = copy_page(blank.bytes);
+    *slot = &zeros;
     return slot;
+}
+
+static struct page *page_to_change(struct sim_medium *medium, uint64_t block)
+{
+    struct page **slot = allocate(medium, block);
+    if (*slot == &zeros)
+        *slot = copy_page(zeros.bytes);
+    return *slot;
 }
 
 static void cache_block(struct sim_medium *medium, uint64_t block, const void *bytes)
 {
     struct page **slot = allocate(medium, block);
+    if (*slot == &zeros && !memcmp(bytes, zeros.bytes, BLOCK_BYTES))
+        return;
     struct cached_write *write = NEW(struct cached_write);
     write->number = medium->next_write_number++;
     write->block = block;
@@ -100,7 +118,7 @@ static void make_stable(struct sim_medium *medium, uint64_t first_uncovered_writ
         if (write->number >= first_uncovered_write)
             break;
         list_remove(&medium->cache, &write->link);
-        free(write->replaced);
+        free_page(write->replaced);
         free(write);
     }
 }
@@ -118,7 +136,8 @@ static int do_read(struct sim_drive *drive, const struct device_io *io, size_t l
     if (one_in(drive->faults.read_errors))
         return -EIO;
     for (size_t at = 0; at < length; at += BLOCK_BYTES) {
-        const struct page *page = find_page(drive->medium, (io->offset + at) / BLOCK_BYTES);
+        const struct page *page =
+            find_page(drive->medium, (io->offset + at) / BLOCK_BYTES) ?: &zeros;
         if (page->unreadable)
             return -EIO;
         memcpy((char *)io->data + at, page->bytes, BLOCK_BYTES);
@@ -134,7 +153,7 @@ static size_t room_for(const struct sim_drive *drive, uint64_t offset, size_t le
         return length;
     size_t room = 0;
     while (drive->faults.room == SIM_ROOM_FOR_OVERWRITES && room < length &&
-           find_page(drive->medium, (offset + room) / BLOCK_BYTES) != &blank)
+           find_page(drive->medium, (offset + room) / BLOCK_BYTES))
         room += BLOCK_BYTES;
     return room;
 }
@@ -299,7 +318,7 @@ void sim_drive_cut_power(struct sim_drive *drive)
     unsigned mishaps = mishap_rates[loop_random() % ARRAY_COUNT(mishap_rates)];
     unsigned tears = loop_random() % 3;
     list_for_each(write, &medium->cache, struct cached_write, link) {
-        struct page *page = *allocate(medium, write->block);
+        struct page *page = page_to_change(medium, write->block);
         if (!one_in(mishaps))
             *page = *write->replaced;
         else if (one_in(tears))
@@ -325,7 +344,7 @@ struct sim_drive *sim_drive_clone(const struct sim_drive *drive, const char *pat
     struct sim_drive *clone = sim_drive_create(path, drive->size_bytes);
     for (size_t i = 0; i < drive->medium->written_count; i++) {
         uint64_t block = drive->medium->written[i];
-        **allocate(clone->medium, block) = *find_page(drive->medium, block);
+        *page_to_change(clone->medium, block) = *find_page(drive->medium, block);
     }
     return clone;
 }
@@ -336,7 +355,7 @@ void sim_drive_destroy(struct sim_drive *drive)
     assert(!drive->open_handles);
     make_stable(medium, UINT64_MAX);
     for (size_t i = 0; i < medium->written_count; i++)
-        free(*allocate(medium, medium->written[i]));
+        free_page(*allocate(medium, medium->written[i]));
     for (size_t i = 0; i < divide_up(drive->size_bytes, PAGES_PER_TABLE * BLOCK_BYTES); i++)
         free(medium->tables[i]);
     free(medium->tables);
@@ -364,15 +383,15 @@ uint64_t sim_drive_pick_written(const struct sim_drive *drive)
 void sim_drive_rot(struct sim_drive *drive, uint64_t offset)
 {
     uint64_t bit = loop_random() % (8 * BLOCK_BYTES);
-    (*allocate(drive->medium, offset / BLOCK_BYTES))->bytes[bit / 8] ^= 1 << bit % 8;
+    page_to_change(drive->medium, offset / BLOCK_BYTES)->bytes[bit / 8] ^= 1 << bit % 8;
 }
 
 void sim_drive_spoil(struct sim_drive *drive, uint64_t offset)
 {
-    (*allocate(drive->medium, offset / BLOCK_BYTES))->unreadable = true;
+    page_to_change(drive->medium, offset / BLOCK_BYTES)->unreadable = true;
 }
 
 const void *sim_drive_peek(const struct sim_drive *drive, uint64_t offset)
 {
-    return find_page(drive->medium, offset / BLOCK_BYTES)->bytes;
+    return (find_page(drive->medium, offset / BLOCK_BYTES) ?: &zeros)->bytes;
 }
