@@ -3,6 +3,8 @@ system_tests = [
   'apply',
   'cache',
   'control',
+  'drives',
+  'drives_kills',
   'import',
   'lunctl',
   'lunctl_alone',
@@ -17,6 +19,7 @@ system_tests = [
 ]
 # The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
 scale_tests = [
+  'drives_scale',
   'nbd_crowd',
 ]
 
