@@ -115,7 +115,8 @@ static void note_healed_drives(struct pool *pool)
 {
     bool behind[POOL_MAX_DRIVES] = { 0 };
     raid_for_each_segment(segment, pool->raid) {
-        for (unsigned i = 0; !is_dead(segment) && i < geometry_width(&segment->geometry); i++) {
+        segment->obsolete = is_dead(segment);
+        for (unsigned i = 0; !segment->obsolete && i < geometry_width(&segment->geometry); i++) {
             const struct drive *drive = raid_drive(pool->raid, segment, i);
             behind[drive->id] |= drive_may_lack(drive, segment->stamp);
         }

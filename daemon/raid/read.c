@@ -20,6 +20,13 @@ bool raid_column_is_current(const struct raid *raid, const struct segment *segme
            raid_drive(raid, segment, column)->state == DRIVE_ONLINE;
 }
 
+bool raid_column_is_to_blame(const struct raid *raid, const struct segment *segment,
+                             unsigned column)
+{
+    return !raid->torn_writes_expected && !segment->obsolete &&
+           raid_column_is_current(raid, segment, column);
+}
+
 /* Any column of a mirror will do, so the least busy one is read. */
 static unsigned column_to_read(const struct raid *raid, const struct segment *segment,
                                unsigned column)
@@ -97,8 +104,8 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
         read->result = 0;
         if (!run->io.result && checksum_block(read->data) == read->checksum)
             continue;
-        if (!run->io.result && !raid->torn_writes_expected &&
-            raid_column_is_current(raid, raid_segment_at(raid, read->address), run->column))
+        if (!run->io.result &&
+            raid_column_is_to_blame(raid, raid_segment_at(raid, read->address), run->column))
             run->io.drive->counters.checksum_errors++;
 
         struct rebuild *rebuild = NEW(struct rebuild);

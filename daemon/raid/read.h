@@ -30,6 +30,10 @@ int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct ver
 bool raid_column_is_current(const struct raid *raid, const struct segment *segment,
                             unsigned column);
 
+/* Whether a wrong block in this column is the drive's fault. */
+bool raid_column_is_to_blame(const struct raid *raid, const struct segment *segment,
+                             unsigned column);
+
 /* Lists the columns other than `cell`'s own that hold something of its row and can be read, the
  * current ones first. Returns how many. */
 unsigned raid_list_sources(const struct raid *raid, struct cell cell, unsigned *sources);

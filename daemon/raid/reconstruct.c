@@ -91,8 +91,7 @@ static void WAITS write_back(struct raid *raid, const struct segment *segment, s
                      data },
         .may_skip = true,
     };
-    if (drive_execute(drive, &write) || raid->torn_writes_expected ||
-        !raid_column_is_current(raid, segment, cell.column))
+    if (drive_execute(drive, &write) || !raid_column_is_to_blame(raid, segment, cell.column))
         return;
     raid->repaired_blocks++;
     if (log_limit_allows(&raid->set->complaints))

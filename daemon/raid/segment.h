@@ -60,6 +60,7 @@ struct segment {
     uint64_t nonce; /* Random: tells its headers from those of whatever had its extents before. */
     uint64_t stamp; /* The drive set's clock at its last write. */
     unsigned pins;
+    bool obsolete; /* Only reads that began earlier still use it, and drives need not have it. */
     bool released; /* To be freed with the last pin. */
     struct segment_use use;
     struct column columns[];
