@@ -3,6 +3,7 @@ simulator = static_library('simulator',
   dependencies: support)
 
 foreach name : ['chaos', 'damage', 'space', 'sweeps']
-  executable('sim_' + name, 'test_' + name + '.c', link_with: simulator, dependencies: support,
-    build_by_default: false)
+  program = executable('sim_' + name, 'test_' + name + '.c',
+    link_with: simulator, dependencies: support)
+  test(name, program, suite: 'sim', timeout: 1200)
 endforeach

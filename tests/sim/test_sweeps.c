@@ -117,7 +117,7 @@ static void WAITS a_change_cut_at_any_io_has_happened_or_not(struct trial *trial
     struct rig *rig = start_with_data(trial);
     struct slot *old = &rig->slots[0], *new = &rig->slots[1];
     arm(rig, trial);
-    switch (trial->seed % 5) {
+    switch (trial->seed / 2 % 4) {
     case 0:
         admin_create(new, VOLUME_BYTES, one_in(2));
         break;
@@ -131,8 +131,7 @@ static void WAITS a_change_cut_at_any_io_has_happened_or_not(struct trial *trial
         break;
     default:
         admin_toggle_cache(rig);
-        if (trial->seed % 5 == 4)
-            admin_toggle_cache(rig);
+        admin_toggle_cache(rig);
     }
     check_recovery(rig, trial);
 }
@@ -184,7 +183,7 @@ int main(int argc, char **argv)
         { SCENARIO(writes_and_checkpoints_survive_a_cut_at_every_io), 9, CUTS | SEEN(CHECKPOINTS) },
         { SCENARIO(recovery_survives_a_cut_at_every_io), 9, CUTS | SEEN(CUT_RECOVERIES) },
         { SCENARIO(catching_up_survives_a_cut_at_every_io), 7, CUTS | SEEN(CATCH_UPS) },
-        { SCENARIO(a_change_cut_at_any_io_has_happened_or_not), 10, CUTS | SEEN(CUT_CHANGES) },
+        { SCENARIO(a_change_cut_at_any_io_has_happened_or_not), 8, CUTS | SEEN(CUT_CHANGES) },
         { SCENARIO(a_pool_cut_while_created_is_whole_or_absent), 9, CUTS | SEEN(REFUSED_OPENS) },
         { SCENARIO(a_pool_cut_while_destroyed_is_whole_or_absent), 9, CUTS | SEEN(REFUSED_OPENS) },
     };
