@@ -252,7 +252,7 @@ void cache_forget(struct cache *cache, uint64_t key)
     forget(cache, name_of(cache, key));
 }
 
-void cache_offer(struct cache *cache, uint64_t key, uint64_t checksum, const void *data)
+void cache_offer(struct cache *cache, uint64_t key, const void *data)
 {
     struct slab_table *table = &cache->table;
     uint64_t name = name_of(cache, key);

@@ -45,7 +45,7 @@ void WAITS cache_read(struct cache *cache, struct cache_block *blocks, size_t co
 /* Offers a block just read from, or written to, the pool; it replaces any copy under its key.
  * Copies the data, and may decline: a full cache takes a block only at its second offer, and a busy
  * one takes none. */
-void cache_offer(struct cache *cache, uint64_t key, uint64_t checksum, const void *data);
+void cache_offer(struct cache *cache, uint64_t key, const void *data);
 
 void cache_forget(struct cache *cache, uint64_t key);
 

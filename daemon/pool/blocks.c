@@ -90,7 +90,7 @@ static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool c
         if (read->result)
             err = note_unreadable(pool, key_of(fetch, read));
         else if (cacheable && pool->cache)
-            cache_offer(pool->cache, key_of(fetch, read), read->checksum, read->data);
+            cache_offer(pool->cache, key_of(fetch, read), read->data);
     }
     return err;
 }

@@ -138,7 +138,7 @@ static bool take_data(struct pool *pool, struct batch *batch, struct change *cha
             return false;
         /* The cache may hear of it early: a copy counts only once the map has its checksum. */
         if (pool->cache && change->cacheable)
-            cache_offer(pool->cache, key, checksum, block);
+            cache_offer(pool->cache, key, block);
         else if (pool->cache)
             cache_forget(pool->cache, key);
     }

@@ -90,7 +90,7 @@ struct block stand_contents(uint64_t key, uint64_t version)
 void stand_offer_version(struct stand *stand, uint64_t key, uint64_t version)
 {
     struct block block = stand_contents(key, version);
-    cache_offer(stand->cache, key, checksum_block(&block), &block);
+    cache_offer(stand->cache, key, &block);
 }
 
 void WAITS stand_offer(struct stand *stand, uint64_t first, uint64_t count)
