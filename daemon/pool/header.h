@@ -24,8 +24,9 @@ struct stored_volume {
     le64 tag, size_bytes;
     le64 max_iops, burst_iops, burst_seconds, max_bytes_per_second;
     le16 number;
-    uint8_t thick, when_full;
-    uint8_t unused[12];
+    uint8_t thick, when_full, uncached;
+    uint8_t unused[3];
+    le64 min_iops;
 };
 static_assert(sizeof(struct stored_volume) == 128, "the format fixes a volume");
 

@@ -6,6 +6,7 @@
 /* Zero means none. */
 struct qos_limits {
     uint64_t max_iops, burst_iops, burst_seconds, max_bytes_per_second;
+    uint64_t min_iops;
 };
 
 enum when_full { WHEN_FULL_WAIT, WHEN_FULL_ERROR };
@@ -14,6 +15,7 @@ struct volume_settings {
     char name[NAME_MAX_BYTES + 1]; /* Without the pool's. */
     uint64_t size_bytes;           /* Whole sectors. */
     bool thick;
+    bool uncached; /* Its data never goes to the SSD cache. */
     enum when_full when_full;
     struct qos_limits limits;
 };

@@ -61,6 +61,12 @@ static struct cut cut_at_blocks(uint64_t offset, uint64_t length)
     return cut;
 }
 
+static bool is_cacheable(struct volume *volume, const struct request *request)
+{
+    return !streams_note(&volume->streams, request->offset, request->length) &&
+           !volume->record->settings.uncached;
+}
+
 static int WAITS read_part(struct volume *volume, uint64_t offset, size_t length, void *data,
                            bool cacheable)
 {
@@ -76,7 +82,7 @@ static int WAITS read_part(struct volume *volume, uint64_t offset, size_t length
 static int WAITS read_bytes(struct volume *volume, const struct request *request)
 {
     struct cut cut = cut_at_blocks(request->offset, request->length);
-    bool cacheable = !streams_note(&volume->streams, request->offset, request->length);
+    bool cacheable = is_cacheable(volume, request);
     char *data = request->data;
     if (cut.middle_bytes) {
         /* Direct I/O needs the buffer's aligned start. */
@@ -131,7 +137,7 @@ static int WAITS claim_space(struct volume *volume, const struct request *reques
 static int WAITS write_bytes(struct volume *volume, const struct request *request)
 {
     struct block_range range = blocks_of(volume, request->offset, request->length);
-    bool cacheable = !streams_note(&volume->streams, request->offset, request->length);
+    bool cacheable = is_cacheable(volume, request);
     CLEANUP(claim_release) struct claim claim = { 0 };
     int err = claim_space(volume, request, range, &claim);
     if (err)
@@ -212,6 +218,8 @@ static int WAITS zero_bytes(struct volume *volume, const struct request *request
 
 static int WAITS prefetch(struct volume *volume, const struct request *request)
 {
+    if (volume->record->settings.uncached)
+        return 0;
     struct block_range range = blocks_of(volume, request->offset, request->length);
     uint64_t end = range.first + MIN(range.count, pool_cache_blocks(volume->pool));
     WITH_MUTEX(&volume->prefetching);
