@@ -10,6 +10,7 @@ plugin = shared_module('nbdkit-lund-plugin', 'plugin.c', 'upstream.c',
   name_prefix: '',
   dependencies: [common, libnbd, nbdkit, threads],
   gnu_symbol_visibility: 'hidden',
-  link_args: '-Wl,--exclude-libs,ALL',
+  # nbdkit unloads a plugin without closing its last connections, whose threads still run here.
+  link_args: ['-Wl,-z,nodelete', '-Wl,--exclude-libs,ALL'],
   install: true,
   install_dir: plugin_dir)
