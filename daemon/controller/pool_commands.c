@@ -204,7 +204,7 @@ static int WAITS add_cache(struct service *service, void *argument)
 {
     struct cache_addition *addition = argument;
     int err = pool_add_cache(service->pool, addition->intake.devices, addition->intake.count,
-                             &addition->command->error);
+                             (struct cache_policy){ 0 }, &addition->command->error);
     if (err)
         return err;
 
@@ -274,7 +274,7 @@ int WAITS command_cache_add(struct command *command)
 
 static int WAITS remove_cache(struct command *command)
 {
-    return pool_remove_cache(command->kept->service.pool, &command->error);
+    return pool_remove_cache(command->kept->service.pool, ALL_CACHE_DRIVES, &command->error);
 }
 
 int WAITS command_cache_remove(struct command *command)

@@ -22,8 +22,8 @@ void drive_fail(struct drive *drive, const char *cause, int err)
 /* A drive that still reads something is worth more than none. */
 static bool is_dispensable(const struct drive *drive)
 {
-    return drive->role != DRIVE_DATA || drive->missed_until ||
-           drive_set_casualties(drive->set, drive->span) < drive->set->tolerance;
+    return !drive_is_vital(drive) || drive->missed_until ||
+           drive_set_margin(drive->set, drive->span) > 0;
 }
 
 static void blame(struct drive *drive, enum device_operation operation, int err)
@@ -155,20 +155,21 @@ int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const
 {
     return drive_execute(drive, &(struct drive_io){
                                     .request = { DEVICE_WRITE, offset, length, (void *)data },
-                                    .may_skip = drive->role == DRIVE_CACHE,
+                                    .may_skip = !drive_is_vital(drive),
                                 });
 }
 
 int WAITS drive_flush(struct drive *drive)
 {
+    WITH_MUTEX(&drive->flushing);
     uint64_t covered = drive->writes_done;
     if (covered == drive->writes_flushed)
         return drive->state == DRIVE_ONLINE ? 0 : -ENODEV;
     int err = drive_execute(drive, &(struct drive_io){
                                        .request = { DEVICE_FLUSH },
-                                       .may_skip = drive->role == DRIVE_CACHE,
+                                       .may_skip = !drive_is_vital(drive),
                                    });
     if (!err)
-        drive->writes_flushed = MAX(drive->writes_flushed, covered);
+        drive->writes_flushed = covered;
     return err;
 }

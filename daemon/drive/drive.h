@@ -27,6 +27,8 @@ struct drive {
     enum drive_role role;
     enum drive_state state;
     unsigned span;
+    bool writes_back;    /* A cache drive that may hold the only copies of something. */
+    bool leaving;        /* A cache drive that is being removed. */
     uint64_t size_bytes; /* As labelled. The device may have grown since. */
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
@@ -41,7 +43,17 @@ struct drive {
     struct latch pending;
     unsigned read_errors_in_a_row;
     uint64_t writes_done, writes_flushed;
+    struct mutex flushing; /* Of two flushes at once, only one might hear of an error. */
 };
+
+/* All cache drives are in this one. */
+enum { CACHE_SPAN = 0xffff };
+
+/* Whether the pool counts on what is written to it. */
+static inline bool drive_is_vital(const struct drive *drive)
+{
+    return drive->role == DRIVE_DATA || drive->writes_back;
+}
 
 struct drive_io {
     struct device_io request; /* The caller sets operation, offset, length and data. */
@@ -67,7 +79,7 @@ void drive_submit_latched(struct drive *drive, struct drive_io *io, struct latch
 
 int WAITS drive_execute(struct drive *drive, struct drive_io *io);
 
-/* Nothing is worth waiting for room under a cache drive: there these give -ENOSPC. */
+/* Only a vital drive is worth waiting for room under: on others these give -ENOSPC. */
 int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *data);
 int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data);
 /* Sends nothing if no write has finished since the last one. */

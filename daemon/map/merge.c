@@ -101,6 +101,9 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
 static void WAITS enqueue(struct merge *merge, unsigned level, struct map_entry entry)
 {
     assert(level <= MAX_TREE_HEIGHT);
+    if (merge->scope == MERGE_REWRITE && address_is_cell(entry.address) &&
+        use_at(merge, entry.address)->discarded)
+        entry = (struct map_entry){ entry.key, ADDRESS_LOST };
     struct queue *queue = &merge->queues[level];
     queue->entries[queue->count++] = entry;
     if (queue->count == ARRAY_COUNT(queue->entries))

@@ -160,7 +160,7 @@ static int check_members(const struct pool *pool, struct error *error)
 {
     bool too_few = false, incomplete = false;
     drive_set_for_each(drive, &pool->set) {
-        too_few |= drive_set_casualties(&pool->set, drive->span) > pool->set.tolerance;
+        too_few |= drive->role == DRIVE_DATA && drive_set_margin(&pool->set, drive->span) < 0;
         incomplete |= drive->role == DRIVE_DATA && !drive->device;
     }
     bool stale = incomplete && pool->root->head.generation < pool->options.known_generation;
@@ -195,10 +195,11 @@ int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **de
     int err = choose_root(pool, &heap, error);
     if (!err) {
         pool->plan = root_plan(pool->root);
-        pool->set.tolerance = pool->plan.parity_columns;
+
         memcpy(pool->set.name, pool->root->name, sizeof pool->set.name);
         root_load_members(pool->root, &pool->set);
         err = connect_members(pool, &heap, error) ?: check_members(pool, error);
+        err = err ?: write_back_check_drives(pool, error);
     }
 
     for (unsigned i = 0; i < count; i++) {

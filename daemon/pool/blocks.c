@@ -120,9 +120,31 @@ int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_sta
     map_get(pool->map, key, &entry, &until);
     *state = entry.address == ADDRESS_NONE       ? BLOCK_HOLE
              : entry.address == ADDRESS_RESERVED ? BLOCK_RESERVED
+             : entry.address == ADDRESS_LOST     ? BLOCK_LOST
                                                  : BLOCK_DATA;
     *count = MIN(range.count, divide_up(until - key, KEY_STEP));
     return pool->error;
+}
+
+bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
+                          struct lost_range *range)
+{
+    uint64_t size_bytes = pool_volume(pool, number)->settings.size_bytes;
+    uint64_t block = divide_up(offset, BLOCK_BYTES), end = divide_up(size_bytes, BLOCK_BYTES);
+    *range = (struct lost_range){ 0 };
+    for (uint64_t count, probes = 1; block < end; block += count, probes++) {
+        enum block_state state;
+        if (pool_probe(pool, (struct block_range){ number, block, end - block }, &state, &count) ||
+            (range->length && state != BLOCK_LOST))
+            break;
+        if (state == BLOCK_LOST) {
+            range->offset = range->length ? range->offset : block * BLOCK_BYTES;
+            range->length = MIN((block + count) * BLOCK_BYTES, size_bytes) - range->offset;
+        }
+        if (probes % PROBES_BETWEEN_YIELDS == 0)
+            fiber_yield();
+    }
+    return range->length;
 }
 
 uint64_t pool_cache_blocks(const struct pool *pool)

@@ -134,6 +134,10 @@ static int WAITS publish(struct pool *pool, const struct stored_checkpoint *chec
     WITH_MUTEX(&pool->root_mutex);
     pool->root->checkpoint = *checkpoint;
     pool->root->state = ROOT_LIVE;
+    pool->root->cache.dirty_bytes = 0;
+    raid_for_each_segment(segment, pool->raid)
+        if (segment->kind == SEGMENT_CACHE)
+            pool->root->cache.dirty_bytes += (uint64_t)segment->use.live_cells * BLOCK_BYTES;
     if (!pool->error)
         note_healed_drives(pool);
     return pool_store_root(pool);
@@ -158,7 +162,7 @@ static void free_dead_segments(struct pool *pool)
         if (segment->use.due)
             suspect(pool, segment);
         segment->use.counted = segment->use.settled;
-        pool->space.leaving_segments += segment->use.leaving;
+        pool->space.leaving_segments += segment->use.leaving && segment->kind == SEGMENT_COMMITS;
     }
 }
 
@@ -181,6 +185,7 @@ int WAITS checkpoint_take(struct pool *pool)
     /* Only now does no durable root name them. */
     free_dead_segments(pool);
     pool->log.reachable = checkpoint->log_segment.id;
+    write_log_wake(pool);
     pool->checkpointer.finished++;
     if (pool->map->damaged)
         checkpoint_note_change(pool);

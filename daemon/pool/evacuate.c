@@ -85,6 +85,18 @@ static void WAITS keep_live_cells(struct evacuation *evacuation)
     evacuation->count = kept;
 }
 
+/* Cleaning gives back more than it takes, so it alone may use the mover's reserve. */
+static struct segment *WAITS take_destination(struct evacuation *evacuation)
+{
+    struct pool *pool = evacuation->pool;
+    if (evacuation->victim->kind != SEGMENT_CACHE)
+        return space_spare_segments(pool) > 0 ? raid_allocate(pool->raid, SEGMENT_COMMITS) : NULL;
+    struct segment *segment = NULL;
+    while (may_go_on(evacuation) && !(segment = space_take_segment(pool)))
+        condition_wait(&pool->progress);
+    return segment;
+}
+
 static bool WAITS prepare_destination(struct evacuation *evacuation)
 {
     struct pool *pool = evacuation->pool;
@@ -92,10 +104,8 @@ static bool WAITS prepare_destination(struct evacuation *evacuation)
         condition_wait(&pool->progress);
 
     struct segment **destination = &evacuation->evacuator->destination;
-    if (may_go_on(evacuation) && !*destination && space_spare_segments(pool) > 0) {
-        *destination = raid_allocate(pool->raid, SEGMENT_COMMITS);
-        (*destination)->use.open = true;
-    }
+    if (may_go_on(evacuation) && !*destination)
+        *destination = take_destination(evacuation);
     evacuation->incomplete |= !*destination;
     return may_go_on(evacuation);
 }
@@ -148,7 +158,9 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
             table_erase(&pool->unreadable, moved.key, moved.key + 1);
         } else {
             moved.address = commit_address(evacuation->evacuator->destination, head, i);
-            pool->moved_blocks++;
+            evacuation->evacuator->moved_blocks++;
+            if (evacuation->victim->kind == SEGMENT_CACHE && pool->cache)
+                cache_offer(pool->cache, moved.key, reads[i].data);
         }
         map_put(pool->map, moved);
         checkpoint_note_change(pool);
@@ -255,7 +267,7 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
 
     if (may_go_on(&evacuation) && !victim->released) {
         victim->use.leaving = true;
-        pool->space.leaving_segments++;
+        pool->space.leaving_segments += victim->kind == SEGMENT_COMMITS;
         checkpoint_note_change(pool);
         condition_broadcast(&pool->progress);
     }

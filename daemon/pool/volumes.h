@@ -45,3 +45,12 @@ int WAITS pool_change_volume(struct pool *pool, unsigned number,
                              const struct volume_settings *settings, struct error *error);
 /* The volume is not open. */
 int WAITS pool_destroy_volume(struct pool *pool, unsigned number, struct error *error);
+
+struct lost_range {
+    uint64_t offset, length;
+};
+
+/* Finds the volume's first bytes from `offset` on that are recorded as lost. It reads the map up to
+ * there, so it can take long. False if there are none. */
+bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
+                          struct lost_range *range);

@@ -20,7 +20,6 @@ static int WAITS begin_stripe(struct page_writer *writer)
         if (!writer->raid->free_segments)
             return -ENOSPC;
         writer->segment = raid_allocate(writer->raid, SEGMENT_PAGES);
-        writer->segment->use.open = true;
     }
     struct segment *segment = writer->segment;
     unsigned columns = segment->geometry.data_columns;

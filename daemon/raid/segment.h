@@ -17,6 +17,7 @@
 enum segment_kind {
     SEGMENT_COMMITS = 1, /* Hosts' data, in commits: see commit.h. */
     SEGMENT_PAGES = 2,   /* Metadata, in full rows. Redundant at every level. */
+    SEGMENT_CACHE = 3,   /* Commits, mirrored on the drives of a write-back cache. */
 };
 
 struct geometry {
@@ -39,9 +40,10 @@ struct column {
     uint64_t drive_id : 16;
 };
 
-/* What the pool keeps about a segment. This layer only starts it at zero. */
+/* What the pool keeps about a segment. This layer only starts it off. */
 struct segment_use {
     uint32_t rows_used;
+    uint32_t logged_cells;  /* Of data, that the log has put in it since the pool was opened. */
     uint32_t live_cells;    /* That the map's tree names. */
     uint32_t recount_cells; /* The same, while the tree is being counted afresh. */
     bool open;              /* More may be written to it. */
@@ -51,6 +53,7 @@ struct segment_use {
     bool due;               /* It was leaving when a checkpoint began. */
     bool search_map;        /* Its headers do not tell of all that is live in it. */
     bool spared;            /* It has cells that only an absent drive could bring back. */
+    bool discarded;         /* It has been given up: its live cells are to be recorded as lost. */
 };
 
 struct segment {

@@ -8,7 +8,7 @@
 #include "volume/range_lock.h"
 #include "volume/streams.h"
 
-enum { PREFETCH_BLOCKS = 64, MAX_PROBES = 65536, PROBES_BETWEEN_YIELDS = 1024 };
+enum { PREFETCH_BLOCKS = 64, MAX_PROBES = 65536, MIN_STREAM_WRITE_BYTES = 32 * KIB };
 
 struct volume {
     struct pool *pool;
@@ -63,8 +63,12 @@ static struct cut cut_at_blocks(uint64_t offset, uint64_t length)
 
 static bool is_cacheable(struct volume *volume, const struct request *request)
 {
-    return !streams_note(&volume->streams, request->offset, request->length) &&
-           !volume->record->settings.uncached;
+    bool streams = streams_note(&volume->streams, request->offset, request->length);
+    /* A journal is sequential too, but its writer waits for each small piece. */
+    if (request->operation == REQUEST_WRITE &&
+        (request->length < MIN_STREAM_WRITE_BYTES || request->flags & REQUEST_FUA))
+        streams = false;
+    return !streams && !volume->record->settings.uncached;
 }
 
 static int WAITS read_part(struct volume *volume, uint64_t offset, size_t length, void *data,
@@ -185,7 +189,8 @@ static int WAITS zero_part(struct volume *volume, uint64_t offset, size_t length
     if (err)
         return err;
     if (!is_zeros(block))
-        return pool_write(volume->pool, range, &(struct block_source){ block }, false);
+        return pool_write(volume->pool, range, &(struct block_source){ block },
+                          !volume->record->settings.uncached);
     return reserver ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
 }
 
@@ -246,7 +251,7 @@ static int WAITS list_extents(struct volume *volume, struct request *request)
         if (err)
             return err;
 
-        bool zero = state != BLOCK_DATA;
+        bool zero = state == BLOCK_HOLE || state == BLOCK_RESERVED;
         bool hole = state == BLOCK_HOLE && !volume->record->settings.thick;
         if (!count || extents[count - 1].hole != hole || extents[count - 1].zero != zero) {
             if (count == request->extent_count)

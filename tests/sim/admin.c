@@ -110,11 +110,11 @@ void WAITS admin_toggle_cache(struct rig *rig)
     rig->intends_cache = !rig->has_cache;
     int err;
     if (rig->has_cache) {
-        err = pool_remove_cache(rig->pool, &rig->error);
+        err = pool_remove_cache(rig->pool, ALL_CACHE_DRIVES, &rig->error);
     } else {
         rig->cache_drive->faults = (struct sim_faults){ 0 };
         struct device *device = sim_drive_open(rig->cache_drive);
-        err = pool_add_cache(rig->pool, &device, 1, &rig->error);
+        err = pool_add_cache(rig->pool, &device, 1, (struct cache_policy){ 0 }, &rig->error);
     }
     trial_progress();
     if (!rig_is_sound(rig)) {
