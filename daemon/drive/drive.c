@@ -41,7 +41,13 @@ static void blame(struct drive *drive, enum device_operation operation, int err)
 
 static void finish(struct drive_io *io, int result)
 {
+    static const enum io_kind kinds[] = {
+        [DEVICE_READ] = IO_READ, [DEVICE_WRITE] = IO_WRITE, [DEVICE_FLUSH] = IO_OTHER
+    };
     struct drive *drive = io->drive;
+    struct metered_request metered = { kinds[io->request.operation], io->request.length, 1,
+                                       io->begun_ns };
+    meter_end(drive->meter, metered, result);
     drive->set->starved_count -= io->starved;
     io->result = result;
     latch_lower(&drive->pending);
@@ -120,6 +126,7 @@ void drive_submit(struct drive *drive, struct drive_io *io)
     io->remainder.done = device_answered;
     io->retry = (struct timer){ 0 };
     io->starved = false;
+    io->begun_ns = meter_begin(drive->meter);
     latch_raise(&drive->pending);
     send_remainder(io);
 }

@@ -4,6 +4,7 @@
 #include "drive/device.h"
 #include "runtime/log.h"
 #include "runtime/sync.h"
+#include "stats/meter.h"
 
 /* The first and the last MiB of a member hold its label and the pool's roots. */
 #define DRIVE_RESERVED_BYTES MIB
@@ -38,6 +39,7 @@ struct drive {
     unsigned next_root_slot;
 
     struct drive_counters counters;
+    struct meter *meter;
     struct latch pending;
     unsigned read_errors_in_a_row;
     uint64_t writes_done, writes_flushed;
@@ -56,6 +58,7 @@ struct drive_io {
     struct device_io remainder;
     struct timer retry;
     bool starved;
+    uint64_t begun_ns;
 };
 
 /* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or

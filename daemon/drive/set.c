@@ -22,6 +22,7 @@ struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role 
     drive->role = role;
     drive->state = DRIVE_MISSING;
     drive->durable_before = set->clock;
+    drive->meter = meter_create();
     return drive;
 }
 
@@ -41,6 +42,7 @@ void WAITS drive_set_remove(struct drive_set *set, struct drive *drive)
     latch_wait(&drive->pending);
     if (drive->device)
         drive->device->close(drive->device);
+    free(drive->meter);
     free(drive);
 }
 

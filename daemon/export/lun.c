@@ -13,6 +13,7 @@ struct lun {
     struct volume *volume;
     char name[2 * NAME_MAX_BYTES + 2];
     struct throttle throttle;
+    struct meter *meter;
     struct list users;
     enum { LUN_OPEN, LUN_RESHAPING, LUN_DESTROYING } state;
 };
@@ -34,6 +35,8 @@ struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *
 static void close_lun(struct lun_table *table, unsigned number)
 {
     volume_close(table->luns[number]->volume);
+    pool_meter_volume(table->pool, number, NULL);
+    free(table->luns[number]->meter);
     free(table->luns[number]);
     table->luns[number] = NULL;
 }
@@ -59,25 +62,33 @@ void WAITS lun_table_destroy(struct lun_table *table)
     free(table);
 }
 
+static void finish(struct lun_request *request, int result)
+{
+    enum request_operation operation = request->request.operation;
+    struct metered_request metered = { IO_OTHER, request->ticket.bytes, request->ticket.operations,
+                                       request->begun_ns };
+    if (operation == REQUEST_READ || operation == REQUEST_WRITE)
+        metered.kind = operation == REQUEST_READ ? IO_READ : IO_WRITE;
+    meter_end(request->user->lun->meter, metered, result);
+    list_remove(&request->user->started, &request->link);
+    request->done(request, result);
+}
+
 static void WAITS execute(void *argument)
 {
     struct lun_request *request = argument;
-    struct lun_user *user = request->user;
-    int result = volume_execute(user->lun->volume, &request->request);
-    list_remove(&user->started, &request->link);
-    request->done(request, result);
+    finish(request, volume_execute(request->user->lun->volume, &request->request));
 }
 
 static void refuse(void *argument)
 {
-    struct lun_request *request = argument;
-    list_remove(&request->user->started, &request->link);
-    request->done(request, -ECANCELED);
+    finish(argument, -ECANCELED);
 }
 
 static void start(struct qos_ticket *ticket, void (*function)(void *))
 {
     struct lun_request *request = CONTAINER_OF(ticket, struct lun_request, ticket);
+    meter_release(request->user->lun->meter);
     list_append(&request->user->started, &request->link);
     fiber_spawn(function, request);
 }
@@ -91,6 +102,8 @@ void lun_submit(struct lun_user *user, struct lun_request *request)
 {
     request->user = user;
     request->request.cancelled = false;
+    request->begun_ns = meter_begin(user->lun->meter);
+    meter_hold(user->lun->meter);
     throttle_submit(&user->lun->throttle, &user->flow, &request->ticket, &request->request);
 }
 
@@ -146,10 +159,22 @@ const struct list *lun_users(const struct lun *lun)
     return &lun->users;
 }
 
+struct meter *lun_meter(const struct lun *lun)
+{
+    return lun->meter;
+}
+
+uint64_t lun_burst_credit(const struct lun *lun)
+{
+    return bucket_credit(lun->throttle.max, loop_now_ns());
+}
+
 int lun_join(struct lun *lun, struct lun_user *user)
 {
     if (lun->state != LUN_OPEN || lun->table->closing)
         return -EBUSY;
+    lun->meter = lun->meter ?: meter_create();
+    pool_meter_volume(lun->table->pool, lun_record(lun)->number, lun->meter);
     user->lun = lun;
     user->flow = (struct qos_flow){ 0 };
     user->started = (struct list){ 0 };
@@ -213,10 +238,12 @@ int WAITS lun_destroy(struct lun *lun, struct error *error)
     unsigned number = lun_record(lun)->number;
     lun->state = LUN_DESTROYING;
     volume_close(lun->volume);
+    pool_meter_volume(table->pool, number, NULL);
     latch_raise(&table->holders);
     int err = pool_destroy_volume(table->pool, number, error);
     /* If the volume is still there, the next lun_find opens it again. */
     table->luns[number] = NULL;
+    free(lun->meter);
     free(lun);
     latch_lower(&table->holders);
     return err;

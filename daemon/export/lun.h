@@ -25,6 +25,12 @@ const struct volume_record *lun_record(const struct lun *lun);
 /* "tank/db" */
 const char *lun_name(const struct lun *lun);
 
+/* NULL until the volume has had a user. */
+struct meter *lun_meter(const struct lun *lun);
+
+/* The operations that it may yet do above its max. */
+uint64_t lun_burst_credit(const struct lun *lun);
+
 /* volume_change, after which new limits apply and users hear of a new size. Shrinking or renaming
  * is refused with -EBUSY while there are users, and the message names them. */
 int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, struct error *error);
@@ -64,6 +70,7 @@ struct lun_request {
     struct lun_user *user;
     struct link link;
     struct qos_ticket ticket;
+    uint64_t begun_ns;
 };
 
 /* Passes the request through the volume's QoS and runs it. */

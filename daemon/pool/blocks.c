@@ -60,6 +60,13 @@ static void unpin(struct pool *pool, const struct block_read *read)
     raid_unpin(pool->raid, raid_segment_at(pool->raid, read->address));
 }
 
+static void count_cache(struct pool *pool, const struct fetch *fetch, size_t hits, size_t misses)
+{
+    struct meter *meter = pool->volumes[key_family(fetch->first_key)]->meter;
+    if (meter)
+        meter_count_cache(meter, hits, misses);
+}
+
 /* Leaves only the misses in the fetch. */
 static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
 {
@@ -80,6 +87,7 @@ static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
         else
             fetch->reads[fetch->count++] = fetch->reads[i];
     }
+    count_cache(pool, fetch, count - fetch->count, fetch->count);
 }
 
 static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool cacheable)

@@ -12,6 +12,7 @@ struct pool_volume {
     /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
      * active table, and in the frozen one. */
     uint64_t claimed, active, frozen;
+    struct meter *meter; /* See pool_meter_volume. */
 };
 
 struct space {

@@ -27,6 +27,11 @@ uint64_t pool_volume_used_bytes(const struct pool *pool, unsigned number)
     return space_of_volume(pool, number) * BLOCK_BYTES;
 }
 
+void pool_meter_volume(struct pool *pool, unsigned number, struct meter *meter)
+{
+    pool->volumes[number]->meter = meter;
+}
+
 struct stored_volume volume_store(const struct volume_record *record)
 {
     const struct volume_settings *settings = &record->settings;

@@ -36,6 +36,9 @@ const struct volume_record *pool_find_volume(const struct pool *pool, const char
 /* What the volume takes from the pool: its whole size if it is thick. */
 uint64_t pool_volume_used_bytes(const struct pool *pool, unsigned number);
 
+/* Counts the volume's cache hits and misses on `meter` from now on, or nowhere if it is NULL. */
+void pool_meter_volume(struct pool *pool, unsigned number, struct meter *meter);
+
 /* These check what depends on the pool: that the name is free, the size and the number of volumes
  * within their limits, and that a thick volume fits. The caller has checked the name and QoS. */
 int WAITS pool_create_volume(struct pool *pool, const struct volume_settings *settings,

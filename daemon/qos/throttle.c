@@ -84,13 +84,13 @@ void throttle_set(struct throttle *throttle, const struct qos_limits *limits)
 void throttle_submit(struct throttle *throttle, struct qos_flow *flow, struct qos_ticket *ticket,
                      const struct request *request)
 {
+    price(ticket, request);
     if (!throttle->limited) {
         throttle->release(ticket);
         return;
     }
 
     bool timer_is_set = !list_is_empty(&throttle->flows);
-    price(ticket, request);
     if (list_is_empty(&flow->tickets))
         line_up(throttle, flow);
     list_append(&flow->tickets, &ticket->link);
