@@ -6,6 +6,7 @@ unit_tests = [
   'lun',
   'map',
   'names',
+  'nbd_stream',
   'operations',
   'paths',
   'plan',
