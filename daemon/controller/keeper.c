@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "common/units.h"
+#include "controller/remains.h"
 #include "runtime/ring.h"
 
 #define FIRST_RETRY_NS (50 * MILLISECOND_NS)
@@ -295,6 +296,8 @@ static void WAITS try_opening(struct keeper *keeper)
         log_info("Pool %s is forgotten: the last command on it was cut off, and left no pool to "
                  "open.",
                  kept->record.name);
+        if (kept->record.unfinished == UNFINISHED_DESTROY)
+            remains_erase(&found);
         keeper_forget(kept);
     }
     end_starting(kept);

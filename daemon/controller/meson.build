@@ -11,6 +11,7 @@ controller_sources = files(
   'main.c',
   'pool_commands.c',
   'record.c',
+  'remains.c',
   'report.c',
   'roster.c',
   'scan.c',

@@ -193,6 +193,21 @@ static void list_of_pools_follows_the_drives_after_a_command_was_cut_off(void **
     }
 }
 
+static void destroy_that_reached_one_member_is_finished_on_the_others(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    daemon_stop(daemon);
+    run_ok(daemon, "mkdir live && cp d0 d1 d2 live && cp pools.json with-tank");
+    daemon_start(daemon, NULL);
+    run_ok(daemon, "lunctl pool destroy tank --yes");
+    run_ok(daemon, "dd if=live/d0 of=d0 bs=4K count=1 conv=notrunc && mv live/d1 live/d2 .");
+
+    restart_as_cut_off(daemon, "destroy", "tank");
+    assert_int_equal(count_pools(daemon) + count_candidates(daemon), 0);
+    run_ok(daemon, "lunctl pool create tank --level 5 d0 d1 d2");
+}
+
 static uint64_t now_us(void)
 {
     struct timespec now;
@@ -270,7 +285,9 @@ static void kill_at_any_moment_leaves_a_command_done_or_not_done(void **state)
         if (is_before(daemon, step))
             run_step(daemon, step);
         const struct step *next = &steps[(i + 1) % count];
-        assert_true(is_before(daemon, next));
+        if (!is_before(daemon, next))
+            fail_msg("Half done: %s%s", step->request,
+                     run_ok(daemon, "lunctl pool list; lunctl pool import"));
         if (next->open)
             await_true(pool_is(daemon, next->open, "healthy"));
     }
@@ -288,6 +305,7 @@ int main(void)
         daemon_test(name_given_elsewhere_is_taken_on_unless_it_is_in_use),
         daemon_test(command_that_cannot_be_recorded_does_not_happen),
         daemon_test(list_of_pools_follows_the_drives_after_a_command_was_cut_off),
+        daemon_test(destroy_that_reached_one_member_is_finished_on_the_others),
         daemon_test(kill_at_any_moment_leaves_a_command_done_or_not_done),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
