@@ -231,6 +231,7 @@ void daemon_launch(struct daemon *daemon, const char *config)
     assert_int_equal(daemon->pid, 0);
     if (config)
         write_file(CONFIG_FILE, config);
+    daemon->log_start = strlen(daemon_log(daemon));
     daemon->pid = spawn(daemon, "%s lund --dir \"$LUND_DIR\" %s >>" LOG_FILE " 2>&1",
                         daemon->wrapper ? daemon->wrapper : "",
                         access(CONFIG_FILE, F_OK) ? "" : "--config " CONFIG_FILE);
@@ -239,7 +240,7 @@ void daemon_launch(struct daemon *daemon, const char *config)
 void daemon_await_ready(struct daemon *daemon)
 {
     const char *line = format_text(daemon, "(pid %d) is ready", daemon->pid);
-    await_true((assert_running(daemon), strstr(daemon_log(daemon), line)));
+    await_true((assert_running(daemon), strstr(daemon_log(daemon) + daemon->log_start, line)));
 }
 
 void daemon_start(struct daemon *daemon, const char *config)

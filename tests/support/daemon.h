@@ -33,6 +33,7 @@ struct daemon {
     char *dir;
     pid_t pid;           /* Of lund; 0 while it is not running. */
     const char *wrapper; /* If set, goes before "lund" in its command. It must exec lund. */
+    size_t log_start;    /* Where its lines begin. An earlier lund may have had the same pid. */
     struct list belongings;
 };
 
