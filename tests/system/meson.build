@@ -5,6 +5,7 @@ system_tests = [
   'control',
   'drives',
   'drives_kills',
+  'format',
   'import',
   'lunctl',
   'lunctl_alone',

@@ -1,0 +1,400 @@
+#!/usr/bin/env python3
+"""Copies a volume out of a pool's drive files, and never writes to them.
+
+This is a second reader of the drives, written from docs/format.md alone. It shares no code with
+lund, so that the tests can show that the page is true and complete. It keeps the whole map of the
+volume in memory, and so suits only small pools.
+"""
+
+import argparse
+import collections
+import functools
+import itertools
+import json
+import lzma
+import os
+import struct
+import sys
+import zlib
+
+KIB, MIB, BLOCK = 1 << 10, 1 << 20, 4096
+ZEROS = bytes(BLOCK)
+VOLUME_SHIFT, BLOCK_SHIFT = 52, 16
+SEARCH_ROWS = 1152
+RESERVED, LOST = 1, 2
+DATA_ROLE, LIVE = 1, 2
+DATA, TRIM, RESERVE, SET_VOLUME, DESTROY_VOLUME = range(1, 6)
+
+Label = collections.namedtuple("Label", "drive pool tag size role")
+Member = collections.namedtuple("Member", "tag missed_until drive span role")
+Volume = collections.namedtuple("Volume", "name size number")
+Commit = collections.namedtuple("Commit", "segment row blocks sequence flushed successor records")
+
+
+class Unreadable(Exception):
+    pass
+
+
+def unpack(layout, data, offset=0):
+    values = struct.unpack_from("<" + layout, data, offset)
+    return values if len(values) > 1 else values[0]
+
+
+def divide_up(dividend, divisor):
+    return -(-dividend // divisor)
+
+
+def has_checksum(data, checksum):
+    """Python has CRC-64/XZ only in its xz decoder, so this dresses the data as a stored block."""
+    def with_crc32(field):
+        return field + struct.pack("<I", zlib.crc32(field))
+
+    stream = b"\xfd7zXZ\0" + with_crc32(b"\0\x04") + with_crc32(b"\x02\0\x21\x01\0\0\0\0")
+    for start in range(0, len(data), 64 * KIB):
+        chunk = data[start:start + 64 * KIB]
+        stream += struct.pack(">BH", 1, len(chunk) - 1) + chunk
+    stream += b"\0" + bytes(-(len(stream) + 1) % 4) + struct.pack("<Q", checksum)
+    try:
+        lzma.LZMADecompressor().decompress(stream)
+    except lzma.LZMAError:
+        return False
+    return True
+
+
+def checks_itself(data):
+    return has_checksum(data[16:], unpack("Q", data, 8))
+
+
+# GF(2^8), with the polynomial 0x11d.
+POWERS = list(itertools.accumulate(range(254), lambda x, _: x << 1 ^ (x >> 7) * 0x11d, initial=1))
+LOGS = {power: exponent for exponent, power in enumerate(POWERS)}
+
+
+@functools.cache
+def products(exponent):
+    return bytes([0] + [POWERS[(LOGS[byte] + exponent) % 255] for byte in range(1, 256)])
+
+
+def scale(vector, exponent):
+    return vector.translate(products(exponent % 255))
+
+
+def add(one, other):
+    total = int.from_bytes(one, "little") ^ int.from_bytes(other, "little")
+    return total.to_bytes(len(one), "little")
+
+
+def solve(equations):
+    """Gauss-Jordan. An equation is a coefficient for each unknown cell, and then their sum."""
+    for unknown in range(len(equations)):
+        found = next(at for at in range(unknown, len(equations)) if equations[at][unknown])
+        equations[unknown], equations[found] = equations[found], equations[unknown]
+        pivot = scale(equations[unknown], -LOGS[equations[unknown][unknown]])
+        equations = [add(other, scale(pivot, LOGS[other[unknown]])) if other[unknown] else other
+                     for other in equations]
+        equations[unknown] = pivot
+    return [equation[len(equations):] for equation in equations]
+
+
+class Segment:
+    def __init__(self, drives, data, offset):
+        self.drives = drives
+        self.nonce, self.id, self.rows, self.strip, self.k, self.m = unpack("QIIHxBB", data, offset)
+        self.columns = [divmod(unpack("Q", data, offset + 24 + 8 * column), 1 << 48)
+                        for column in range(self.k + self.m)]
+        self.header_cells = 1 if self.m else 2
+
+    def read(self, column, row):
+        drive, first_block = self.columns[column]
+        if drive not in self.drives:
+            return None
+        return os.pread(self.drives[drive], BLOCK, (first_block + row) * BLOCK).ljust(BLOCK, b"\0")
+
+    def equation(self, column, fill):
+        if column < self.k:
+            return bytes(int(j == column) for j in range(fill))
+        return bytes(POWERS[(column - self.k) * j % 255] for j in range(fill))
+
+    def rebuilds(self, column, row, fill):
+        """Yields what each set of the row's other cells says that this one holds."""
+        written = [*range(fill), *range(self.k, self.k + self.m)]
+        cells = {other: self.read(other, row) for other in written if other != column}
+        known = [self.equation(other, fill) + cell for other, cell in cells.items() if cell]
+        for chosen in itertools.combinations(known, fill):
+            yield solve(list(chosen))[column]
+
+    def cell(self, column, row, fill, checksum):
+        for cell in itertools.chain([self.read(column, row)], self.rebuilds(column, row, fill)):
+            if cell and has_checksum(cell, checksum):
+                return cell
+        raise Unreadable(f"segment {self.id} has lost column {column} of row {row}")
+
+    def address(self, column, row, fill):
+        return self.id << 40 | column << 32 | row << 8 | fill
+
+    def commit_addresses(self, row, cells):
+        """Yields the address of each cell of a commit, in order."""
+        while cells:
+            band = min(cells, self.k * self.strip)
+            rows = divide_up(band, self.k)
+            last_fill = band - (rows - 1) * self.k
+            for column in range(self.k):
+                for down in range(rows if column < last_fill else rows - 1):
+                    yield self.address(column, row + down, self.k if down < rows - 1 else last_fill)
+            cells -= band
+            row += rows
+
+    def header_candidates(self, row):
+        yield self.read(0, row)
+        if not self.m:
+            yield self.read(0, row + 1)
+            yield self.read(1, row) if self.k > 1 else None
+        for fill in range(1, self.k + 1):
+            yield from self.rebuilds(0, row, fill)
+
+    def commit_at(self, row):
+        for header in self.header_candidates(row):
+            if header and unpack("Q8xI", header) == (self.nonce, row) and checks_itself(header):
+                blocks, sequence, flushed = unpack("I8xQQ", header, 20)
+                return Commit(self, row, blocks, sequence, flushed,
+                              Segment(self.drives, header, 48),
+                              header[336:336 + unpack("I", header, 328)])
+        return None
+
+    def row_after(self, commit):
+        return commit.row + divide_up(self.header_cells + commit.blocks, self.k)
+
+    def has_room_at(self, row):
+        return (self.rows - row) * self.k > self.header_cells
+
+
+def far_end(size):
+    return size // MIB * MIB - MIB
+
+
+def read_label(path, fd):
+    for offset in 0, max(far_end(os.lseek(fd, 0, os.SEEK_END)), 0):
+        block = os.pread(fd, BLOCK, offset)
+        if len(block) == BLOCK and block.startswith(b"LUNDDRIV") and checks_itself(block):
+            version, drive, features, *rest = unpack("IIQ16sQQI", block, 16)
+            if version > 1 or features:
+                raise Unreadable(f"{path} has a newer format")
+            return Label(drive, *rest)
+    raise Unreadable(f"{path} has no label")
+
+
+def read_roots(fd, label):
+    for end, slot in itertools.product((0, far_end(label.size)), range(4)):
+        data = os.pread(fd, 192 * KIB, end + 256 * KIB + slot * 192 * KIB)
+        if data.startswith(b"LUNDROOT") and data[16:32] == label.pool:
+            root = data[:unpack("Q", data, 32)]
+            if len(root) >= BLOCK and checks_itself(root):
+                yield root
+
+
+def parse_volume(data, offset):
+    name, size, number = unpack("64s8xQ32xH", data, offset)
+    return Volume(name.rstrip(b"\0").decode(), size, number)
+
+
+def parse_records(records):
+    """Yields (type, key, count, payload)."""
+    offset = 0
+    while offset < len(records):
+        key, word = unpack("QQ", records, offset)
+        kind, count = divmod(word, 1 << 56)
+        payload_bytes = {DATA: 8 * count, SET_VOLUME: 128}.get(kind, 0)
+        yield kind, key, count, records[offset + 16:offset + 16 + payload_bytes]
+        offset += 16 + payload_bytes
+
+
+def key_of(volume_number, block):
+    return (volume_number << VOLUME_SHIFT) + (block << BLOCK_SHIFT)
+
+
+class Pool:
+    def __init__(self, paths):
+        self.segments, self.volumes, self.entries, self.doubtful = {}, {}, {}, []
+        self.replayed = 0
+        self.choose_root(paths)
+        self.read_catalog()
+        self.replay_log()
+
+    def choose_root(self, paths):
+        fds = {path: os.open(path, os.O_RDONLY) for path in paths}
+        labels = {fd: read_label(path, fd) for path, fd in fds.items()}
+        if len({label.pool for label in labels.values()}) > 1:
+            raise Unreadable("the drives belong to several pools")
+        roots = (root for fd, label in labels.items() if label.role == DATA_ROLE
+                 for root in read_roots(fd, label))
+        self.root = max(roots, key=lambda root: unpack("QQ", root, 40), default=None)
+        if not self.root or unpack("I", self.root, 128) != LIVE:
+            raise Unreadable("the drives hold no live root")
+
+        members = [Member(*unpack("Q16xQHHB", self.root, 4584 + 616 * index))
+                   for index in range(unpack("I", self.root, 132))]
+        identities = {(member.drive, member.tag) for member in members}
+        self.drives = {label.drive: fd for fd, label in labels.items()
+                       if (label.drive, label.tag) in identities}
+        absent = collections.Counter(
+            member.span for member in members if member.role == DATA_ROLE
+            and (member.drive not in self.drives or member.missed_until))
+        if max(absent.values(), default=0) > unpack("I", self.root, 676):
+            raise Unreadable("too many drives are absent")
+
+    def add_segment(self, data, offset):
+        segment = Segment(self.drives, data, offset)
+        self.segments[segment.id] = segment
+        return segment
+
+    def block(self, address, checksum):
+        return self.segments[address >> 40].cell(
+            address >> 32 & 0xff, address >> 8 & 0xffffff, address & 0xff, checksum)
+
+    def read_catalog(self):
+        for index in range(8):
+            self.add_segment(self.root, 1320 + 280 * index)
+        blocks = divide_up(unpack("I", self.root, 748), BLOCK)
+        index = b"".join(self.block(*unpack("QQ", self.root, 3560 + 16 * page))
+                         for page in range(divide_up(blocks, 256)))
+        catalog = b"".join(self.block(*unpack("QQ", index, 16 * block)) for block in range(blocks))
+        if not catalog.startswith(b"LUNDCATA"):
+            raise Unreadable("the root names no catalog")
+
+        volumes, ranges, segments = unpack("III", catalog, 48)
+        offset = 64
+        for _ in range(volumes):
+            volume = parse_volume(catalog, offset)
+            self.volumes[volume.number] = volume
+            offset += 136
+        for _ in range(ranges):
+            self.doubtful.append(range(*unpack("QQ", catalog, offset)))
+            offset += 16
+        for _ in range(segments):
+            offset += 16 + 24 + 8 * len(self.add_segment(catalog, offset + 16).columns)
+
+        address, checksum, self.map_height = unpack("QQI", catalog, 8)
+        if self.map_height:
+            self.read_map(address, checksum, self.map_height - 1)
+
+    def read_map(self, address, checksum, level):
+        page = self.block(address, checksum)
+        if unpack("8sI", page) != (b"LUNDPAGE", level):
+            raise Unreadable(f"address {address:#x} holds no page of level {level}")
+        for key, *entry in struct.iter_unpack("<QQQ", page[16:16 + 24 * unpack("I", page, 12)]):
+            if level:
+                self.read_map(*entry, level - 1)
+            else:
+                self.entries[key] = entry
+
+    def log_headers(self):
+        """Yields every valid header from the log's start on, also those beyond a gap."""
+        segment, successor = (Segment(self.drives, self.root, offset) for offset in (752, 1032))
+        row = unpack("I", self.root, 744)
+        while segment.id:
+            self.segments[segment.id] = segment
+            gap = 0
+            while segment.has_room_at(row) and gap < SEARCH_ROWS:
+                commit = segment.commit_at(row)
+                if commit:
+                    yield commit
+                    successor = commit.successor if commit.successor.id else successor
+                    row, gap = segment.row_after(commit), 0
+                else:
+                    row, gap = row + 1, gap + 1
+            segment, successor, row = successor, Segment(self.drives, ZEROS, 0), 0
+
+    def replay_log(self):
+        commits = list(self.log_headers())
+        flushed = max((commit.flushed for commit in commits), default=0)
+        sequence = unpack("Q", self.root, 736)
+        for commit in commits:
+            if commit.sequence != sequence:
+                break
+            if sequence >= flushed and not self.is_whole(commit):
+                return
+            self.apply(commit)
+            sequence += 1
+            self.replayed += 1
+        if flushed > sequence:
+            raise Unreadable(f"commit {sequence} was flushed, but its header is damaged")
+
+    def written_blocks(self, commit):
+        """Yields the entry for each block of a commit's data, in order."""
+        skipped = commit.segment.header_cells
+        addresses = commit.segment.commit_addresses(commit.row, skipped + commit.blocks)
+        checksums = (checksum for kind, _, _, payload in parse_records(commit.records)
+                     if kind == DATA for checksum, in struct.iter_unpack("<Q", payload))
+        return zip(itertools.islice(addresses, skipped, None), checksums, strict=True)
+
+    def is_whole(self, commit):
+        try:
+            return all(self.block(*entry) for entry in self.written_blocks(commit))
+        except Unreadable:
+            return False
+
+    def apply(self, commit):
+        written = self.written_blocks(commit)
+        for kind, key, count, payload in parse_records(commit.records):
+            keys = range(key, key + (count << BLOCK_SHIFT), 1 << BLOCK_SHIFT)
+            if kind == DATA:
+                self.entries.update(zip(keys, written))
+            elif kind == TRIM:
+                self.forget(keys.start, keys.stop)
+            elif kind == RESERVE:
+                self.entries.update(dict.fromkeys(keys, (RESERVED, 0)))
+            elif kind == SET_VOLUME:
+                self.set_volume(parse_volume(payload, 0))
+            elif kind == DESTROY_VOLUME:
+                del self.volumes[key]
+                self.forget(key_of(key, 0), key_of(key + 1, 0))
+            else:
+                raise Unreadable(f"commit {commit.sequence} has a record of type {kind}")
+
+    def set_volume(self, volume):
+        old_size = self.volumes[volume.number].size if volume.number in self.volumes else 0
+        if volume.size != old_size:
+            kept = divide_up(min(volume.size, old_size), BLOCK)
+            self.forget(key_of(volume.number, kept), key_of(volume.number + 1, 0))
+        self.volumes[volume.number] = volume
+
+    def forget(self, first, end):
+        for key in [key for key in self.entries if first <= key < end]:
+            del self.entries[key]
+        self.doubtful = [part for old in self.doubtful
+                         for part in (range(old.start, min(old.stop, first)),
+                                      range(max(old.start, end), old.stop)) if part]
+
+    def copy_volume(self, name, output):
+        volume = next((volume for volume in self.volumes.values() if volume.name == name), None)
+        if not volume:
+            raise Unreadable(f"the pool has no volume {name}")
+        for block in range(divide_up(volume.size, BLOCK)):
+            key = key_of(volume.number, block)
+            doubtful = any(key in keys for keys in self.doubtful)
+            address, checksum = self.entries.get(key, (LOST if doubtful else RESERVED, 0))
+            if address == LOST:
+                raise Unreadable(f"block {block} of {name} is lost")
+            if address != RESERVED:
+                output.seek(block * BLOCK)
+                output.write(self.block(address, checksum))
+        output.truncate(volume.size)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("volume", help="its name, without the pool's")
+    parser.add_argument("output", help="a new file for its contents")
+    parser.add_argument("drives", nargs="+")
+    arguments = parser.parse_args()
+    try:
+        pool = Pool(arguments.drives)
+        with open(arguments.output, "xb") as output:
+            pool.copy_volume(arguments.volume, output)
+    except (Unreadable, OSError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+    print(json.dumps({"map_height": pool.map_height, "replayed_commits": pool.replayed}))
+
+
+if __name__ == "__main__":
+    main()
