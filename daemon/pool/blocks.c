@@ -67,27 +67,36 @@ static void count_cache(struct pool *pool, const struct fetch *fetch, size_t hit
         meter_count_cache(meter, hits, misses);
 }
 
-/* Leaves only the misses in the fetch. */
+static bool is_dirty(const struct pool *pool, const struct block_read *read)
+{
+    return raid_segment_at(pool->raid, read->address)->kind == SEGMENT_CACHE;
+}
+
+/* Takes the read cache's hits out of the fetch. A dirty block stays, but is a hit all the same. */
 static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
 {
     struct cache_block blocks[POOL_MAX_READ_BLOCKS];
-    size_t count = fetch->count;
-    for (size_t i = 0; i < count; i++) {
-        const struct block_read *read = &fetch->reads[i];
-        blocks[i] = (struct cache_block){ key_of(fetch, read), read->checksum, read->data };
+    size_t count = fetch->count, clean = 0;
+    for (const struct block_read *read = fetch->reads; read < fetch->reads + count; read++)
+        if (!is_dirty(pool, read))
+            blocks[clean++] =
+                (struct cache_block){ key_of(fetch, read), read->checksum, read->data };
+    if (clean) {
+        latch_raise(&pool->cache_readers);
+        cache_read(pool->cache, blocks, clean);
+        latch_lower(&pool->cache_readers);
     }
-    latch_raise(&pool->cache_readers);
-    cache_read(pool->cache, blocks, count);
-    latch_lower(&pool->cache_readers);
 
     fetch->count = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (blocks[i].hit)
+    for (size_t i = 0, asked = 0; i < count; i++) {
+        if (!is_dirty(pool, &fetch->reads[i]) && blocks[asked++].hit)
             unpin(pool, &fetch->reads[i]);
         else
             fetch->reads[fetch->count++] = fetch->reads[i];
     }
-    count_cache(pool, fetch, count - fetch->count, fetch->count);
+    size_t misses = fetch->count - (count - clean);
+    pool->write_back.hits += count - clean;
+    count_cache(pool, fetch, count - misses, misses);
 }
 
 static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool cacheable)
@@ -97,7 +106,7 @@ static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool c
     for (const struct block_read *read = fetch->reads; read < fetch->reads + fetch->count; read++) {
         if (read->result)
             err = note_unreadable(pool, key_of(fetch, read));
-        else if (cacheable && pool->cache)
+        else if (cacheable && pool->cache && !is_dirty(pool, read))
             cache_offer(pool->cache, key_of(fetch, read), read->data);
     }
     return err;

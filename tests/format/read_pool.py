@@ -231,7 +231,7 @@ class Pool:
         if not self.root or unpack("I", self.root, 128) != LIVE:
             raise Unreadable("the drives hold no live root")
 
-        members = [Member(*unpack("Q16xQHHB", self.root, 4584 + 616 * index))
+        members = [Member(*unpack("Q16xQHHB", self.root, 4600 + 616 * index))
                    for index in range(unpack("I", self.root, 132))]
         identities = {(member.drive, member.tag) for member in members}
         self.drives = {label.drive: fd for fd, label in labels.items()
