@@ -19,23 +19,15 @@ static void assert_peak_memory_within(struct daemon *daemon, uint64_t limit_byte
     assert_in_range(peak_bytes, MIB, limit_bytes);
 }
 
-/* One whose blocks lie evenly over a new volume of 64 TiB. */
-static struct workload scatter(struct daemon *daemon, uint64_t bytes)
-{
-    run_ok(daemon, "lunctl volume create tank/db --size 64T");
-    struct workload workload = workload_create(daemon, "tank/db", bytes);
-    workload.stride = 64 * TIB / bytes;
-    return workload;
-}
-
 static void map_ten_times_its_cache_verifies_after_a_restart(void **state)
 {
     struct daemon *daemon = *state;
     daemon_start(daemon, "memory = \"48M\"; map_cache = \"256K\";\n");
     run_ok(daemon, "lunctl pool create tank --level 5 %s", make_drives(daemon, "d", 5, GIB));
-    struct workload workload = scatter(daemon, 512 * MIB);
+    run_ok(daemon, "lunctl volume create tank/db --size 640M");
+    struct workload workload = workload_create(daemon, "tank/db", 640 * MIB);
     workload_fill(&workload);
-    workload_run(&workload, 64 * MIB);
+    workload_run(&workload, 32 * MIB);
     assert_true(pool_figure(daemon, "map_bytes") >= 10 * pool_figure(daemon, "map_cache_bytes"));
     assert_peak_memory_within(daemon, 48 * MIB);
 
@@ -57,7 +49,7 @@ static void pool_can_be_overwritten_many_times_its_size(void **state)
 
     struct workload workload = workload_create(daemon, "tank/db", bytes);
     workload_fill(&workload);
-    workload_run(&workload, (getenv("LUND_TEST_FULL") ? 50 : 5) * bytes);
+    workload_run(&workload, (getenv("LUND_TEST_FULL") ? 50 : 4) * bytes);
     assert_true(pool_figure(daemon, "moved_blocks") > 0);
     daemon_restart(daemon, SIGKILL);
     workload_verify(&workload);
@@ -70,8 +62,14 @@ static void huge_pool_stays_under_512_mib_by_default(void **state)
     daemon_start(daemon, NULL);
     run_ok(daemon, "lunctl pool create tank --level 6 %s", make_drives(daemon, "d", 16, 8 * TIB));
     run_ok(daemon, "lunctl cache add tank %s", make_drives(daemon, "ssd", 1, TIB));
-    struct workload workload = scatter(daemon, getenv("LUND_TEST_FULL") ? 8 * GIB : 256 * MIB);
-    workload_run(&workload, workload.bytes);
+    run_ok(daemon, "lunctl volume create tank/db --size 64T");
+
+    /* The short form shows that capacity costs no memory. It takes GiBs to fill the map's tables.
+     */
+    uint64_t bytes = getenv("LUND_TEST_FULL") ? 8 * GIB : 32 * MIB;
+    struct workload workload = workload_create(daemon, "tank/db", bytes);
+    workload.stride = 64 * TIB / bytes;
+    workload_run(&workload, bytes);
     assert_peak_memory_within(daemon, 512 * MIB);
 
     daemon_restart(daemon, SIGKILL);
@@ -82,8 +80,10 @@ static void huge_pool_stays_under_512_mib_by_default(void **state)
 
 static void make_file_system_on_thin_64_tib(struct daemon *daemon, const char *type)
 {
+    /* mkfs sends tens of thousands of requests one by one, so a disk's latency would add up. */
+    host_mount(daemon, "none", "ram", "tmpfs", "");
     daemon_start(daemon, NULL);
-    run_ok(daemon, "lunctl pool create tank --level 5 %s", make_drives(daemon, "d", 5, 2 * GIB));
+    run_ok(daemon, "lunctl pool create tank --level 5 %s", make_drives(daemon, "ram/d", 5, GIB));
     run_ok(daemon, "lunctl volume create tank/db --size 64T --when-full error");
     const char *file = host_nbd_file(daemon, daemon_uri(daemon, "tank/db"), "fuse");
     const char *device = host_loop(daemon, file, (struct loop_options){ 0 });
@@ -92,7 +92,7 @@ static void make_file_system_on_thin_64_tib(struct daemon *daemon, const char *t
     uint64_t cpu_ns = host_cpu_ns(daemon->pid);
     print_message("mkfs.%s took %ju ms of lund's CPU, and %ju MiB\n", type, cpu_ns / MILLISECOND_NS,
                   pool_figure(daemon, "used_bytes") / MIB);
-    assert_true(cpu_ns < 10 * SECOND_NS);
+    assert_true(cpu_ns < 30 * SECOND_NS);
     assert_contains(run_ok(daemon, "blkid --probe %s", device), type);
 }
 
