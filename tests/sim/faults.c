@@ -107,6 +107,32 @@ static void annoy(struct rig *rig, struct sim_drive *drive)
     }
 }
 
+/* The drives go one after another, and the engine answers for as long as it thinks it can. */
+static void WAITS run_outage(void *argument)
+{
+    struct rig *rig = argument;
+    bool loses_power = one_in(2);
+    uint64_t longest_gap_ns = skewed(20000) * MICROSECOND_NS;
+    unsigned first = below(rig->member_count);
+    for (unsigned i = 0; i < rig->member_count; i++) {
+        struct member *member = &rig->members[(first + i) % rig->member_count];
+        trial_trace("%s is cut off", member->drive->path);
+        (loses_power ? sim_drive_cut_power : sim_drive_disconnect)(member->drive);
+        member->troubled = member->behind = true;
+        member->absent = false;
+        fiber_sleep(below(longest_gap_ns));
+    }
+    if (loses_power)
+        rig_cut(rig, CUT_POWER);
+}
+
+static void begin_outage(struct rig *rig)
+{
+    trial_count(OUTAGES, 1);
+    rig->overwhelmed = true;
+    latch_spawn(&rig->outage, run_outage, rig);
+}
+
 static void strike_openly(struct rig *rig)
 {
     struct member *member = any_member(rig);
@@ -115,12 +141,15 @@ static void strike_openly(struct rig *rig)
             sim_drive_cut_power(rig->cache_drive);
         else
             deceive(rig->cache_drive);
+    } else if (one_in(12) && rig_is_sound(rig) && !rig_has_deceit(rig)) {
+        begin_outage(rig);
     } else if (one_in(2) || !is_dispensable(rig, member)) {
         annoy(rig, member->drive);
-    } else if (one_in(2)) {
-        refuse_writes(member);
     } else {
-        faults_remove(member);
+        (one_in(2) ? refuse_writes : faults_remove)(member);
+        /* The worst time for a cut is before the loss has been recorded. */
+        if (rig->cut.countdown && one_in(3))
+            rig_cut_later(rig, rig->cut.kind, AT_ANY_IO, skewed(16 * rig->member_count));
     }
 }
 
@@ -149,23 +178,5 @@ void faults_end(struct rig *rig)
         member->drive->faults = (struct sim_faults){ 0 };
         member->troubled |= member->absent;
         member->absent = false;
-    }
-}
-
-void WAITS faults_cause_outage(struct rig *rig)
-{
-    if (rig_has_deceit(rig))
-        return;
-    trial_trace("an outage begins");
-    trial_count(OUTAGES, 1);
-    rig->overwhelmed = true;
-    unsigned first = below(rig->member_count);
-    for (unsigned i = 0; i < rig->member_count; i++) {
-        struct member *member = &rig->members[(first + i) % rig->member_count];
-        trial_trace("%s is cut off", member->drive->path);
-        sim_drive_disconnect(member->drive);
-        member->troubled = member->behind = true;
-        member->absent = false;
-        fiber_sleep(skewed(20000) * MICROSECOND_NS);
     }
 }

@@ -4,7 +4,8 @@
 #include "tests/sim/rig.h"
 
 /* From now on something goes wrong at one I/O in `rate`, also while the pool opens or closes.
- * Only with `deceit` do drives rot, or lose or misdirect writes. */
+ * Only with `deceit` do drives rot, or lose or misdirect writes. Until one has, there may be
+ * outages, in which every drive vanishes until the next open. */
 void faults_begin(struct rig *rig, unsigned rate, bool deceit);
 
 /* Nothing more goes wrong, and the next open is offered every drive. */
@@ -21,7 +22,3 @@ void faults_shuffle_drives(struct rig *rig);
 
 /* The file system under some of the drives is full for a while. */
 void faults_fill_file_system(struct rig *rig, uint64_t duration_ns);
-
-/* Drives vanish one after another until the pool fails. All will be back for the next open, so
- * nothing may be lost. Does nothing if a drive has been deceitful. */
-void WAITS faults_cause_outage(struct rig *rig);

@@ -22,7 +22,9 @@ static bool is_excused(const struct slot *slot, const struct model_ticket *ticke
         return !rig_is_sound(rig) || model_needs_damaged(slot->model, ticket);
 
     bool allocates = request->operation == REQUEST_WRITE || request->flags & REQUEST_NO_HOLE;
-    return err == -ENOSPC && rig->overcommitted && !slot->settings.thick && allocates &&
+    bool is_full =
+        rig_report(rig).used_bytes + request->length + 2 * BLOCK_BYTES > rig->plan.usable_bytes;
+    return err == -ENOSPC && rig->overcommitted && is_full && !slot->settings.thick && allocates &&
            model_may_be_hole(slot->model, ticket);
 }
 

@@ -43,7 +43,7 @@ static void observe_io(struct sim_drive *drive, const struct device_io *io)
                       : rig->cut.point == AT_ANY_IO || io->operation == DEVICE_FLUSH;
     if (counts && rig->cut.countdown && !--rig->cut.countdown)
         rig_cut(rig, rig->cut.kind);
-    else if (one_in(rig->strike_rate))
+    else if (one_in(writes_root ? divide_up(rig->strike_rate, 4) : rig->strike_rate))
         rig->strike(rig);
 }
 
@@ -56,7 +56,7 @@ static struct sim_drive *create_drive(struct rig *rig, const char *path, uint64_
     return drive;
 }
 
-static void choose_shape(struct rig *rig, enum raid_level level, uint64_t largest_strip_bytes)
+static void choose_shape(struct rig *rig, enum raid_level level, bool wide)
 {
     static const struct {
         unsigned narrowest, widest, most_spans;
@@ -67,50 +67,49 @@ static void choose_shape(struct rig *rig, enum raid_level level, uint64_t larges
     };
     unsigned narrowest = ranges[level].narrowest, most_spans = ranges[level].most_spans;
     unsigned per_span = between(narrowest, ranges[level].widest);
+    bool mirrored = level == RAID_1 || level == RAID_10;
+    if (wide)
+        per_span += skewed(mirrored ? 3 : 28);
     unsigned spans = most_spans > 1 ? between(2, most_spans) : 0;
     rig->member_count = per_span * MAX(spans, 1);
     rig->shape = (struct pool_shape){
         .level = level,
-        .strip_bytes = STRIP_MIN_BYTES << below(__builtin_ctzll(largest_strip_bytes) - 11),
-        .width = level != RAID_1 && per_span > narrowest && one_in(3) ? per_span - 1 : 0,
+        .strip_bytes = STRIP_MIN_BYTES << below(9),
+        .width = !mirrored && one_in(3) ? between(narrowest, MIN(per_span, POOL_MAX_WIDTH)) : 0,
         .spans = spans,
     };
 }
 
-static void choose_drives(struct rig *rig)
+static void choose_drives(struct rig *rig, uint64_t least_bytes)
 {
     uint64_t sizes[RIG_MAX_DRIVES];
-    uint64_t spread = one_in(2) ? 0 : SMALLEST_DRIVE_BYTES / 2 / SECTOR_BYTES;
-    for (uint64_t least = SMALLEST_DRIVE_BYTES;; least += least / 2) {
-        for (unsigned i = 0; i < rig->member_count; i++)
-            sizes[i] = least + between(0, spread) * SECTOR_BYTES;
-        if (!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error))
-            break;
-        EXPECT(least < DRIVE_MIN_BYTES, "a good layout was refused: %s", rig->error.text);
-    }
+    uint64_t spread = one_in(2) ? 0 : least_bytes / 2 / SECTOR_BYTES;
     for (unsigned i = 0; i < rig->member_count; i++) {
         AUTO_FREE char *path = alloc_printf("drive%u", i);
+        sizes[i] = least_bytes + between(0, spread) * SECTOR_BYTES;
         rig->members[i].drive = create_drive(rig, path, sizes[i]);
     }
+    EXPECT(!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error),
+           "a good layout was refused: %s", rig->error.text);
     rig->cache_drive = create_drive(rig, "ssd", CACHE_DRIVE_MIN_BYTES);
 }
 
-struct rig *rig_create(enum raid_level level, uint64_t largest_strip_bytes)
+struct rig *rig_create(enum raid_level level, enum rig_size size)
 {
     struct rig *rig = NEW(struct rig);
     rig->id = (struct pool_id){ { loop_random(), loop_random() } };
-    choose_shape(rig, level, largest_strip_bytes);
-    choose_drives(rig);
+    choose_shape(rig, level, size == RIG_ANY && one_in(8));
+    choose_drives(rig, SMALLEST_DRIVE_BYTES << (size == RIG_ANY && one_in(4) ? below(17) : 0));
     for_each_slot(slot, rig)
         slot->rig = rig;
 
     struct pool_budget *budget = &rig->options.budget;
     *budget = pool_budget(POOL_MIN_MEMORY_BYTES);
     budget->map_cache_bytes = 256 * KIB;
-    budget->map_table_bytes = 16 * KIB << below(5);
+    budget->map_table_bytes = 16 * KIB << below(7);
     budget->cache_index_bytes = 256 * KIB;
     budget->mover_bytes = 256 * KIB << below(3);
-    budget->commits_in_flight = between(1, budget->commits_in_flight);
+    budget->commits_in_flight = between(1, 4);
 
     trial_trace("RAID %s, %u+%u on %u drives, strip %" PRIu64 ", %" PRIu64
                 " segments, extent %" PRIu64 ", usable %" PRIu64 ", table %zu",
@@ -123,6 +122,7 @@ struct rig *rig_create(enum raid_level level, uint64_t largest_strip_bytes)
 void WAITS rig_destroy(struct rig *rig)
 {
     rig_close(rig);
+    latch_wait(&rig->outage);
     timer_stop(&rig->room_returns);
     for_each_slot(slot, rig)
         model_destroy(slot->model);
@@ -156,11 +156,13 @@ struct pool_report rig_report(const struct rig *rig)
 
 void rig_review_drives(struct rig *rig)
 {
-    if (!rig->pool || !rig_is_sound(rig))
+    if (!rig->pool || rig->dead)
         return;
     struct pool_report report = rig_report(rig);
-    EXPECT(report.state != POOL_FAILED || rig->closing, "the pool has failed within its tolerance");
     rig->options.known_generation = report.generation;
+    if (!rig_is_sound(rig))
+        return;
+    EXPECT(report.state != POOL_FAILED || rig->closing, "the pool has failed within its tolerance");
 
     for_each_member(member, rig) {
         if (member->absent || member->troubled || member->deceitful)
@@ -255,9 +257,10 @@ static void expect_drives_closed(const struct rig *rig)
     }
 }
 
-static unsigned boot(struct rig *rig, struct device **devices)
+static unsigned WAITS boot(struct rig *rig, struct device **devices)
 {
     assert(!rig->pool);
+    latch_wait(&rig->outage);
     rig->dead = rig->closing = rig->overwhelmed = false;
     unsigned count = 0;
     for_each_member(member, rig) {
@@ -332,7 +335,7 @@ bool WAITS rig_open(struct rig *rig)
     uint64_t room_ns = rig->room_returns.deadline_ns;
     bool lacks_room = loop_now_ns() < room_ns;
     int err = rig_try_open(rig);
-    if (err == -ENOSPC && lacks_room && !rig->dead) {
+    if (err == -ENOSPC && lacks_room && rig_is_sound(rig)) {
         fiber_sleep(room_ns - MIN(room_ns, loop_now_ns()));
         err = rig_try_open(rig);
     }

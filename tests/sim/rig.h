@@ -6,7 +6,7 @@
 #include "tests/support/sim_drive.h"
 #include "volume/volume.h"
 
-enum { RIG_MAX_DRIVES = 12, RIG_MAX_VOLUMES = 4 };
+enum { RIG_MAX_DRIVES = 72, RIG_MAX_VOLUMES = 4 };
 
 struct member {
     struct sim_drive *drive;
@@ -65,6 +65,7 @@ struct rig {
     void (*strike)(struct rig *rig); /* Runs at one I/O in `strike_rate`. */
     unsigned strike_rate;
     struct timer room_returns;
+    struct latch outage;
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -80,8 +81,13 @@ struct rig {
 enum raid_level rig_level(uint64_t seed);
 enum raid_level rig_redundant_level(uint64_t seed);
 
-/* Blank drives, in a random layout of this level that is as small as the engine allows. */
-struct rig *rig_create(enum raid_level level, uint64_t largest_strip_bytes);
+enum rig_size {
+    RIG_SMALL, /* A few drives, as small as the engine allows: quick to fill. */
+    RIG_ANY,   /* Sometimes dozens of drives, or terabytes. */
+};
+
+/* Blank drives, in a random layout of this level. */
+struct rig *rig_create(enum raid_level level, enum rig_size size);
 /* Closes the pool, if it is open. */
 void WAITS rig_destroy(struct rig *rig);
 

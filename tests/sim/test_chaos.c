@@ -25,11 +25,9 @@ static void WAITS live(struct rig *rig, struct life life)
         plan_cut(rig, life.latest_cut);
     hosts_start(rig, &life.workload);
     while (life.workload.requests && rig_is_sound(rig)) {
-        condition_wait_until(&rig->hosts.lowered, loop_now_ns() + skewed(200) * MILLISECOND_NS);
-        if (life.volume_bytes && one_in(4))
+        condition_wait_until(&rig->hosts.lowered, loop_now_ns() + skewed(200000) * MICROSECOND_NS);
+        if (life.volume_bytes && one_in(2))
             admin_change_something(rig, life.volume_bytes);
-        else if (one_in(200))
-            faults_cause_outage(rig);
     }
     if (one_in(2))
         latch_wait(&rig->hosts);
@@ -75,13 +73,14 @@ static void WAITS finish(struct rig *rig)
 
 static void WAITS faults_within_tolerance_lose_nothing(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), STRIP_MAX_BYTES);
-    uint64_t volume_bytes = MIN(rig->plan.usable_bytes / 8, 64 * KIB * skewed(32));
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_ANY);
+    uint64_t volume_bytes = 64 * KIB * skewed(32);
     rig_format(rig);
-    admin_create(&rig->slots[0], round_down(volume_bytes, BLOCK_BYTES), one_in(3));
-    faults_begin(rig, 100 << below(6), one_in(3));
+    admin_create(&rig->slots[0], volume_bytes, one_in(3));
+    faults_begin(rig, 16 * rig->member_count << below(7), one_in(3));
     for (int i = 0; i < 10; i++) {
-        live(rig, (struct life){ workload_random(skewed(800)), 1500, volume_bytes });
+        live(rig,
+             (struct life){ workload_random(skewed(800)), 300 * rig->member_count, volume_bytes });
         recover(rig);
     }
     finish(rig);
@@ -91,9 +90,9 @@ static void WAITS faults_within_tolerance_lose_nothing(struct trial *trial)
 static struct workload churn(const struct rig *rig)
 {
     struct workload workload = workload_random(rig->plan.usable_bytes / (128 * KIB));
-    workload.hosts = between(4, 32);
+
     workload.weights[REQUEST_WRITE] = 200;
-    workload.longest_bytes = workload.longest_zeroing_bytes = 512 * KIB;
+    workload.longest_bytes = workload.longest_zeroing_bytes = MIB >> below(3) * below(4);
     workload.hot_bytes = 0;
     workload.pause_rate = 0;
     return workload;
@@ -101,9 +100,9 @@ static struct workload churn(const struct rig *rig)
 
 static void WAITS cleaning_a_crowded_pool_loses_nothing(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), 64 * KIB);
-    uint64_t volume_bytes =
-        round_down(rig->plan.usable_bytes * between(80, 100) / 200, BLOCK_BYTES);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    uint64_t volume_bytes = round_down(
+        rig->plan.usable_bytes * (one_in(2) ? 100 : between(80, 100)) / 200, BLOCK_BYTES);
     rig_format(rig);
     for (struct slot *slot = rig->slots; slot < rig->slots + 2; slot++) {
         admin_create(slot, volume_bytes, one_in(2));
@@ -121,7 +120,7 @@ static void WAITS cleaning_a_crowded_pool_loses_nothing(struct trial *trial)
 
 static void WAITS an_overcommitted_pool_refuses_only_new_space(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), 64 * KIB);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     uint64_t volume_bytes = round_down(rig->plan.usable_bytes / 2, BLOCK_BYTES);
     rig->overcommitted = true;
     rig_format(rig);
@@ -140,7 +139,7 @@ static void WAITS an_overcommitted_pool_refuses_only_new_space(struct trial *tri
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        { SCENARIO(faults_within_tolerance_lose_nothing), 180,
+        { SCENARIO(faults_within_tolerance_lose_nothing), 360,
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
               SEEN(DRIVE_LOSSES) | SEEN(CATCH_UPS) | SEEN(OUTAGES) | SEEN(CHECKPOINTS) |
               SEEN(REPAIRED_BLOCKS) | SEEN(CACHE_HITS) | SEEN(FULL_FILE_SYSTEMS) },

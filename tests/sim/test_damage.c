@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "drive/checksum.h"
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
@@ -10,7 +11,7 @@
 
 static struct rig *WAITS start_with_data(enum raid_level level)
 {
-    struct rig *rig = rig_create(level, 256 * KIB);
+    struct rig *rig = rig_create(level, RIG_SMALL);
     rig_format(rig);
     admin_create(&rig->slots[0], VOLUME_BYTES, one_in(3));
     host_fill(&rig->slots[0], rig->slots[0].start, VOLUME_BYTES);
@@ -82,10 +83,26 @@ static void WAITS a_bad_block_is_repaired_when_it_is_read(struct trial *trial)
     rig_destroy(rig);
 }
 
+/* Fills the pool with a second volume and keeps overwriting that, so that the first has to move. */
+static void WAITS clean_every_segment(struct rig *rig)
+{
+    struct slot *slot = &rig->slots[0], *filler = &rig->slots[1];
+    uint64_t bytes = round_down(rig->plan.usable_bytes - VOLUME_BYTES, BLOCK_BYTES);
+    admin_create(filler, bytes, true);
+    host_fill(filler, 0, bytes);
+    slot->fenced = true;
+    hosts_run(rig, (struct workload){ .hosts = 8,
+                                      .requests = bytes / (32 * KIB),
+                                      .weights[REQUEST_WRITE] = 1,
+                                      .longest_bytes = 512 * KIB });
+    slot->fenced = false;
+    admin_destroy(filler);
+}
+
 static void WAITS a_block_beyond_repair_gives_eio_alone_until_rewritten(struct trial *trial)
 {
     struct rig *rig = start_with_data(rig_level(trial->seed));
-    struct slot *slot = &rig->slots[0], *filler = &rig->slots[1];
+    struct slot *slot = &rig->slots[0];
     uint64_t length = BLOCK_BYTES * between(16, 512),
              from = round_down(below(VOLUME_BYTES - length), BLOCK_BYTES);
     rig_close(rig);
@@ -96,18 +113,8 @@ static void WAITS a_block_beyond_repair_gives_eio_alone_until_rewritten(struct t
     hosts_verify(rig);
 
     /* The cleaner must get past the damage, and must not make it look like data. */
-    if (trial->seed % 8 == 2) {
-        struct workload churn = { .hosts = 8,
-                                  .requests = rig->plan.usable_bytes / (32 * KIB),
-                                  .weights[REQUEST_WRITE] = 1,
-                                  .longest_bytes = 512 * KIB };
-        admin_create(filler, round_down(rig->plan.usable_bytes - VOLUME_BYTES, BLOCK_BYTES), true);
-        host_fill(filler, 0, filler->settings.size_bytes);
-        slot->fenced = true;
-        hosts_run(rig, churn);
-        slot->fenced = false;
-        admin_destroy(filler);
-    }
+    if (trial->seed % 8 == 2)
+        clean_every_segment(rig);
     hosts_run(rig, workload_random(30));
     rig_cut(rig, one_in(2) ? CUT_KILL : CUT_POWER);
     rig_close(rig);
@@ -138,10 +145,87 @@ static void WAITS ruined_drives_give_errors_but_never_wrong_data(struct trial *t
         }
     }
 
-    for (int life = 0; life < 2 && rig_open(rig); life++) {
+    if (rig_open(rig)) {
         hosts_verify(rig);
         hosts_run(rig, workload_random(200));
         rig_close(rig);
+    }
+    if (rig_open(rig))
+        hosts_verify(rig);
+    rig_destroy(rig);
+}
+
+static void WAITS
+a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_level(trial->seed));
+    struct slot *slot = &rig->slots[0];
+    rig_close(rig);
+
+    /* All copies of a page have one checksum, so they share their fate. */
+    unsigned rate = between(1, 3);
+    for_each_member(member, rig) {
+        member->deceitful = true;
+        for (uint64_t i = 0; i < sim_drive_written_blocks(member->drive); i++) {
+            uint64_t place = sim_drive_written_offset(member->drive, i);
+            const void *block = sim_drive_peek(member->drive, place);
+            if (!memcmp(block, "LUNDPAGE", 8) && checksum_block(block) % rate == 0)
+                sim_drive_rot(member->drive, place);
+        }
+    }
+    model_note_damage(slot->model, slot->start, VOLUME_BYTES);
+    rig_open(rig);
+    if (one_in(2))
+        hosts_verify(rig);
+    if (trial->seed % 8 == 2)
+        clean_every_segment(rig);
+    hosts_run(rig, workload_random(skewed(100)));
+    if (one_in(2))
+        rig_cut(rig, one_in(2) ? CUT_KILL : CUT_POWER);
+    rig_close(rig);
+    rig_open(rig);
+    hosts_verify(rig);
+
+    EXPECT(host_fill(slot, slot->start, VOLUME_BYTES) == VOLUME_BYTES,
+           "the volume cannot be rewritten");
+    hosts_verify(rig);
+    admin_destroy(slot);
+    fiber_sleep(10 * SECOND_NS);
+    struct pool_report report = rig_report(rig);
+    EXPECT(!report.used_bytes && !report.lost_blocks && !report.map_bytes,
+           "an empty pool still counts what it lost");
+    rig_destroy(rig);
+}
+
+/* Any drives at all may be gone, and others back. Flushed writes must not vanish in silence. */
+static void WAITS any_set_of_drives_is_refused_or_right(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_redundant_level(trial->seed));
+    for (int life = 0; life < 12; life++) {
+        struct workload workload = workload_random(skewed(100));
+        if (rig->pool) {
+            rig->overwhelmed = true;
+            hosts_start(rig, &workload);
+            do {
+                fiber_sleep(skewed(5000) * MICROSECOND_NS);
+                faults_remove(&rig->members[below(rig->member_count)]);
+            } while (one_in(2));
+            fiber_sleep(skewed(20000) * MICROSECOND_NS);
+            rig_cut(rig, CUT_POWER);
+            rig_close(rig);
+        }
+        for_each_member(member, rig)
+            member->absent = one_in(4);
+        rig_cut_later(rig, CUT_POWER, AT_ROOT_WRITE,
+                      one_in(2) ? between(1, 6 * rig->member_count) : 0);
+        int err = rig_try_open(rig);
+        rig->cut.countdown = 0;
+        EXPECT(!err || rig->dead || err == -ENODEV || err == -ESTALE || err == -ENOTUNIQ ||
+                   err == -ENOENT,
+               "opening gave: %s", rig->error.text);
+        trial_count(REFUSED_OPENS, err && !rig->dead);
+        if (!err)
+            hosts_verify(rig);
     }
     rig_destroy(rig);
 }
@@ -153,7 +237,6 @@ static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(str
     uint64_t before[RIG_MAX_DRIVES] = { 0 }, after[RIG_MAX_DRIVES] = { 0 };
     rig_close(rig);
     rig_open(rig);
-    fiber_sleep(60 * SECOND_NS);
 
     /* The drives are still mostly blank, so the blocks that are new on them are the record. */
     for (unsigned i = 0; i < rig->member_count; i++)
@@ -165,7 +248,7 @@ static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(str
     if (one_in(2))
         host_request(slot, REQUEST_WRITE, slot->start + MIB, 16 * KIB, REQUEST_FUA);
     else
-        fiber_sleep(10 * SECOND_NS);
+        fiber_sleep(300 * MILLISECOND_NS); /* Idle, but not long enough for a checkpoint. */
     rig_cut(rig, CUT_KILL);
     rig_close(rig);
 
@@ -255,6 +338,10 @@ int main(int argc, char **argv)
           SEEN(UNREADABLE_RANGES) | SEEN(MOVED_BLOCKS) },
         { SCENARIO(ruined_drives_give_errors_but_never_wrong_data), 90,
           SEEN(UNREADABLE_RANGES) | SEEN(REPAIRED_BLOCKS) },
+        { SCENARIO(a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten), 27,
+          SEEN(UNREADABLE_RANGES) },
+        { SCENARIO(any_set_of_drives_is_refused_or_right), 70,
+          SEEN(REFUSED_OPENS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail), 27,
           SEEN(REFUSED_OPENS) },
         { SCENARIO(too_many_missing_drives_are_named_and_nothing_is_lost), 18,

@@ -54,7 +54,7 @@ static void WAITS overwrite_at_random(struct slot *slot, uint64_t within, uint64
 
 static void WAITS a_full_pool_goes_on_and_frees_space_at_once(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), 64 * KIB);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     struct slot *thin = &rig->slots[0], *thick = &rig->slots[1], *late = &rig->slots[2];
     uint64_t thick_bytes = share(rig, 25);
     rig_format(rig);
@@ -119,7 +119,7 @@ static void WAITS start_waiting(struct waiting_write *write)
 
 static void WAITS a_write_waits_for_room_without_holding_up_others(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), 64 * KIB);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     struct slot *slot = &rig->slots[0];
     rig_format(rig);
     admin_create(slot, share(rig, 100) + 4 * MIB, false);
@@ -149,7 +149,7 @@ static void WAITS a_write_waits_for_room_without_holding_up_others(struct trial 
 
 static void WAITS a_full_file_system_fails_no_drive(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), STRIP_MAX_BYTES);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_ANY);
     rig_format(rig);
     admin_create(&rig->slots[0], 2 * MIB, one_in(2));
     for (int i = 0; i < 4; i++) {

@@ -19,7 +19,7 @@ static struct workload small_writes(uint64_t requests)
 
 static struct rig *WAITS start_with_data(const struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), 64 * KIB);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     rig_format(rig);
     admin_create(&rig->slots[0], VOLUME_BYTES, one_in(3));
     host_fill(&rig->slots[0], rig->slots[0].start, VOLUME_BYTES / 2);
@@ -96,7 +96,7 @@ static void WAITS recovery_survives_a_cut_at_every_io(struct trial *trial)
 
 static void WAITS catching_up_survives_a_cut_at_every_io(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_redundant_level(trial->seed), 64 * KIB);
+    struct rig *rig = rig_create(rig_redundant_level(trial->seed), RIG_SMALL);
     rig_format(rig);
     admin_create(&rig->slots[0], VOLUME_BYTES, false);
     hosts_run(rig, small_writes(4));
@@ -136,7 +136,19 @@ static void WAITS a_change_cut_at_any_io_has_happened_or_not(struct trial *trial
     check_recovery(rig, trial);
 }
 
-/* True if it opened. Otherwise no drive may still claim to belong to a pool. */
+static void WAITS expect_drives_free(struct rig *rig)
+{
+    for_each_member(member, rig) {
+        struct pool_identity identity;
+        struct device *device = sim_drive_open(member->drive);
+        int err = pool_identify(device, &identity, &rig->error);
+        EXPECT(err ? err == -ENOENT : identity.abandoned, "%s is not free for another pool",
+               device->path);
+        device->close(device);
+    }
+}
+
+/* True if it opened. */
 static bool WAITS opens_or_is_gone(struct rig *rig)
 {
     int err = rig_try_open(rig);
@@ -147,12 +159,13 @@ static bool WAITS opens_or_is_gone(struct rig *rig)
 
 static void WAITS a_pool_cut_while_created_is_whole_or_absent(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), STRIP_MAX_BYTES);
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     arm(rig, trial);
     bool created = rig_format(rig);
     disarm(rig, trial);
     if (!opens_or_is_gone(rig)) {
         EXPECT(!created, "a pool that was created is gone");
+        expect_drives_free(rig);
         rig->id.words[0]++;
         rig_format(rig);
     }
@@ -166,8 +179,10 @@ static void WAITS a_pool_cut_while_destroyed_is_whole_or_absent(struct trial *tr
     arm(rig, trial);
     rig_destroy_pool(rig);
     disarm(rig, trial);
-    if (!trial->was_cut)
+    if (!trial->was_cut) {
         rig_cut(rig, CUT_POWER);
+        expect_drives_free(rig);
+    }
     if (opens_or_is_gone(rig)) {
         EXPECT(trial->was_cut, "a pool that was destroyed is back");
         check_open_pool(rig);
