@@ -26,11 +26,14 @@ static bool is_dispensable(const struct drive *drive)
            drive_set_casualties(drive->set, drive->span) < drive->set->tolerance;
 }
 
-static void blame(struct drive *drive, enum device_operation operation, int err)
+static void blame(const struct drive_io *io, int err)
 {
+    struct drive *drive = io->drive;
+    enum device_operation operation = io->request.operation;
     if (operation != DEVICE_READ) {
         drive->counters.write_errors++;
-        drive_fail(drive, operation == DEVICE_WRITE ? "a write failed" : "a flush failed", err);
+        if (!io->may_skip || err == -ENODEV || is_dispensable(drive))
+            drive_fail(drive, operation == DEVICE_WRITE ? "a write failed" : "a flush failed", err);
         return;
     }
     drive->counters.read_errors++;
@@ -99,7 +102,7 @@ static void device_answered(struct device_io *remainder, int result)
     if (progress == -ENOSPC) {
         wait_for_room(io);
     } else if (progress < 0) {
-        blame(io->drive, remainder->operation, progress);
+        blame(io, progress);
         finish(io, progress);
     } else if ((size_t)progress < remainder->length) {
         remainder->offset += progress;

@@ -45,7 +45,7 @@ struct drive {
 
 struct drive_io {
     struct device_io request; /* The caller sets operation, offset, length and data. */
-    bool may_skip;            /* On a full device, give -ENOSPC instead of waiting for room. */
+    bool may_skip; /* Not worth waiting for room, or failing a drive that the pool needs. */
 
     /* Runs once, perhaps before drive_submit returns, and must not wait. */
     void (*done)(struct drive_io *io);
@@ -72,6 +72,10 @@ int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *
 int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data);
 /* Sends nothing if no write has finished since the last one. */
 int WAITS drive_flush(struct drive *drive);
+
+/* For a read whose failure would be acted on for good. An error means that these very sectors are
+ * bad, or that the drive has failed: it is retried for as long as the drive reads nothing else. */
+int WAITS drive_read_patiently(struct drive *drive, uint64_t offset, size_t length, void *data);
 
 /* Takes an online drive out of service and tells its set. */
 void drive_fail(struct drive *drive, const char *cause, int err);

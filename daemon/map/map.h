@@ -37,7 +37,8 @@ struct map_changes {
     struct table holes; /* Ranges. An entry inside one is newer than it. */
 };
 
-/* What the tree holds. Its cells are counted in their segments. */
+/* What the tree holds; during a merge, somewhere between the old tree and the new. Its cells are
+ * counted in their segments. */
 struct map_tally {
     uint64_t family_blocks[MAP_FAMILIES];
     uint64_t lost_blocks, pages;
@@ -58,6 +59,8 @@ struct map {
     struct table doubtful;
     /* A page is beyond repair, so the counts include what it named: see MERGE_REWRITE. */
     bool damaged;
+    /* Give up on such a page even while a drive is absent that might bring it back. */
+    bool accepts_loss;
 };
 
 enum { MAX_DOUBTFUL_RANGES = 4096 };
@@ -87,8 +90,9 @@ enum merge_scope {
 };
 
 /* Merges the frozen table into a new tree, while lookups and changes go on. On 0 that tree is in
- * use and written, but not flushed. After an error, which is one of page_write's, lookups stay
- * right but the counts do not: nothing may be checkpointed again. */
+ * use and written, but not flushed. After an error lookups stay right but the counts do not:
+ * nothing may be checkpointed again. Errors are page_write's, and
+ *   -EBADMSG  see `accepts_loss` */
 int WAITS map_merge(struct map *map, struct page_writer *writer, enum merge_scope scope);
 
 void map_changes_clear(struct map_changes *changes);

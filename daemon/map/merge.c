@@ -219,7 +219,10 @@ static void WAITS merge_subtree(struct merge *merge, const struct map_entry *sub
     CLEANUP(page_put) struct cached_page *held = NULL;
     int err = page_get(merge->map->cache, page_of_entry(subtree), &held);
     count_page(merge, subtree->address, -1);
-    if (err == -EBADMSG) {
+    struct map *map = merge->map;
+    if (err == -EBADMSG &&
+        (map->accepts_loss ||
+         !raid_lacks_a_drive(map->raid, raid_segment_at(map->raid, subtree->address)))) {
         condemn(merge, (struct key_range){ subtree->key, range.end });
         merge_leaf(merge, NULL, 0, range);
     } else if (err) {
@@ -246,17 +249,26 @@ static unsigned WAITS finish_tree(struct merge *merge)
     }
 }
 
-/* A trim ends the doubt about its range. Past the limit, one that would split a range does not. */
+/* Past the limit, a doubt that would be split in two stays whole. */
+static void clear_doubt(struct map *map, struct key_range range)
+{
+    struct key_range doubt = ranges_from(&map->doubtful, range.start);
+    bool splits = doubt.start < range.start && range.end < doubt.end;
+    if (doubt.start < range.end && (!splits || map->doubtful.entry_count < MAX_DOUBTFUL_RANGES))
+        ranges_remove(&map->doubtful, range);
+}
+
+/* What has been trimmed or written is no longer in doubt. */
 static void clear_doubts(struct map *map)
 {
-    for (struct key_range hole = ranges_from(&map->frozen.holes, 0);
+    const struct map_changes *changes = &map->frozen;
+    for (struct key_range hole = ranges_from(&changes->holes, 0);
          map->doubtful.entry_count && hole.start < hole.end;
-         hole = ranges_from(&map->frozen.holes, hole.end)) {
-        struct key_range doubt = ranges_from(&map->doubtful, hole.start);
-        bool splits = doubt.start < hole.start && hole.end < doubt.end;
-        if (!splits || map->doubtful.entry_count < MAX_DOUBTFUL_RANGES)
-            ranges_remove(&map->doubtful, hole);
-    }
+         hole = ranges_from(&changes->holes, hole.end))
+        clear_doubt(map, hole);
+    for (const struct map_entry *entry = table_from(&changes->entries, 0);
+         map->doubtful.entry_count && entry; entry = table_from(&changes->entries, entry->key + 1))
+        clear_doubt(map, (struct key_range){ entry->key, entry->key + KEY_STEP });
 }
 
 static void adopt_recount(struct merge *merge)

@@ -112,6 +112,18 @@ static int choose_root(struct pool *pool, const struct heap *heap, struct error 
     return 0;
 }
 
+/* A write of a root that was cut short leaves a drive one behind. One that is further behind has
+ * been put back to an earlier time, whatever the others believe of it. */
+static void check_for_old_image(const struct pool *pool, struct drive *drive,
+                                const struct root *own)
+{
+    if (drive->role != DRIVE_DATA ||
+        (own && own->head.generation + 1 >= pool->root->head.generation))
+        return;
+    drive_mark_absent(drive);
+    drive->missed_from = MIN(drive->missed_from, own ? own->clock : 0);
+}
+
 static int connect_members(struct pool *pool, const struct heap *heap, struct error *error)
 {
     for (unsigned i = 0; i < heap->count; i++) {
@@ -132,6 +144,7 @@ static int connect_members(struct pool *pool, const struct heap *heap, struct er
                              "naming its drives.",
                              drive->path, candidate->device->path, drive->id, pool->set.name);
         drive_connect(drive, candidate->device);
+        check_for_old_image(pool, drive, candidate->root);
         drive->next_root_slot = candidate->next_root_slot;
         candidate->device = NULL;
     }

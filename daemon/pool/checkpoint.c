@@ -175,6 +175,7 @@ int WAITS checkpoint_take(struct pool *pool)
     err = err ?: catalog_write(pool, snapshot, writer, checkpoint);
     err = err ?: drive_set_flush(&pool->set);
     err = err ?: publish(pool, checkpoint);
+    pool->map_needs_drive = err == -EBADMSG;
     if (err)
         return pool_fail(pool, err == -ENOSPC && pool->set.impatient ? -ESHUTDOWN : -EIO);
 

@@ -116,19 +116,11 @@ static unsigned fill_header(struct header *header, const struct segment *destina
     }
 }
 
-static bool has_absent_drive(const struct raid *raid, const struct segment *segment)
-{
-    for (unsigned column = 0; column < geometry_width(&segment->geometry); column++)
-        if (raid_drive(raid, segment, column)->state != DRIVE_ONLINE)
-            return true;
-    return false;
-}
-
 /* Giving a block up is for good, so a segment is first spared for as long as others will do. */
 static bool gives_up_on_blocks(struct evacuation *evacuation)
 {
     struct segment *victim = evacuation->victim;
-    if (victim->use.spared || !has_absent_drive(evacuation->pool->raid, victim))
+    if (victim->use.spared || !raid_lacks_a_drive(evacuation->pool->raid, victim))
         return true;
     victim->use.spared = evacuation->incomplete = true;
     return false;

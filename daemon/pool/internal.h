@@ -40,6 +40,7 @@ struct pool {
     /* -EIO once it has failed, or -ESHUTDOWN if a write was given up so that it could close.
      * From then on nothing is answered and no root is written. */
     int error;
+    bool map_needs_drive; /* Why it failed: see map_merge. */
     bool serving, interrupted, stopping;
     /* Broadcast at every event that is rare and may end a wait: a checkpoint begins or ends, a
      * segment is taken, emptied or freed, the pool fails or stops. */

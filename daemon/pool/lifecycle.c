@@ -40,6 +40,7 @@ static void build_layers(struct pool *pool)
     pool->raid = raid_create(&pool->set, &layout, pool->options.budget.repair_bytes);
     pool->raid->freed = &pool->progress;
     pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);
+    pool->map->accepts_loss = pool->options.accept_damaged_log;
     pool->checkpointer.writer.raid = pool->raid;
     space_start(pool);
 }
@@ -253,6 +254,8 @@ int WAITS pool_close(struct pool *pool)
 {
     stop(pool);
     int err = pool->error ?: checkpoint_take(pool);
+    /* Once more, so that an image of a drive from before this checkpoint is two roots behind. */
+    err = err ?: pool_store_root(pool);
     free_pool(pool);
     return err;
 }

@@ -40,6 +40,16 @@ int pool_explain_failure(const struct pool *pool, struct error *error)
                          "Pool %s cannot write, because the file system under one of its drives is "
                          "full. No data is lost. Make room there, and try again.",
                          pool->set.name);
+    if (pool->map_needs_drive) {
+        error_set(error, 0, "Pool %s has stopped, because a page of its map is damaged and ",
+                  pool->set.name);
+        pool_list_casualties(pool, error);
+        error_append(error,
+                     ". Nothing is lost yet. Bring the drive back; or, to lose the blocks that the "
+                     "page describes, run: lunctl pool import %s --accept-damaged-log",
+                     pool->set.name);
+        return -EBADMSG;
+    }
     if (!pool->raid || !raid_is_broken(pool->raid))
         return error_set(error, -EIO,
                          "Pool %s has stopped, because it found no room for a checkpoint. Its "
@@ -115,6 +125,17 @@ static enum pool_state state_of(const struct pool *pool)
     return pool->rebuilding ? POOL_REBUILDING : POOL_HEALTHY;
 }
 
+static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_record *volume)
+{
+    uint64_t start = map_key(volume->number, 0), keys = 0;
+    uint64_t end = start + divide_up(volume->settings.size_bytes, BLOCK_BYTES) * KEY_STEP;
+    for (struct key_range doubt;
+         start < end && (doubt = ranges_from(&pool->map->doubtful, start)).start < end;
+         start = doubt.end)
+        keys += MIN(doubt.end, end) - MAX(doubt.start, start);
+    return keys / KEY_STEP;
+}
+
 void pool_describe(const struct pool *pool, struct pool_report *report)
 {
     *report = (struct pool_report){
@@ -133,9 +154,13 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .has_cache = pool->cache,
     };
     memcpy(report->name, pool->set.name, sizeof report->name);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            report->provisioned_bytes += pool->volumes[number]->record.settings.size_bytes;
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        const struct volume_record *volume = pool_volume(pool, number);
+        if (volume) {
+            report->provisioned_bytes += volume->settings.size_bytes;
+            report->lost_blocks += doubtful_blocks(pool, volume);
+        }
+    }
     if (pool->cache)
         cache_describe(pool->cache, &report->cache);
 }

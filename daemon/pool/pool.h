@@ -71,7 +71,7 @@ struct pool_options {
     /* The newest generation that the caller has seen, or 0. If members are missing and those
      * present are all older, they are a stale half of the pool, and it is not opened. */
     uint64_t known_generation;
-    bool accept_damaged_log; /* Open even though flushed writes are beyond repair. */
+    bool accept_damaged_log; /* Go on though flushed writes, or map pages, are beyond repair. */
     /* A drive has left the pool, and the others now say so; or the pool has failed. Must not wait.
      */
     void (*changed)(void *context);
@@ -89,7 +89,7 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
  *   -ENODEV    too many drives are missing; the message names them
  *   -ESTALE    see `known_generation`
  *   -ENOTUNIQ  two devices claim one place, or members have gone separate ways
- *   -EBADMSG   the catalog, or a flushed part of the log, is beyond repair
+ *   -EBADMSG   the catalog, the map or a flushed part of the log is beyond repair
  *   -ENOSPC    the file system under a drive is full; try again later */
 int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
                     const struct pool_options *options, struct pool **pool, struct error *error);

@@ -14,22 +14,20 @@ void space_start(struct pool *pool)
     space->target = space->floor + 1 + slack / 4;
 }
 
-static uint64_t cost(const struct pool *pool, unsigned number,
-                     const struct volume_settings *settings)
-{
-    const struct pool_volume *volume = pool->volumes[number];
-    uint64_t size = divide_up(settings->size_bytes, BLOCK_BYTES);
-    if (settings->thick)
-        return size;
-    if (!volume)
-        return 0;
-    return MIN(size, pool->map->tally.family_blocks[number] + volume->claimed + volume->active +
-                         volume->frozen);
-}
-
 uint64_t space_of_volume(const struct pool *pool, unsigned number)
 {
-    return pool->volumes[number] ? cost(pool, number, &pool->volumes[number]->record.settings) : 0;
+    const struct pool_volume *volume = pool->volumes[number];
+    if (!volume)
+        return 0;
+    uint64_t size = divide_up(volume->record.settings.size_bytes, BLOCK_BYTES);
+    uint64_t charged = volume->merged + volume->claimed + volume->active + volume->frozen;
+    return volume->record.settings.thick ? size : MIN(size, charged);
+}
+
+/* What the volume needs beyond what it has, to have `blocks`. */
+static uint64_t shortfall(const struct pool *pool, unsigned number, uint64_t blocks)
+{
+    return blocks - MIN(blocks, space_of_volume(pool, number));
 }
 
 void space_recount(struct pool *pool)
@@ -64,16 +62,22 @@ void space_freeze(struct pool *pool)
 
 void space_note_merged(struct pool *pool)
 {
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            pool->volumes[number]->frozen = 0;
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        struct pool_volume *volume = pool->volumes[number];
+        if (volume) {
+            volume->merged = pool->map->tally.family_blocks[number];
+            volume->frozen = 0;
+        }
+    }
     space_recount(pool);
 }
 
 static uint64_t free_blocks(const struct pool *pool)
 {
     uint64_t usable = pool->plan.usable_bytes / BLOCK_BYTES;
-    return usable - MIN(usable, pool->space.used_blocks + pool->space.held_blocks);
+    const struct space *space = &pool->space;
+    return usable -
+           MIN(usable, space->used_blocks + shortfall(pool, space->holder, space->held_blocks));
 }
 
 /* Pays the refunds of every change that has been queued so far. */
@@ -163,24 +167,18 @@ void claim_release(struct claim *claim)
     checkpoint_note_change(claim->pool);
 }
 
-static uint64_t blocks_lacking(const struct pool *pool, unsigned number,
-                               const struct volume_settings *settings)
-{
-    uint64_t needed = cost(pool, number, settings), has = space_of_volume(pool, number);
-    return settings->thick && needed > has ? needed - has : 0;
-}
-
 int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_settings *settings,
                      struct error *error)
 {
-    if (blocks_lacking(pool, number, settings) > free_blocks(pool)) {
+    uint64_t blocks = settings->thick ? divide_up(settings->size_bytes, BLOCK_BYTES) : 0;
+    if (shortfall(pool, number, blocks) > free_blocks(pool)) {
         pool->space.waiter_count++;
         int err = settle(pool);
         pool->space.waiter_count--;
         if (err)
             return pool_explain_failure(pool, error);
     }
-    uint64_t lacking = blocks_lacking(pool, number, settings);
+    uint64_t lacking = shortfall(pool, number, blocks);
     if (lacking > free_blocks(pool))
         return error_set(
             error, -ENOSPC,
@@ -188,7 +186,8 @@ int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_set
             "was changed. Choose a smaller size, free some space, or leave it thin.",
             units_size(settings->size_bytes).text, units_size(lacking * BLOCK_BYTES).text,
             pool->set.name, units_size(free_blocks(pool) * BLOCK_BYTES).text);
-    pool->space.held_blocks = lacking;
+    pool->space.holder = number;
+    pool->space.held_blocks = blocks;
     return 0;
 }
 

@@ -9,6 +9,7 @@
 
 struct pool_volume {
     struct volume_record record;
+    uint64_t merged; /* Its blocks in the tree, when the last merge ended. */
     /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
      * active table, and in the frozen one. */
     uint64_t claimed, active, frozen;
@@ -16,7 +17,9 @@ struct pool_volume {
 
 struct space {
     uint64_t used_blocks; /* Never less than the truth, and exact when the tables are empty. */
-    uint64_t held_blocks; /* For a thick volume that is being made or grown. */
+    /* The volume that is being made thick, or grown as such, and its size then; or 0. */
+    unsigned holder;
+    uint64_t held_blocks;
     unsigned waiter_count;
     uint64_t refund_count;
     struct condition changed;
@@ -39,7 +42,7 @@ void space_note_refund(struct pool *pool);
 void space_freeze(struct pool *pool);
 void space_note_merged(struct pool *pool);
 
-/* Sets `held_blocks` to what volume `number` needs beyond what it has, to have these settings. */
+/* Holds what volume `number` needs to have these settings, until `held_blocks` is cleared. */
 int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_settings *settings,
                      struct error *error);
 

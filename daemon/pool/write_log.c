@@ -177,6 +177,8 @@ static void write_commit(struct pool *pool)
     log->marker_due = false;
 
     struct batch batch = { header, commit_room(log->head.segment, log->head.row) };
+    /* At least two headers name each successor, or losing one would hide the rest of the log. */
+    batch.room = MIN(batch.room, geometry_cells(&log->head.segment->geometry) / 2);
     while (!list_is_empty(&log->queue) &&
            take_change(pool, &batch, list_first(&log->queue, struct change, link)))
         list_append(&slot->changes, list_take_first(&log->queue));

@@ -120,6 +120,13 @@ static int WAITS read_rows(struct raid *raid, const struct segment *segment, uns
                       count * BLOCK_BYTES, data);
 }
 
+static int WAITS read_cell_patiently(struct raid *raid, const struct segment *segment,
+                                     unsigned column, uint32_t row, void *data)
+{
+    return drive_read_patiently(raid_drive(raid, segment, column),
+                                segment_offset(segment, column, row), BLOCK_BYTES, data);
+}
+
 /* The first cell of a row as the drive has it, or NULL. */
 static const void *WAITS read_first_cell(struct header_reader *reader,
                                          const struct segment *segment, uint32_t row)
@@ -146,10 +153,10 @@ static const void *WAITS read_first_cell(struct header_reader *reader,
 static int WAITS read_header_copy(struct raid *raid, const struct segment *segment, uint32_t row,
                                   struct commit_head *head)
 {
-    if (row + 1 < segment->geometry.rows && !read_rows(raid, segment, 0, row + 1, 1, head) &&
+    if (row + 1 < segment->geometry.rows && !read_cell_patiently(raid, segment, 0, row + 1, head) &&
         is_header(segment, row, head))
         return 0;
-    if (segment->geometry.data_columns > 1 && !read_rows(raid, segment, 1, row, 1, head) &&
+    if (segment->geometry.data_columns > 1 && !read_cell_patiently(raid, segment, 1, row, head) &&
         is_header(segment, row, head))
         return 0;
     return raid_is_broken(raid) ? -EIO : -EBADMSG;
@@ -190,8 +197,8 @@ static uint8_t *WAITS load_column(struct raid *raid, struct search *search, unsi
     if (!(search->loaded >> column & 1) &&
         read_rows(raid, search->segment, column, search->first_row, search->row_count, cells))
         for (uint32_t i = 0; i < search->row_count; i++)
-            if (read_rows(raid, search->segment, column, search->first_row + i, 1,
-                          cells + i * BLOCK_BYTES))
+            if (read_cell_patiently(raid, search->segment, column, search->first_row + i,
+                                    cells + i * BLOCK_BYTES))
                 memset(cells + i * BLOCK_BYTES, 0, BLOCK_BYTES);
     search->loaded |= UINT64_C(1) << column;
     return cells;

@@ -326,6 +326,14 @@ bool raid_needs_healing(const struct raid *raid, const struct segment *segment)
     return false;
 }
 
+bool raid_lacks_a_drive(const struct raid *raid, const struct segment *segment)
+{
+    for (unsigned column = 0; column < geometry_width(&segment->geometry); column++)
+        if (raid_drive(raid, segment, column)->state != DRIVE_ONLINE)
+            return true;
+    return false;
+}
+
 bool raid_is_broken(const struct raid *raid)
 {
     for (unsigned span = 0; span < raid->layout.spans; span++)

@@ -36,6 +36,8 @@ struct raid {
     struct condition *freed; /* If set, hears when that rises. */
 
     struct buffer_pool *repair_buffers;
+    unsigned rebuild_count; /* Of fibers, whose stacks the buffers do not bound. */
+    struct condition rebuild_ended;
     bool torn_writes_expected; /* During recovery: what is mended is no drive's fault. */
     uint64_t repaired_blocks;
 };
@@ -95,6 +97,8 @@ void raid_unpin(struct raid *raid, struct segment *segment);
 
 /* True if one of its columns lies on a drive that is back, but may have missed its writes. */
 bool raid_needs_healing(const struct raid *raid, const struct segment *segment);
+
+bool raid_lacks_a_drive(const struct raid *raid, const struct segment *segment);
 
 /* True once a span has more drives absent or out of date than it can do without. */
 bool raid_is_broken(const struct raid *raid);

@@ -4,7 +4,7 @@
 
 #include "common/alloc.h"
 
-enum { MAX_RUN_BLOCKS = 256, MAX_PARALLEL_REBUILDS = 32 };
+enum { MAX_RUN_BLOCKS = 256, MAX_PARALLEL_REBUILDS = 128 };
 
 /* Blocks that one request to a drive brings. */
 struct run {
@@ -90,12 +90,13 @@ static void WAITS rebuild_block(void *argument)
     struct cell cell = cell_at(read->address);
     const struct segment *segment = raid_segment(rebuild->raid, cell.segment_id);
     cell.column = rebuild->column;
-    if (rebuild->read_alone &&
-        !drive_read(raid_drive(rebuild->raid, segment, cell.column),
-                    segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) &&
-        has_checksum(&rebuild->verifier, read->data))
-        return;
-    read->result = raid_reconstruct(rebuild->raid, cell, &rebuild->verifier, read->data);
+    if (!rebuild->read_alone ||
+        drive_read(raid_drive(rebuild->raid, segment, cell.column),
+                   segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) ||
+        !has_checksum(&rebuild->verifier, read->data))
+        read->result = raid_reconstruct(rebuild->raid, cell, &rebuild->verifier, read->data);
+    rebuild->raid->rebuild_count--;
+    condition_signal(&rebuild->raid->rebuild_ended);
 }
 
 static void WAITS verify_run(struct raid *raid, const struct run *run, struct latch *rebuilds)
@@ -112,7 +113,9 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
         *rebuild = (struct rebuild){
             { has_checksum }, raid, read, run->column, run->io.result && run->count > 1
         };
-        latch_wait_below(rebuilds, MAX_PARALLEL_REBUILDS);
+        while (raid->rebuild_count == MAX_PARALLEL_REBUILDS)
+            condition_wait(&raid->rebuild_ended);
+        raid->rebuild_count++;
         latch_spawn(rebuilds, rebuild_block, rebuild);
     }
 }

@@ -7,7 +7,7 @@ struct block_read {
     uint64_t address; /* In a pinned segment. */
     uint64_t checksum;
     void *data; /* Aligned to a block. */
-    /*   -EBADMSG  beyond repair, with the drives that are there
+    /*   -EBADMSG  beyond repair with the drives that are online, and not just for the moment
      *   -EIO      the pool is broken, so this says nothing about the block */
     int result;
 };

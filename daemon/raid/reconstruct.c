@@ -82,6 +82,35 @@ static bool WAITS search(struct row *row, struct cell cell, const struct verifie
     return false;
 }
 
+/* Tries each fill that the cell may have. */
+static bool WAITS search_fills(struct row *row, struct cell cell, const struct verifier *verifier,
+                               uint8_t *data)
+{
+    unsigned least = cell.fill ?: 1;
+    for (cell.fill = cell.fill ?: row->segment->geometry.data_columns; cell.fill >= least;
+         cell.fill--)
+        if (search(row, cell, verifier, data))
+            return true;
+    return false;
+}
+
+static int WAITS read_patiently(const struct row *row, unsigned column, void *data)
+{
+    return drive_read_patiently(raid_drive(row->raid, row->segment, column),
+                                segment_offset(row->segment, column, row->number), BLOCK_BYTES,
+                                data);
+}
+
+/* True if one of the cells that could not be read now has been. */
+static bool WAITS retry_unreadable(struct row *row)
+{
+    uint64_t before = row->unreadable;
+    for (unsigned column = 0; column < geometry_width(&row->segment->geometry); column++)
+        if (before >> column & 1 && !read_patiently(row, column, row->cells + column * BLOCK_BYTES))
+            row->unreadable &= ~(UINT64_C(1) << column);
+    return row->unreadable != before;
+}
+
 static void WAITS write_back(struct raid *raid, const struct segment *segment, struct cell cell,
                              void *data)
 {
@@ -110,13 +139,17 @@ int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct ver
         .cells =
             buffer_acquire(raid->repair_buffers, geometry_width(&segment->geometry) * BLOCK_BYTES),
     };
-    unsigned least_fill = cell.fill ?: 1;
-    cell.fill = cell.fill ?: segment->geometry.data_columns;
-    while (cell.fill >= least_fill && !search(&row, cell, verifier, data))
-        cell.fill--;
+    /* Callers cut the log, or give a block up, on our word: so a passing error must not count. */
+    bool rebuilt = search_fills(&row, cell, verifier, data);
+    bool was_right =
+        !rebuilt && !read_patiently(&row, cell.column, data) && verifier->accepts(verifier, data);
+    while (!rebuilt && !was_right && retry_unreadable(&row))
+        rebuilt = search_fills(&row, cell, verifier, data);
     buffer_release(raid->repair_buffers, row.cells);
 
-    if (cell.fill < least_fill)
+    if (was_right)
+        return 0;
+    if (!rebuilt)
         return raid_is_broken(raid) ? -EIO : -EBADMSG;
     write_back(raid, segment, cell, data);
     return 0;

@@ -10,6 +10,7 @@ unit_tests = [
   'operations',
   'paths',
   'plan',
+  'pool',
   'qos',
   'raid',
   'runtime',
