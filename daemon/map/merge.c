@@ -5,6 +5,9 @@
  * as one entry, once the queues below it have been written out. If one of those is too short for
  * half a page, the subtree is opened instead. So all pages but the last of each level stay at least
  * half full, which is what bounds the map's size.
+ *
+ * A subtree that is kept is not read, so it may be beyond repair without our knowing. Its range of
+ * keys must therefore never grow: the range of what was opened goes to a new page.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +29,10 @@ struct merge {
     int error;
     bool met_damage;
     unsigned pages_opened;
+    /* Whether the last subtree was kept; and if the next leaf follows one, where its range starts.
+     */
+    bool kept_last, leaf_is_owed;
+    uint64_t owed_key;
     struct map_tally recount;
     struct queue queues[MAX_TREE_HEIGHT + 1];
     struct map_page page;
@@ -86,6 +93,12 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
     queue->count -= count;
     memmove(queue->entries, &queue->entries[count], queue->count * sizeof *page->entries);
 
+    uint64_t key = page->entries[0].key;
+    if (!level && merge->leaf_is_owed) {
+        key = merge->owed_key;
+        merge->leaf_is_owed = false;
+    }
+
     struct page_reference reference;
     merge->error = merge->error ?: page_write(merge->writer, page, &reference);
     if (merge->error)
@@ -94,8 +107,7 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
     if (merge->scope == MERGE_REWRITE)
         recount_page(merge, page, reference.address);
     page_cache_add(merge->map->cache, reference, page);
-    enqueue(merge, level + 1,
-            (struct map_entry){ page->entries[0].key, reference.address, reference.checksum });
+    enqueue(merge, level + 1, (struct map_entry){ key, reference.address, reference.checksum });
 }
 
 static void WAITS enqueue(struct merge *merge, unsigned level, struct map_entry entry)
@@ -112,7 +124,7 @@ static void WAITS empty_queue(struct merge *merge, unsigned level)
     const struct queue *queue = &merge->queues[level];
     if (queue->count > PAGE_ENTRIES)
         write_page(merge, level, queue->count / 2);
-    if (queue->count)
+    if (queue->count || (!level && merge->leaf_is_owed))
         write_page(merge, level, queue->count);
 }
 
@@ -123,6 +135,11 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
     const struct map_changes *changes = &merge->map->frozen;
     const struct map_entry *change = table_from(&changes->entries, range.start);
     struct key_range hole = ranges_from(&changes->holes, range.start);
+    if (merge->kept_last) {
+        merge->kept_last = false;
+        merge->leaf_is_owed = true;
+        merge->owed_key = range.start;
+    }
 
     for (size_t i = 0; i <= old_count; i++) {
         uint64_t last_key = i < old_count ? old[i].key : range.end - 1;
@@ -160,11 +177,12 @@ static bool WAITS keep_whole(struct merge *merge, const struct map_entry *subtre
 {
     for (unsigned below = 0; below <= level; below++) {
         size_t count = merge->queues[below].count;
-        if (count && count < PAGE_ENTRIES / 2)
+        if ((count || (!below && merge->leaf_is_owed)) && count < PAGE_ENTRIES / 2)
             return false;
         empty_queue(merge, below);
     }
     enqueue(merge, level + 1, *subtree);
+    merge->kept_last = true;
     return true;
 }
 

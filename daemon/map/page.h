@@ -6,7 +6,7 @@
 
 enum { PAGE_ENTRIES = 170, MAX_TREE_HEIGHT = 10 };
 
-/* In a leaf, an entry is a block's. Above, it gives a child's lowest key, address and checksum. */
+/* In a leaf, an entry is a block's. Above, it gives where a child's keys start, and the child. */
 struct map_page {
     uint8_t magic[8];
     le32 level; /* 0 for a leaf. */

@@ -189,11 +189,27 @@ VIRTUAL_TEST(the_blocks_of_a_lost_page_are_lost_and_not_zeros_until_they_are_cha
     assert_int_equal(bench->map->tally.family_blocks[1], BLOCKS - 2 * PAGE_ENTRIES + 1);
 }
 
+VIRTUAL_TEST(a_trimmed_range_does_not_fall_to_a_neighbour_that_is_lost)
+{
+    const uint64_t trimmed_counts[] = { 1, 10 * PAGE_ENTRIES, BLOCKS };
+    for (size_t i = 0; i < ARRAY_COUNT(trimmed_counts); i++) {
+        CLEANUP(tear_down) struct bench *bench = set_up();
+        set_blocks(bench, 0, BLOCKS, 1);
+        freeze_and_merge(bench, MERGE_CHANGES);
+        sim_raid_ruin_row(bench->sim, cell_address((struct cell){ .segment_id = 1 }));
+        set_blocks(bench, 2 * PAGE_ENTRIES, trimmed_counts[i], 0);
+        freeze_and_merge(bench, MERGE_CHANGES);
+        assert_int_equal(address_of(bench, 2 * PAGE_ENTRIES - 1), ADDRESS_LOST);
+        check_block(bench, 2 * PAGE_ENTRIES);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_map_agrees_with_an_array_during_and_after_merges),
         cmocka_unit_test(pages_stay_half_full_when_nearly_all_is_trimmed),
+        cmocka_unit_test(a_trimmed_range_does_not_fall_to_a_neighbour_that_is_lost),
         cmocka_unit_test(relocation_empties_the_segments_that_are_leaving),
         cmocka_unit_test(the_blocks_of_a_lost_page_are_lost_and_not_zeros_until_they_are_changed),
     };
