@@ -5,6 +5,9 @@
  * as one entry, once the queues below it have been written out. If one of those is too short for
  * half a page, the subtree is opened instead. So all pages but the last of each level stay at least
  * half full, which is what bounds the map's size.
+ *
+ * A subtree that is kept is not read, so it may be beyond repair without our knowing. Its range of
+ * keys must therefore never grow: the range of what was opened goes to a new page.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +29,10 @@ struct merge {
     int error;
     bool met_damage;
     unsigned pages_opened;
+    /* Whether the last subtree was kept; and if the next leaf follows one, where its range starts.
+     */
+    bool kept_last, leaf_is_owed;
+    uint64_t owed_key;
     struct map_tally recount;
     struct queue queues[MAX_TREE_HEIGHT + 1];
     struct map_page page;
@@ -86,6 +93,12 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
     queue->count -= count;
     memmove(queue->entries, &queue->entries[count], queue->count * sizeof *page->entries);
 
+    uint64_t key = page->entries[0].key;
+    if (!level && merge->leaf_is_owed) {
+        key = merge->owed_key;
+        merge->leaf_is_owed = false;
+    }
+
     struct page_reference reference;
     merge->error = merge->error ?: page_write(merge->writer, page, &reference);
     if (merge->error)
@@ -94,8 +107,7 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
     if (merge->scope == MERGE_REWRITE)
         recount_page(merge, page, reference.address);
     page_cache_add(merge->map->cache, reference, page);
-    enqueue(merge, level + 1,
-            (struct map_entry){ page->entries[0].key, reference.address, reference.checksum });
+    enqueue(merge, level + 1, (struct map_entry){ key, reference.address, reference.checksum });
 }
 
 static void WAITS enqueue(struct merge *merge, unsigned level, struct map_entry entry)
@@ -115,7 +127,7 @@ static void WAITS empty_queue(struct merge *merge, unsigned level)
     const struct queue *queue = &merge->queues[level];
     if (queue->count > PAGE_ENTRIES)
         write_page(merge, level, queue->count / 2);
-    if (queue->count)
+    if (queue->count || (!level && merge->leaf_is_owed))
         write_page(merge, level, queue->count);
 }
 
@@ -126,6 +138,11 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
     const struct map_changes *changes = &merge->map->frozen;
     const struct map_entry *change = table_from(&changes->entries, range.start);
     struct key_range hole = ranges_from(&changes->holes, range.start);
+    if (merge->kept_last) {
+        merge->kept_last = false;
+        merge->leaf_is_owed = true;
+        merge->owed_key = range.start;
+    }
 
     for (size_t i = 0; i <= old_count; i++) {
         uint64_t last_key = i < old_count ? old[i].key : range.end - 1;
@@ -163,11 +180,12 @@ static bool WAITS keep_whole(struct merge *merge, const struct map_entry *subtre
 {
     for (unsigned below = 0; below <= level; below++) {
         size_t count = merge->queues[below].count;
-        if (count && count < PAGE_ENTRIES / 2)
+        if ((count || (!below && merge->leaf_is_owed)) && count < PAGE_ENTRIES / 2)
             return false;
         empty_queue(merge, below);
     }
     enqueue(merge, level + 1, *subtree);
+    merge->kept_last = true;
     return true;
 }
 
@@ -222,7 +240,10 @@ static void WAITS merge_subtree(struct merge *merge, const struct map_entry *sub
     CLEANUP(page_put) struct cached_page *held = NULL;
     int err = page_get(merge->map->cache, page_of_entry(subtree), &held);
     count_page(merge, subtree->address, -1);
-    if (err == -EBADMSG) {
+    struct map *map = merge->map;
+    if (err == -EBADMSG &&
+        (map->accepts_loss ||
+         !raid_lacks_a_drive(map->raid, raid_segment_at(map->raid, subtree->address)))) {
         condemn(merge, (struct key_range){ subtree->key, range.end });
         merge_leaf(merge, NULL, 0, range);
     } else if (err) {
@@ -249,17 +270,26 @@ static unsigned WAITS finish_tree(struct merge *merge)
     }
 }
 
-/* A trim ends the doubt about its range. Past the limit, one that would split a range does not. */
+/* Past the limit, a doubt that would be split in two stays whole. */
+static void clear_doubt(struct map *map, struct key_range range)
+{
+    struct key_range doubt = ranges_from(&map->doubtful, range.start);
+    bool splits = doubt.start < range.start && range.end < doubt.end;
+    if (doubt.start < range.end && (!splits || map->doubtful.entry_count < MAX_DOUBTFUL_RANGES))
+        ranges_remove(&map->doubtful, range);
+}
+
+/* What has been trimmed or written is no longer in doubt. */
 static void clear_doubts(struct map *map)
 {
-    for (struct key_range hole = ranges_from(&map->frozen.holes, 0);
+    const struct map_changes *changes = &map->frozen;
+    for (struct key_range hole = ranges_from(&changes->holes, 0);
          map->doubtful.entry_count && hole.start < hole.end;
-         hole = ranges_from(&map->frozen.holes, hole.end)) {
-        struct key_range doubt = ranges_from(&map->doubtful, hole.start);
-        bool splits = doubt.start < hole.start && hole.end < doubt.end;
-        if (!splits || map->doubtful.entry_count < MAX_DOUBTFUL_RANGES)
-            ranges_remove(&map->doubtful, hole);
-    }
+         hole = ranges_from(&changes->holes, hole.end))
+        clear_doubt(map, hole);
+    for (const struct map_entry *entry = table_from(&changes->entries, 0);
+         map->doubtful.entry_count && entry; entry = table_from(&changes->entries, entry->key + 1))
+        clear_doubt(map, (struct key_range){ entry->key, entry->key + KEY_STEP });
 }
 
 static void adopt_recount(struct merge *merge)

@@ -68,6 +68,8 @@ void batch_fill(struct pool *pool, struct batch *batch, struct segment *segment,
 {
     struct commit_head *head = &batch->header.head;
     struct draft draft = { &batch->header, segment, commit_room(segment, head->row) };
+    /* At least two headers name each successor, or losing one would hide the rest of the log. */
+    draft.room = MIN(draft.room, geometry_cells(&segment->geometry) / 2);
     while (!list_is_empty(queue) &&
            take_change(pool, &draft, list_first(queue, struct change, link)))
         list_append(&batch->changes, list_take_first(queue));

@@ -43,6 +43,7 @@ static void build_layers(struct pool *pool)
     if (pool->root->cache.copies)
         raid_open_cache(pool->raid, pool->root->cache.copies);
     pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);
+    pool->map->accepts_loss = pool->options.accept_damaged_log;
     pool->checkpointer.writer.raid = pool->raid;
     space_start(pool);
 }
@@ -263,6 +264,8 @@ int WAITS pool_close(struct pool *pool)
     /* With nothing dirty, the pool is to open without its cache drives too. */
     if (!err && pool->root->cache.copies && !pool->raid->cache_segment_count)
         err = write_back_end(pool);
+    /* Once more, so that an image of a drive from before this checkpoint is two roots behind. */
+    err = err ?: pool_store_root(pool);
     free_pool(pool);
     return err;
 }

@@ -71,7 +71,7 @@ struct pool_options {
     /* The newest generation that the caller has seen, or 0. If members are missing and those
      * present are all older, they are a stale half of the pool, and it is not opened. */
     uint64_t known_generation;
-    bool accept_damaged_log; /* Open even though flushed writes are beyond repair. */
+    bool accept_damaged_log; /* Go on though flushed writes, or map pages, are beyond repair. */
     bool discard_cache;      /* Open even though the write-back cache is gone; else no effect. */
     /* A drive has failed or been removed, and the others now say so; or the pool has failed.
      * Must not wait. */
@@ -90,7 +90,7 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
  *   -ENODEV    too many drives are missing; the message names them
  *   -ESTALE    see `known_generation`
  *   -ENOTUNIQ  two devices claim one place, or members have gone separate ways
- *   -EBADMSG   the catalog, or a flushed part of the log, is beyond repair
+ *   -EBADMSG   the catalog, the map or a flushed part of the log is beyond repair
  *   -ENOMEDIUM the write-back cache is gone; the message says what is at stake
  *   -ENOSPC    the file system under a drive is full; try again later */
 int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
