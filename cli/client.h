@@ -21,6 +21,11 @@ static inline uint64_t number_of(const json_t *object, const char *key)
     return argument_number(object, key, 0);
 }
 
+static inline double real_of(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
 /* A pool that is not open reports no volumes or cache, whatever it holds. */
 static inline bool pool_is_open(const json_t *pool)
 {

@@ -8,6 +8,7 @@
 #include "cli/apply.h"
 #include "cli/dump.h"
 #include "cli/reports.h"
+#include "cli/top.h"
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/units.h"
@@ -98,6 +99,8 @@ static const struct parameter yes = { "yes", PARAMETER_FLAG, NULL, "Do not ask f
 
 const struct command commands[COMMAND_COUNT] = {
     { OPERATION(STATUS), print_status, run_status, &check },
+    { &top_operation, NULL, top_run },
+    { OPERATION(STATS), print_stats },
     { OPERATION(CONTROLLER_LIST), print_controllers },
     { OPERATION(POOL_CREATE), print_pool_created },
     { OPERATION(POOL_LIST), print_pools },

@@ -11,5 +11,8 @@ lunctl = executable('lunctl',
   'output.c',
   'plan.c',
   'reports.c',
+  'screen.c',
+  'top.c',
+  'top_view.c',
   dependencies: [engine, smartcols],
   install: true)

@@ -96,6 +96,7 @@ static const struct field volume_fields[] = {
     { "Max IOPS", "max_iops", FIELD_LIMIT },
     { "Burst IOPS", "burst_iops", FIELD_LIMIT },
     { "Burst seconds", "burst_seconds", FIELD_LIMIT },
+    { "Burst credit", "burst_credit", FIELD_LIMIT },
     { "Max bandwidth", "max_bandwidth", FIELD_BANDWIDTH },
     { "NBD URI", "uri" },
     { "Device", "device" },
@@ -112,6 +113,32 @@ static const struct field cache_fields[] = {
     { "Misses", "misses", FIELD_NUMBER },
     { "Drives", "drives" },
     {},
+};
+
+#define TOTAL(key) "stats.total." key
+#define TOTAL_COLUMNS                                                                              \
+    { "TIME", TOTAL("elapsed_ns"), FIELD_NANOSECONDS }, { "READS", TOTAL("reads"), FIELD_NUMBER }, \
+        { "READ", TOTAL("read_bytes"), FIELD_SIZE }, { "WRITES", TOTAL("writes"), FIELD_NUMBER },  \
+        { "WRITTEN", TOTAL("write_bytes"), FIELD_SIZE },                                           \
+        { "ERRORS", TOTAL("errors"), FIELD_NUMBER },                                               \
+        { "P50", TOTAL("latency_us.p50"), FIELD_MICROSECONDS },                                    \
+    {                                                                                              \
+        "P99", TOTAL("latency_us.p99"), FIELD_MICROSECONDS                                         \
+    }
+
+static const struct field volume_total_columns[] = {
+    { "VOLUME", "name" },
+    TOTAL_COLUMNS,
+    { "THROTTLED", TOTAL("throttled_ns"), FIELD_NANOSECONDS },
+    { "HITS", TOTAL("cache_hits"), FIELD_NUMBER },
+    { "MISSES", TOTAL("cache_misses"), FIELD_NUMBER },
+    {},
+};
+
+static const struct field drive_total_columns[] = {
+    { "POOL", "pool" }, { "ID", "id", FIELD_NUMBER },
+    TOTAL_COLUMNS,      { "BUSY", TOTAL("busy_ns"), FIELD_NANOSECONDS },
+    { "PATH", "path" }, {},
 };
 
 #define NO_POOLS "There are no pools. Make one with: lunctl pool create NAME --level 6 DRIVE..."
@@ -156,6 +183,22 @@ void print_status(const struct invocation *invocation, json_t *status)
     print_pools(invocation, pools);
     print_section(invocation, print_drives, troubled);
     print_section(invocation, print_volumes, volumes);
+}
+
+void print_stats(const struct invocation *invocation, json_t *pools)
+{
+    json_auto_t *volumes = json_array(), *drives = json_array();
+    size_t i;
+    json_t *pool;
+    json_array_foreach(pools, i, pool) {
+        json_array_extend(volumes, json_object_get(pool, "volumes"));
+        json_array_extend(drives, json_object_get(pool, "drives"));
+    }
+    if (json_array_size(volumes)) {
+        output_table(volumes, volume_total_columns);
+        putchar('\n');
+    }
+    print_list(drives, drive_total_columns, NO_POOLS);
 }
 
 void print_drives(const struct invocation *invocation, json_t *drives)

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/alloc.h"
 #include "common/level.h"
 #include "common/names.h"
 #include "common/operations.h"
@@ -215,4 +216,17 @@ uint64_t argument_number(const json_t *arguments, const char *name, uint64_t oth
 {
     const json_t *value = json_object_get(arguments, name);
     return value ? (uint64_t)json_integer_value(value) : otherwise;
+}
+
+json_t *text_to_json(const char *text)
+{
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+
+    AUTO_FREE char *ascii = alloc_printf("%s", text);
+    for (char *at = ascii; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    return json_string(ascii);
 }

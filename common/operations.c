@@ -26,6 +26,8 @@
 // clang-format off
 const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_STATUS] = { "status", "Show the controllers, pools and volumes", {}, ONLY_READS },
+    [OPERATION_STATS] = { "stats", "Show what volumes and drives have done so far", { ANY_POOL },
+                          ONLY_READS },
     [OPERATION_CONTROLLER_LIST] = { "controller.list", "List the controllers", {}, ONLY_READS },
 
     [OPERATION_POOL_CREATE] = { "pool.create", "Make a pool out of drives", {

@@ -44,6 +44,7 @@ struct parameter {
 
 enum operation_id {
     OPERATION_STATUS,
+    OPERATION_STATS,
     OPERATION_CONTROLLER_LIST,
     OPERATION_POOL_CREATE,
     OPERATION_POOL_LIST,
@@ -97,3 +98,6 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
 bool argument_flag(const json_t *arguments, const char *name);
 const char *argument_text(const json_t *arguments, const char *name);
 uint64_t argument_number(const json_t *arguments, const char *name, uint64_t otherwise);
+
+/* A JSON string. Where `text` is not UTF-8, the bytes outside ASCII become '?'. */
+json_t *text_to_json(const char *text);

@@ -10,7 +10,7 @@ static void subtract_kind(struct io_tally *tally, const struct io_tally *earlier
 {
     tally->requests -= earlier->requests;
     tally->bytes -= earlier->bytes;
-    tally->latency_ns -= earlier->latency_ns;
+    tally->latency_us -= earlier->latency_us;
     for (unsigned bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
         tally->buckets[bucket] -= earlier->buckets[bucket];
 }

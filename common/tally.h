@@ -21,7 +21,7 @@ uint64_t latency_bucket_start_us(unsigned bucket);
 
 /* Of the requests that succeeded. */
 struct io_tally {
-    uint64_t requests, bytes, latency_ns;
+    uint64_t requests, bytes, latency_us;
     uint64_t buckets[LATENCY_BUCKETS];
 };
 

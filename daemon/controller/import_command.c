@@ -164,7 +164,7 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
                       "Pool %s is already known. To rename it, run `lunctl pool export %s` first.",
                       kept->record.name, kept->record.name);
     else if (!(err = open_pool(command, members)))
-        command->result = report_pool(kept, false);
+        command->result = report_pool(kept, REPORT_QUICK);
     mutex_unlock(&kept->changes);
     keeper_wake(kept);
     return err;

@@ -34,7 +34,7 @@ void WAITS command_finish_pool(struct command *command)
     struct kept_pool *kept = command->kept;
     kept->listed = kept->open;
     if (kept->open)
-        command->result = report_pool(kept, false);
+        command->result = report_pool(kept, REPORT_QUICK);
     else
         keeper_forget(kept);
     mutex_unlock(&kept->changes);

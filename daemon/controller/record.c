@@ -62,19 +62,6 @@ struct member *record_member(const struct pool_record *record, unsigned id)
     return NULL;
 }
 
-json_t *text_to_json(const char *text)
-{
-    json_t *string = json_string(text);
-    if (string)
-        return string;
-
-    AUTO_FREE char *ascii = alloc_printf("%s", text);
-    for (char *at = ascii; *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    return json_string(ascii);
-}
-
 static json_t *member_to_json(const struct member *member)
 {
     return json_pack("{si so so sb si sI sb sb}",                          //

@@ -4,8 +4,7 @@
  * to look first, and how new its members must be. */
 #pragma once
 
-#include <jansson.h>
-
+#include "common/operations.h"
 #include "pool/pool.h"
 
 enum { MAX_POOLS = 64 };
@@ -61,6 +60,3 @@ bool record_from_json(json_t *json, struct pool_record *record);
 
 /* Blocks. After a crash the file is the old one or the new, and on 0 it is the new. */
 int record_write_file(const char *path, const char *text);
-
-/* A JSON string. Where `text` is not UTF-8, the bytes outside ASCII become '?'. */
-json_t *text_to_json(const char *text);

@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/tally_json.h"
 #include "controller/gateway.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
+
+enum { VOLUMES_BETWEEN_YIELDS = 16 };
 
 static void put(json_t *object, const char *key, json_t *value)
 {
@@ -71,7 +74,23 @@ json_t *report_attachment(const struct attach_report *attachment)
     return json;
 }
 
-static json_t *drive_json(const char *pool_name, const struct drive *drive)
+static json_t *stats_json(struct meter *meter, enum report_detail detail)
+{
+    if (!meter)
+        return json_null();
+    struct tally recent;
+    meter_read(meter, &recent);
+
+    json_t *json = json_object();
+    put_number(json, "started_ns", meter->started_ns);
+    put_number(json, "in_flight", meter->in_flight);
+    put(json, "recent", tally_rates(&recent));
+    put(json, "total", tally_to_json(&meter->total, detail == REPORT_HISTOGRAMS));
+    return json;
+}
+
+static json_t *drive_json(const char *pool_name, const struct drive *drive,
+                          enum report_detail detail)
 {
     static const char *const states[] = {
         [DRIVE_ONLINE] = "online", [DRIVE_MISSING] = "missing", [DRIVE_FAILED] = "failed"
@@ -93,6 +112,7 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive)
     put_number(json, "read_errors", drive->counters.read_errors);
     put_number(json, "write_errors", drive->counters.write_errors);
     put_number(json, "checksum_errors", drive->counters.checksum_errors);
+    put(json, "stats", stats_json(drive->meter, detail));
     return json;
 }
 
@@ -128,7 +148,8 @@ struct attachments {
 };
 
 static json_t *volume_json(struct service *service, const char *pool_name,
-                           const struct volume_record *volume, const struct attachments *attached)
+                           const struct volume_record *volume, const struct attachments *attached,
+                           enum report_detail detail)
 {
     const struct volume_settings *settings = &volume->settings;
     AUTO_FREE char *name = alloc_printf("%s/%s", pool_name, settings->name);
@@ -156,6 +177,8 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
     put(json, "users", users);
     put_text(json, "device", device);
+    put_number(json, "burst_credit", lun ? lun_burst_credit(lun) : 0);
+    put(json, "stats", stats_json(lun ? lun_meter(lun) : NULL, detail));
     return json;
 }
 
@@ -167,31 +190,37 @@ json_t *WAITS report_volume(struct service *service, const char *name)
     struct pool_report report;
     pool_describe(service->pool, &report);
     const struct volume_record *volume = pool_find_volume(service->pool, name);
-    json_t *json = volume ? volume_json(service, report.name, volume, &attached) : NULL;
+    json_t *json =
+        volume ? volume_json(service, report.name, volume, &attached, REPORT_QUICK) : NULL;
     free(attached.reports);
     return json;
 }
 
-static int compare_volumes(const void *first, const void *second)
+static int compare_names(const void *first, const void *second)
 {
-    return strcmp((*(const struct volume_record *const *)first)->settings.name,
-                  (*(const struct volume_record *const *)second)->settings.name);
+    return strcmp(json_string_value(json_object_get(*(json_t *const *)first, "name")),
+                  json_string_value(json_object_get(*(json_t *const *)second, "name")));
 }
 
-static json_t *volumes_json(struct service *service, const char *pool_name,
-                            const struct attachments *attached)
+/* Lets I/O go on meanwhile, or watching a thousand volumes would spoil their latency. */
+static json_t *WAITS volumes_json(struct service *service, const char *pool_name,
+                                  const struct attachments *attached, enum report_detail detail)
 {
-    AUTO_FREE const struct volume_record **volumes =
-        NEW_ARRAY(const struct volume_record *, VOLUME_NUMBERS);
+    AUTO_FREE json_t **volumes = NEW_ARRAY(json_t *, VOLUME_NUMBERS);
     size_t count = 0;
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool_volume(service->pool, number))
-            volumes[count++] = pool_volume(service->pool, number);
-    qsort(volumes, count, sizeof volumes[0], compare_volumes);
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        const struct volume_record *volume = pool_volume(service->pool, number);
+        if (!volume)
+            continue;
+        volumes[count++] = volume_json(service, pool_name, volume, attached, detail);
+        if (count % VOLUMES_BETWEEN_YIELDS == 0)
+            fiber_yield();
+    }
+    qsort(volumes, count, sizeof(json_t *), compare_names);
 
     json_t *json = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(json, volume_json(service, pool_name, volumes[i], attached));
+        json_array_append_new(json, volumes[i]);
     return json;
 }
 
@@ -250,7 +279,7 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
                                .size_bytes = member->size_bytes };
         memcpy(drive.path, member->path, sizeof drive.path);
         memcpy(drive.serial, member->serial, sizeof drive.serial);
-        json_array_append_new(drives, drive_json(record->name, &drive));
+        json_array_append_new(drives, drive_json(record->name, &drive, REPORT_QUICK));
     }
 
     bool passing = kept->starting || kept->open || kept->gone || kept->controller->stopping;
@@ -269,14 +298,14 @@ void WAITS report_settle(struct service *service)
 
 struct inquiry {
     struct kept_pool *kept;
-    bool settle;
+    enum report_detail detail;
     json_t *json;
 };
 
 static int WAITS inquire_on_worker(struct service *service, void *argument)
 {
     struct inquiry *inquiry = argument;
-    if (inquiry->settle)
+    if (inquiry->detail == REPORT_SETTLED)
         report_settle(service);
     struct attachments attached;
     attached.count = attach_list(service->run_directory, &attached.reports);
@@ -286,12 +315,13 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     json_t *drives = json_array();
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
         if (pool_drive(service->pool, id))
-            json_array_append_new(drives, drive_json(report.name, pool_drive(service->pool, id)));
+            json_array_append_new(
+                drives, drive_json(report.name, pool_drive(service->pool, id), inquiry->detail));
 
     inquiry->json = open_pool_json(inquiry->kept->controller, &report);
     put(inquiry->json, "drives", drives);
     put(inquiry->json, "cache", report_cache(service));
-    put(inquiry->json, "volumes", volumes_json(service, report.name, &attached));
+    put(inquiry->json, "volumes", volumes_json(service, report.name, &attached, inquiry->detail));
     free(attached.reports);
     return 0;
 }
@@ -303,20 +333,20 @@ static void WAITS inquire(void *argument)
         inquiry->json = closed_pool_json(inquiry->kept);
 }
 
-json_t *WAITS report_pool(struct kept_pool *kept, bool settle)
+json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail)
 {
-    struct inquiry inquiry = { kept, settle };
+    struct inquiry inquiry = { kept, detail };
     inquire(&inquiry);
     return inquiry.json;
 }
 
-json_t *WAITS report_all_pools(const struct controller *controller, bool settle)
+json_t *WAITS report_all_pools(const struct controller *controller, enum report_detail detail)
 {
     CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
     struct inquiry inquiries[MAX_POOLS] = {};
     struct latch running = {};
     for (unsigned i = 0; i < held.count; i++) {
-        inquiries[i] = (struct inquiry){ held.pools[i], settle };
+        inquiries[i] = (struct inquiry){ held.pools[i], detail };
         latch_spawn(&running, inquire, &inquiries[i]);
     }
     latch_wait(&running);

@@ -73,12 +73,12 @@ void meter_end(struct meter *meter, struct metered_request request, int result)
         return;
     }
 
-    uint64_t latency_ns = loop_now_ns() - request.begun_ns;
+    uint64_t latency_us = (loop_now_ns() - request.begun_ns) / MICROSECOND_NS;
     struct io_tally *tally = &meter->total.kinds[request.kind];
     tally->requests++;
     tally->bytes += request.bytes;
-    tally->latency_ns += latency_ns;
-    tally->buckets[latency_bucket(latency_ns / MICROSECOND_NS)]++;
+    tally->latency_us += latency_us;
+    tally->buckets[latency_bucket(latency_us)]++;
     meter->total.operations += request.operations;
 }
 

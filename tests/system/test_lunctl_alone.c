@@ -284,7 +284,7 @@ static void manual_has_every_command_and_option(void **state)
                 assert_contains(text, option);
         }
     }
-    assert_int_equal(count, OPERATION_COUNT + 2); /* With dump and apply. */
+    assert_int_equal(count, OPERATION_COUNT + 3); /* With top, dump and apply. */
 }
 
 int main(void)
