@@ -17,6 +17,7 @@ system_tests = [
   'refusals',
   'restart',
   'startup',
+  'stats',
 ]
 # The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
 scale_tests = [

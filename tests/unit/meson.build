@@ -15,6 +15,7 @@ unit_tests = [
   'runtime',
   'settings_file',
   'sim_drive',
+  'stats',
   'table',
   'units',
 ]
