@@ -30,9 +30,14 @@ static char *format_real(double value, const char *unit)
 
 static char *format_duration(double microseconds)
 {
-    return microseconds < 999.5      ? alloc_printf("%.0fus", microseconds)
-           : microseconds < 999500.0 ? format_real(microseconds / 1e3, "ms")
-                                     : format_real(microseconds / 1e6, "s");
+    static const struct {
+        const char *name;
+        double microseconds;
+    } units[] = { { "d", 86400e6 }, { "h", 3600e6 }, { "min", 60e6 }, { "s", 1e6 }, { "ms", 1e3 } };
+    for (size_t i = 0; i < ARRAY_COUNT(units); i++)
+        if (microseconds >= units[i].microseconds)
+            return format_real(microseconds / units[i].microseconds, units[i].name);
+    return alloc_printf("%.0fus", microseconds);
 }
 
 static char *format_value(const json_t *value, enum field_format format)

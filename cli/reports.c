@@ -96,7 +96,7 @@ static const struct field volume_fields[] = {
     { "Max IOPS", "max_iops", FIELD_LIMIT },
     { "Burst IOPS", "burst_iops", FIELD_LIMIT },
     { "Burst seconds", "burst_seconds", FIELD_LIMIT },
-    { "Burst credit", "burst_credit", FIELD_LIMIT },
+    { "Burst credit", "burst_credit", FIELD_NUMBER },
     { "Max bandwidth", "max_bandwidth", FIELD_BANDWIDTH },
     { "NBD URI", "uri" },
     { "Device", "device" },

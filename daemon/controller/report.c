@@ -177,7 +177,8 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
     put(json, "users", users);
     put_text(json, "device", device);
-    put_number(json, "burst_credit", lun ? lun_burst_credit(lun) : 0);
+    put(json, "burst_credit",
+        lun && settings->limits.burst_iops ? json_integer(lun_burst_credit(lun)) : json_null());
     put(json, "stats", stats_json(lun ? lun_meter(lun) : NULL, detail));
     return json;
 }

@@ -66,6 +66,7 @@ static void reports_count_what_each_volume_did(void **state)
     assert_in_range(json_number_at(total, "latency_us.p50"), 1,
                     json_number_at(total, "latency_us.p999"));
     assert_null(json_object_get(total, "read_histogram"));
+    assert_true(json_is_null(json_at(volumes, "0.burst_credit")));
     assert_true(json_is_null(json_at(volumes, "1.stats")));
     assert_int_equal(json_number_at(volumes, "1.burst_credit"), 60 * (30 - 10));
 
