@@ -1,5 +1,5 @@
 simulator = static_library('simulator',
-  'admin.c', 'faults.c', 'host.c', 'model.c', 'rig.c', 'trial.c',
+  'admin.c', 'faults.c', 'host.c', 'model.c', 'rig.c', 'ssds.c', 'trial.c',
   dependencies: support)
 
 foreach name : ['chaos', 'damage', 'space', 'sweeps']

@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "tests/sim/ssds.h"
 
 #define SMALLEST_DRIVE_BYTES (24 * MIB)
 
@@ -91,7 +92,12 @@ static void choose_drives(struct rig *rig, uint64_t least_bytes)
     }
     EXPECT(!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error),
            "a good layout was refused: %s", rig->error.text);
-    rig->cache_drive = create_drive(rig, "ssd", CACHE_DRIVE_MIN_BYTES);
+    uint64_t ssd_bytes = CACHE_DRIVE_MIN_BYTES << (one_in(4) ? below(4) : 0);
+    for (unsigned i = 0; i < RIG_SSDS; i++) {
+        AUTO_FREE char *path = alloc_printf("ssd%u", i);
+        rig_ssd(rig, i)->drive =
+            create_drive(rig, path, ssd_bytes + (spread ? below(ssd_bytes / KIB) * KIB : 0));
+    }
 }
 
 struct rig *rig_create(enum raid_level level, enum rig_size size)
@@ -126,11 +132,11 @@ void WAITS rig_destroy(struct rig *rig)
     timer_stop(&rig->room_returns);
     for_each_slot(slot, rig)
         model_destroy(slot->model);
-    for_each_member(member, rig) {
+    for_each_drive(member, rig)
+    {
         trial_count(FULL_FILE_SYSTEMS, member->drive->refusals);
         sim_drive_destroy(member->drive);
     }
-    sim_drive_destroy(rig->cache_drive);
     free(rig);
 }
 
@@ -141,9 +147,8 @@ bool rig_is_sound(const struct rig *rig)
 
 bool rig_has_deceit(struct rig *rig)
 {
-    for_each_member(member, rig)
-        if (member->deceitful)
-            return true;
+    for_each_drive(member, rig) if (member->deceitful &&
+                                    (rig->may_write_back || member < rig_ssd(rig, 0))) return true;
     return false;
 }
 
@@ -163,6 +168,7 @@ void rig_review_drives(struct rig *rig)
     if (!rig_is_sound(rig))
         return;
     EXPECT(report.state != POOL_FAILED || rig->closing, "the pool has failed within its tolerance");
+    ssds_review(rig);
 
     for_each_member(member, rig) {
         if (member->absent || member->troubled || member->deceitful)
@@ -197,7 +203,8 @@ void WAITS rig_await_catch_up(struct rig *rig)
 static bool settings_are_equal(const struct volume_settings *a, const struct volume_settings *b)
 {
     return !strcmp(a->name, b->name) && a->size_bytes == b->size_bytes && a->thick == b->thick &&
-           a->when_full == b->when_full && !memcmp(&a->limits, &b->limits, sizeof a->limits);
+           a->when_full == b->when_full && a->uncached == b->uncached &&
+           !memcmp(&a->limits, &b->limits, sizeof a->limits);
 }
 
 bool slot_is_in_doubt(const struct slot *slot)
@@ -248,13 +255,10 @@ static void review_volumes(struct rig *rig)
     EXPECT(!strays, "the pool has %d volumes that it should not", strays);
 }
 
-static void expect_drives_closed(const struct rig *rig)
+static void expect_drives_closed(struct rig *rig)
 {
-    for (unsigned i = 0; i <= rig->member_count; i++) {
-        const struct sim_drive *drive =
-            i < rig->member_count ? rig->members[i].drive : rig->cache_drive;
-        EXPECT(!drive->open_handles, "%s was left open", drive->path);
-    }
+    for_each_drive(member, rig)
+        EXPECT(!member->drive->open_handles, "%s was left open", member->drive->path);
 }
 
 static unsigned WAITS boot(struct rig *rig, struct device **devices)
@@ -263,11 +267,14 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
     latch_wait(&rig->outage);
     rig->dead = rig->closing = rig->overwhelmed = false;
     unsigned count = 0;
-    for_each_member(member, rig) {
+    for_each_drive(member, rig)
+    {
         member->troubled = false;
         member->whole_since = NEVER;
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
-        if (!member->absent)
+        /* An SSD that has left is offered too, and must not be believed. */
+        if (!member->absent &&
+            (member < rig_ssd(rig, 0) || sim_drive_written_blocks(member->drive)))
             devices[count++] = sim_drive_open(member->drive);
     }
     return count;
@@ -287,9 +294,7 @@ static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
         rig_close(rig);
         return -ENODEV;
     }
-    EXPECT(rig->at_open.has_cache == rig->has_cache || rig->at_open.has_cache == rig->intends_cache,
-           "the cache has come or gone unasked");
-    rig->has_cache = rig->intends_cache = rig->at_open.has_cache;
+    ssds_review_at_open(rig);
     review_volumes(rig);
     for_each_member(member, rig)
         if (!pool_drive(pool, member - rig->members)->missed_until)
@@ -311,10 +316,8 @@ bool WAITS rig_format(struct rig *rig)
 
 int WAITS rig_try_open(struct rig *rig)
 {
-    struct device *devices[RIG_MAX_DRIVES + 1];
+    struct device *devices[RIG_MAX_DRIVES + RIG_SSDS];
     unsigned count = boot(rig, devices);
-    if ((rig->has_cache || rig->intends_cache) && !one_in(8))
-        devices[count++] = sim_drive_open(rig->cache_drive);
     /* Members are known by their labels, so their order must not matter. */
     for (unsigned i = 1; i < count; i++) {
         unsigned other = below(i + 1);
@@ -364,6 +367,8 @@ static struct pool *WAITS release_pool(struct rig *rig)
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);
     trial_count(PAGED_MAPS, report.map_bytes > rig->options.budget.map_cache_bytes);
     trial_count(CACHE_HITS, report.has_cache ? report.cache.hits : 0);
+    trial_count(DESTAGED_BLOCKS, report.write_back.destaged_blocks);
+    trial_count(BYPASSED_BLOCKS, report.write_back.bypassed_blocks);
 
     struct pool *pool = rig->pool;
     rig->pool = NULL;
@@ -403,9 +408,7 @@ void rig_cut(struct rig *rig, enum cut kind)
     rig->cut.countdown = 0;
 
     void (*cut)(struct sim_drive *) = kind == CUT_KILL ? sim_drive_disconnect : sim_drive_cut_power;
-    for_each_member(member, rig)
-        cut(member->drive);
-    cut(rig->cache_drive);
+    for_each_drive(member, rig) cut(member->drive);
     for_each_slot(slot, rig)
         if (slot->model && kind == CUT_POWER)
             model_lose_power(slot->model);
