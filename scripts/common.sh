@@ -60,6 +60,27 @@ jq_figures='
     def rounded($unit): . * $unit | round / $unit;
     def spread: "\((max - min) / median * 100 | round)%";'
 
+# parse_benchmark_arguments TABLE ARGUMENT...: an option must be a key of `settings`, and changes its
+# number. Any other word must be a key of the array named TABLE, and is added to `chosen`.
+parse_benchmark_arguments() {
+    local -n table=$1
+    shift
+    chosen=()
+    while (($#)); do
+        if [[ -n $1 && -n ${settings[$1]-} && ${2-} =~ ^[1-9][0-9]{0,6}$ ]]; then
+            settings["$1"]=$2
+            shift
+        elif [[ -n $1 && -n ${table[$1]-} ]]; then
+            chosen+=("$1")
+        elif [[ $1 == --help || $1 == -h ]]; then
+            usage && exit
+        else
+            usage >&2 && exit 2
+        fi
+        shift
+    done
+}
+
 # Builds the programs, puts nbdload on the PATH, and moves to a new $LUND_DIR under $TMPDIR. At exit,
 # lund and those of server_pids are stopped, and those of scratch_dirs removed.
 begin_benchmark() {
