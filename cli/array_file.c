@@ -30,7 +30,7 @@ json_t *reported_drives(const json_t *pool, const char *role)
     json_t *paths = json_array(), *drive;
     size_t i;
     json_array_foreach(json_object_get(pool, "drives"), i, drive) {
-        if (!strcmp(text_of(drive, "role"), role))
+        if (!strcmp(text_of(drive, "role"), role) && !argument_flag(drive, "leaving"))
             json_array_append(paths, json_object_get(drive, "path"));
     }
     return paths;

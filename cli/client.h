@@ -9,6 +9,14 @@
 int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
                 struct error *error);
 
+struct watcher {
+    void (*look)(struct watcher *watcher);
+};
+
+/* The same, but calls the watcher twice a second while there is no answer. */
+int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
+                        struct watcher *watcher, json_t **result, struct error *error);
+
 /* A result's fields are read as a request's are. These give "" and 0 for one that is absent. */
 
 static inline const char *text_of(const json_t *object, const char *key)

@@ -1,5 +1,6 @@
 #include "controller/command.h"
 
+#include "controller/losses.h"
 #include "controller/report.h"
 
 static int WAITS status(struct command *command)
@@ -65,9 +66,9 @@ static int WAITS list_volumes(struct command *command)
     return list_part(command, "volumes", REPORT_SETTLED);
 }
 
-static int show_cache(struct command *command)
+static int WAITS list_losses(struct command *command)
 {
-    command->result = report_cache(&command->kept->service);
+    command->result = losses_of_pool(command->kept->service.pool);
     return 0;
 }
 
@@ -87,6 +88,7 @@ static const struct handler {
     [OPERATION_POOL_CREATE] = { command_pool_create },
     [OPERATION_POOL_LIST] = { list_pools },
     [OPERATION_POOL_SHOW] = { show_pool, NEEDS_POOL },
+    [OPERATION_POOL_LOST] = { list_losses, NEEDS_VISIT },
     [OPERATION_POOL_IMPORT] = { command_pool_import },
     [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_LOCK },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
@@ -94,13 +96,16 @@ static const struct handler {
     [OPERATION_VOLUME_CREATE] = { command_volume_create, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_LIST] = { list_volumes, NEEDS_POOL },
     [OPERATION_VOLUME_SHOW] = { command_volume_show, NEEDS_VISIT },
+    [OPERATION_VOLUME_LOST] = { command_volume_lost, NEEDS_VISIT },
     [OPERATION_VOLUME_SET] = { command_volume_set, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RESIZE] = { command_volume_resize, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RENAME] = { command_volume_rename, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_CACHE_ADD] = { command_cache_add },
-    [OPERATION_CACHE_SHOW] = { show_cache, NEEDS_VISIT },
-    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_LOCK },
+    [OPERATION_CACHE_SHOW] = { command_cache_show, NEEDS_POOL },
+    [OPERATION_CACHE_SET] = { command_cache_set, NEEDS_POOL },
+    [OPERATION_CACHE_REPLACE] = { command_cache_replace, NEEDS_POOL },
+    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_POOL },
     [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_DETACH] = { command_detach },
 };

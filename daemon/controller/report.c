@@ -7,6 +7,8 @@
 
 #include "common/alloc.h"
 #include "common/tally_json.h"
+#include "common/units.h"
+#include "controller/cache_report.h"
 #include "controller/gateway.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
@@ -102,6 +104,7 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive,
     put_text(json, "serial", drive->serial);
     put_text(json, "role", drive->role == DRIVE_CACHE ? "cache" : "data");
     put_text(json, "state", states[drive->state]);
+    put(json, "leaving", json_boolean(drive->leaving));
     put_number(json, "span", drive->span);
     put_number(json, "size_bytes", drive->size_bytes);
     put_number(json, "reads", drive->counters.reads);
@@ -113,32 +116,6 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive,
     put_number(json, "write_errors", drive->counters.write_errors);
     put_number(json, "checksum_errors", drive->counters.checksum_errors);
     put(json, "stats", stats_json(drive->meter, detail));
-    return json;
-}
-
-json_t *report_cache(const struct service *service)
-{
-    struct pool_report report;
-    pool_describe(service->pool, &report);
-    if (!report.has_cache)
-        return json_null();
-
-    json_t *paths = json_array();
-    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
-        const struct drive *drive = pool_drive(service->pool, id);
-        if (drive && drive->role == DRIVE_CACHE)
-            json_array_append_new(paths, text_to_json(drive->path));
-    }
-
-    json_t *json = json_object();
-    put_text(json, "mode", "write-through");
-    put_number(json, "hits", report.cache.hits);
-    put_number(json, "misses", report.cache.misses);
-    put_number(json, "dirty_bytes", 0);
-    put_number(json, "size_bytes", report.cache.size_bytes);
-    put_number(json, "usable_bytes", report.cache.usable_bytes);
-    put_number(json, "used_bytes", report.cache.used_bytes);
-    put(json, "drives", paths);
     return json;
 }
 
@@ -170,6 +147,7 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put_number(json, "size_bytes", settings->size_bytes);
     put_number(json, "used_bytes", pool_volume_used_bytes(service->pool, volume->number));
     put(json, "thick", json_boolean(settings->thick));
+    put(json, "uncached", json_boolean(settings->uncached));
     put_text(json, "when_full", settings->when_full == WHEN_FULL_WAIT ? "wait" : "error");
     put_number(json, "max_iops", settings->limits.max_iops);
     put_number(json, "burst_iops", settings->limits.burst_iops);
@@ -239,6 +217,8 @@ static json_t *pool_json(const struct controller *controller, const struct pool_
     put_number(json, "provisioned_bytes", report->provisioned_bytes);
     put_number(json, "repaired_blocks", report->repaired_blocks);
     put_number(json, "lost_blocks", report->lost_blocks);
+    put_text(json, "cache_discarded_to",
+             report->discarded_since ? units_time(report->discarded_since).text : NULL);
     put_number(json, "moved_blocks", report->moved_blocks);
     put_number(json, "checkpoints", report->checkpoints);
     put_number(json, "generation", report->generation);
@@ -300,6 +280,7 @@ void WAITS report_settle(struct service *service)
 struct inquiry {
     struct kept_pool *kept;
     enum report_detail detail;
+    struct memory_share memory;
     json_t *json;
 };
 
@@ -321,7 +302,7 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
 
     inquiry->json = open_pool_json(inquiry->kept->controller, &report);
     put(inquiry->json, "drives", drives);
-    put(inquiry->json, "cache", report_cache(service));
+    put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
     put(inquiry->json, "volumes", volumes_json(service, report.name, &attached, inquiry->detail));
     free(attached.reports);
     return 0;
@@ -330,6 +311,7 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
 static void WAITS inquire(void *argument)
 {
     struct inquiry *inquiry = argument;
+    inquiry->memory = memory_share_of(inquiry->kept);
     if (service_visit(&inquiry->kept->service, inquire_on_worker, inquiry))
         inquiry->json = closed_pool_json(inquiry->kept);
 }

@@ -26,4 +26,3 @@ json_t *report_attachment(const struct attach_report *attachment);
 void WAITS report_settle(struct service *service);
 /* NULL if there is no such volume. `name` is without the pool's. */
 json_t *WAITS report_volume(struct service *service, const char *name);
-json_t *report_cache(const struct service *service);

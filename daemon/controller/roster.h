@@ -50,6 +50,8 @@ void WAITS roster_free_pool(struct kept_pool *kept);
 
 void roster_remember_drives(struct roster *roster, const struct pool_record *record);
 
+unsigned roster_count(const struct roster *roster);
+
 /* These find unlisted pools too, and give NULL if there is none. */
 struct kept_pool *roster_by_name(const struct roster *roster, const char *name);
 struct kept_pool *roster_by_id(const struct roster *roster, struct pool_id id);

@@ -51,6 +51,7 @@ int WAITS pool_identify(struct device *device, struct pool_identity *identity, s
     *identity = (struct pool_identity){
         .id = { { label->pool_id[0], label->pool_id[1] } },
         .drive_id = label->drive_id,
+        .drive_tag = label->drive_tag,
         .role = label->role,
     };
     if (root) {

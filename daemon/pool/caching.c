@@ -138,6 +138,12 @@ bool pool_cache_is_arranged(const struct pool *pool)
     return !next_step(pool);
 }
 
+bool pool_cache_is_settled(const struct pool *pool)
+{
+    return !pool->cache_mutex.held && pool_cache_is_arranged(pool) &&
+           (pool->write_back.active || !pool->root->cache.copies);
+}
+
 static int WAITS arrange(struct pool *pool)
 {
     for (arranging_step *step; !pool->error && (step = next_step(pool));)
@@ -186,8 +192,8 @@ static int WAITS make_change(struct pool *pool, const struct cache_change *chang
     return record_change(pool, change) || arrange(pool) ? pool_explain_failure(pool, error) : 0;
 }
 
-int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
-                         struct cache_policy policy, struct error *error)
+static int WAITS admit(struct pool *pool, struct device **devices, unsigned count,
+                       struct cache_change change, struct error *error)
 {
     int err = check_newcomers(pool, devices, count, error);
     if (err) {
@@ -200,8 +206,28 @@ int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned co
     for (unsigned i = 0, id = 0; i < count; id++)
         if (!pool->set.drives[id])
             pool_enlist(lobby, id, DRIVE_CACHE, devices[i++]);
-    return pool_format_drives(pool, lobby, error)
-               ?: make_change(pool, &(struct cache_change){ policy, lobby, -1 }, error);
+    change.newcomers = lobby;
+    return pool_format_drives(pool, lobby, error) ?: make_change(pool, &change, error);
+}
+
+static struct cache_policy present_policy(const struct pool *pool)
+{
+    return (struct cache_policy){ pool->root->cache.write_back, pool->root->cache.unmirrored };
+}
+
+int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
+                         struct cache_policy policy, struct error *error)
+{
+    return admit(pool, devices, count, (struct cache_change){ policy, .leaver = -1 }, error);
+}
+
+int WAITS pool_replace_cache(struct pool *pool, unsigned id, struct device **devices,
+                             unsigned count, struct error *error)
+{
+    /* If it has just left by itself, a newcomer may get its id. */
+    int leaver = pool->set.drives[id] ? (int)id : -1;
+    return admit(pool, devices, count,
+                 (struct cache_change){ present_policy(pool), .leaver = leaver }, error);
 }
 
 static int check_has_cache(const struct pool *pool, struct error *error)
@@ -221,7 +247,7 @@ int WAITS pool_set_cache(struct pool *pool, struct cache_policy policy, struct e
 
 int WAITS pool_remove_cache(struct pool *pool, unsigned id, struct error *error)
 {
-    struct cache_policy policy = { pool->root->cache.write_back, pool->root->cache.unmirrored };
     return check_has_cache(pool, error)
-               ?: make_change(pool, &(struct cache_change){ policy, NULL, id }, error);
+               ?: make_change(pool, &(struct cache_change){ present_policy(pool), NULL, id },
+                              error);
 }

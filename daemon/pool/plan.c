@@ -236,3 +236,14 @@ struct pool_budget pool_budget(size_t memory_bytes)
         .commits_in_flight = commits,
     };
 }
+
+uint64_t pool_memory_for_cache(uint64_t cache_index_bytes)
+{
+    uint64_t too_little = POOL_MIN_MEMORY_BYTES - MIB, enough = 16 * TIB;
+    while (enough - too_little > MIB) {
+        uint64_t middle = round_down((too_little + enough) / 2, MIB);
+        *(pool_budget(middle).cache_index_bytes >= cache_index_bytes ? &enough : &too_little) =
+            middle;
+    }
+    return enough;
+}

@@ -49,6 +49,8 @@ struct pool_budget {
 };
 
 struct pool_budget pool_budget(size_t memory_bytes);
+/* A memory, in whole MiB, whose budget has this much for the SSD cache. */
+uint64_t pool_memory_for_cache(uint64_t cache_index_bytes);
 
 /* What a device's own label and newest root say. Other members may know better. */
 struct pool_identity {
@@ -56,6 +58,7 @@ struct pool_identity {
     char name[NAME_MAX_BYTES + 1];
     enum raid_level level;
     unsigned drive_id, drive_count;
+    uint64_t drive_tag;
     enum drive_role role;
     bool abandoned; /* Its pool was destroyed, or never finished: the drive is free to use. */
 };
@@ -124,6 +127,13 @@ enum { ALL_CACHE_DRIVES = POOL_MAX_DRIVES };
 /* Removes the cache drive with this id, or all. A drive that writes back stays, `leaving`, until
  * what is dirty has been destaged; that goes on by itself, also after a restart. */
 int WAITS pool_remove_cache(struct pool *pool, unsigned id, struct error *error);
+
+/* Removes cache drive `id` and adds the devices, as one change. Owns the devices. */
+int WAITS pool_replace_cache(struct pool *pool, unsigned id, struct device **devices,
+                             unsigned count, struct error *error);
+
+/* Whether the changes above have taken full effect: nothing drains, and no drive has yet to go. */
+bool pool_cache_is_settled(const struct pool *pool);
 
 struct write_back_report {
     struct cache_policy policy;

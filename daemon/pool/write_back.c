@@ -1,7 +1,5 @@
 #include "pool/write_back.h"
 
-#include <time.h>
-
 #include "common/units.h"
 #include "pool/internal.h"
 
@@ -27,9 +25,6 @@ int write_back_check_drives(struct pool *pool, struct error *error)
         return 0;
     }
 
-    char when[32];
-    strftime(when, sizeof when, "%F %T UTC",
-             gmtime_r(&(time_t){ root->checkpoint.unix_seconds }, &(struct tm){ 0 }));
     error_set(error, 0, "Pool %s lacks its write-back cache: ", pool->set.name);
     pool_list_casualties(pool, error);
     error_append(
@@ -37,7 +32,8 @@ int write_back_check_drives(struct pool *pool, struct error *error)
         ". Only the cache has what was written since the checkpoint of %s, and %s from "
         "before. Nothing was written. Bring a cache drive back; or, to lose all that, run: "
         "lunctl pool import %s --discard-cache",
-        when, units_size(root->cache.dirty_bytes).text, pool->set.name);
+        units_time(root->checkpoint.unix_seconds).text, units_size(root->cache.dirty_bytes).text,
+        pool->set.name);
     return -ENOMEDIUM;
 }
 

@@ -1,4 +1,5 @@
 support_sources = files(
+  'caches.c',
   'control.c',
   'cache_stand.c',
   'daemon.c',
