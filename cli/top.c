@@ -126,8 +126,8 @@ static int take_frame(struct top *top, json_t **frame, struct error *error)
 
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    *frame = json_pack("{sI so? so so so}", "time_ms",
-                       (json_int_t)(now.tv_sec * 1000 + now.tv_nsec / MILLISECOND_NS), "error",
+    json_int_t time_ms = now.tv_sec * 1000 + now.tv_nsec / MILLISECOND_NS;
+    *frame = json_pack("{sI so? so so so}", "time_ms", time_ms, "error",
                        err ? text_to_json(error->text) : NULL, "pools", pools, "volumes", volumes,
                        "drives", drives);
     return err;
