@@ -14,6 +14,7 @@ struct errand {
     struct command *command;
     struct memory_share memory;
     struct cache_policy policy;
+    bool has_cache;
     unsigned old_id;
     struct intake intake;
 };
@@ -103,6 +104,7 @@ static int decide_policy_of_pool(struct service *service, void *argument)
     struct pool_report report;
     pool_describe(service->pool, &report);
     errand->policy = report.write_back.policy;
+    errand->has_cache = report.has_cache;
 
     unsigned count = 0;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
@@ -190,7 +192,8 @@ static int WAITS set(struct errand *errand)
     int err = visit(errand, decide_policy_of_pool);
     if (err)
         return err;
-    if (argument_flag(command->arguments, "dry_run"))
+    /* Without a cache, the real change is only a refusal. */
+    if (argument_flag(command->arguments, "dry_run") && errand->has_cache)
         command->result = json_pack("{sb ss}", "dry_run", true, "name", name);
     else if (!(err = visit(errand, set_on_worker)))
         log_info("The cache of pool %s is set to %s.", name,

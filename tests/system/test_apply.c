@@ -94,7 +94,7 @@ static void example_file_applies(void **state)
     make_drives(daemon, "YOUR-DISK-", 6, 8 * GIB);
     make_drives(daemon, "YOUR-SSD-", 2, GIB);
     run_ok(daemon,
-           "sed 's|/dev/disk/by-id/||' \"$LUND_SOURCE/conf/array.example.conf\" >array.conf");
+           "sed 's|/dev/disk/by-id/||g' \"$LUND_SOURCE/conf/array.example.conf\" >array.conf");
     assert_null(strstr(read_file(daemon, "array.conf"), "\"/"));
 
     assert_int_equal(change_count(lunctl_json(daemon, "apply array.conf")), 6);

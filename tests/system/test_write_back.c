@@ -18,11 +18,24 @@ static struct nbd_handle *start_cached(struct daemon *daemon)
     return daemon_connect(daemon, "tank/db");
 }
 
+/* Like start_array, with an nbdkit that serves the drives from the folder far. Returns its pid. */
+static pid_t start_on_far_drives(struct daemon *daemon, const char *arguments)
+{
+    daemon_start(daemon, NULL);
+    run_ok(daemon, "mkdir far && truncate -s 128M far/0 far/1 far/2");
+    pid_t server = host_nbdkit(daemon, "far.sock", arguments).pid;
+    run_ok(daemon,
+           "lunctl pool create tank --level 5 $(seq -f 'nbd+unix:///%%g?socket=far.sock' 0 2)");
+    run_ok(daemon, "lunctl volume create tank/db --size 64M");
+    return server;
+}
+
 static void single_ssd_writes_back_only_with_the_flag(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
     make_drives(daemon, "ssd", 3, 32 * MIB);
+    run_refused(daemon, "has no cache", "lunctl cache set tank --mode write-back --dry-run");
     const char *before = fingerprint(daemon, "ssd0");
     run_refused(daemon, "--risk-data-loss", "lunctl cache add tank --mode write-back ssd0");
     run_refused(daemon, "--risk-data-loss",
@@ -113,12 +126,7 @@ static void dump_and_apply_carry_the_mode_and_the_opt_out(void **state)
 static void fua_write_needs_no_data_drive(void **state)
 {
     struct daemon *daemon = *state;
-    daemon_start(daemon, NULL);
-    run_ok(daemon, "mkdir far && truncate -s 128M far/0 far/1 far/2");
-    pid_t server = host_nbdkit(daemon, "far.sock", "file dir=far").pid;
-    run_ok(daemon,
-           "lunctl pool create tank --level 5 $(seq -f 'nbd+unix:///%%g?socket=far.sock' 0 2)");
-    run_ok(daemon, "lunctl volume create tank/db --size 64M");
+    pid_t server = start_on_far_drives(daemon, "file dir=far");
     add_write_back(daemon, 2, 256 * MIB);
     run_ok(daemon, "qemu-io -f raw -c 'write -f 0 4k' '%s'", daemon_uri(daemon, "tank/db"));
 
@@ -136,10 +144,13 @@ static void fua_write_needs_no_data_drive(void **state)
            daemon_uri(daemon, "tank/db"));
 }
 
-static void idle_pool_destages_in_whole_stripes(void **state)
+static void idle_pool_destages_sorted_and_in_whole_stripes(void **state)
 {
     struct daemon *daemon = *state;
-    struct nbd_handle *nbd = start_cached(daemon);
+    start_array(daemon, NULL);
+    /* Large enough that one of its segments takes all the writes. */
+    add_write_back(daemon, 2, 2 * GIB);
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");
     pid_t writer = keep_writing(daemon, 10);
     scatter_write(nbd, 0, HOT_BLOCKS, 1);
     assert_true(cache_figure(daemon, "dirty_bytes") >= HOT_BLOCKS * BLOCK_BYTES);
@@ -157,6 +168,24 @@ static void idle_pool_destages_in_whole_stripes(void **state)
     run_ok(daemon, "rm ssd0 ssd1");
     daemon_start(daemon, NULL);
     scatter_read(daemon_connect(daemon, "tank/db"), 0, HOT_BLOCKS, 1);
+
+    uint64_t reads = drive_total(daemon, "data", "reads");
+    run_ok(daemon, "qemu-io -f raw -c 'read 0 %d' '%s'", HOT_BLOCKS * BLOCK_BYTES,
+           daemon_uri(daemon, "tank/db"));
+    assert_in_range(drive_total(daemon, "data", "reads") - reads, 1, HOT_BLOCKS / 5);
+}
+
+static void writes_go_on_long_after_the_cache_is_full(void **state)
+{
+    struct daemon *daemon = *state;
+    start_on_far_drives(daemon, "--filter=delay file dir=far wdelay=5ms");
+    add_write_back(daemon, 2, 16 * MIB);
+    uint64_t blocks = 8 * cache_figure(daemon, "dirty_limit_bytes") / BLOCK_BYTES;
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");
+    scatter_write(nbd, 0, blocks, 1);
+    assert_true(cache_figure(daemon, "destaged_blocks") > 0 &&
+                cache_figure(daemon, "bypassed_blocks") > 0);
+    scatter_read(nbd, 0, blocks, 1);
 }
 
 static bool hot_set_only_hits(struct daemon *daemon)
@@ -273,7 +302,7 @@ static void removal_shows_progress_and_survives_a_kill(void **state)
     scatter_write(daemon_connect(daemon, "tank/db"), 0, 256, 1);
 
     write_file("progress", "");
-    pid_t remover = spawn(daemon, "lunctl cache remove tank 2>progress");
+    pid_t remover = spawn(daemon, "lunctl --json cache remove tank 2>progress");
     await_true(strstr(read_file(daemon, "progress"), "] 1 MiB left"));
     await_true(!run(daemon, "lunctl --json drive list | jq -e '.[3].leaving'").status);
     daemon_kill(daemon);
@@ -302,7 +331,7 @@ static void answered_writes_survive_kills(void **state)
     workload_destroy(&workload);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(single_ssd_writes_back_only_with_the_flag),
@@ -311,7 +340,8 @@ int main(int argc, char **argv)
         daemon_test(cache_drives_are_named_by_path_link_or_id),
         daemon_test(dump_and_apply_carry_the_mode_and_the_opt_out),
         host_test(fua_write_needs_no_data_drive),
-        daemon_test(idle_pool_destages_in_whole_stripes),
+        daemon_test(idle_pool_destages_sorted_and_in_whole_stripes),
+        host_test(writes_go_on_long_after_the_cache_is_full),
         daemon_test(dirty_and_clean_blocks_are_hits_after_a_restart),
         daemon_test(uncached_volume_stays_off_the_ssds),
         daemon_test(streams_bypass_the_cache),
@@ -319,6 +349,5 @@ int main(int argc, char **argv)
         host_test(removal_shows_progress_and_survives_a_kill),
         daemon_test(answered_writes_survive_kills),
     };
-    cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -230,7 +230,7 @@ static void late_ssds_are_waited_for(void **state)
     scatter_read(daemon_connect(daemon, "tank/db"), 0, BLOCKS, 1);
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
     const struct CMUnitTest tests[] = {
         host_test(one_ssd_that_fails_in_use_loses_nothing),
@@ -242,6 +242,5 @@ int main(int argc, char **argv)
         daemon_test(ssd_that_returns_after_a_discard_is_not_believed),
         host_test(late_ssds_are_waited_for),
     };
-    cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
