@@ -99,8 +99,8 @@ int WAITS pool_store_root(struct pool *pool)
         root_set_members(pool->root, &pool->set);
         root_seal(&pool->root->head);
         /* Cache drives first: if two vanish together, the root must not hold that against one. */
-        root_store(pool->root, &pool->set, DRIVE_CACHE);
-        if (!pool->error && root_store(pool->root, &pool->set, DRIVE_DATA))
+        if (root_store(pool->root, &pool->set, DRIVE_CACHE) ||
+            (!pool->error && root_store(pool->root, &pool->set, DRIVE_DATA)))
             pool_fail(pool, -ESHUTDOWN);
     } while (pool->error || failures != pool->drive_failures);
 

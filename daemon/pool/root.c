@@ -158,7 +158,7 @@ static int WAITS store_on_drive(struct drive *drive, void *argument)
     if (drive->role != storing->role)
         return 0;
     int err = root_write(drive, &storing->root->head) ?: drive_flush(drive);
-    return err == -ENOSPC && drive->role == DRIVE_DATA ? err : 0;
+    return err == -ENOSPC && drive_is_vital(drive) ? err : 0;
 }
 
 int WAITS root_store(const struct root *root, struct drive_set *set, enum drive_role role)
