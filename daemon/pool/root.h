@@ -44,9 +44,9 @@ static_assert(sizeof(struct stored_member) == 616, "the format fixes a member");
 
 struct stored_cache {
     uint8_t write_back, unmirrored;
-    uint8_t copies; /* Of each segment on the cache drives; 0 if there can be none. */
-    uint8_t unused[5];
-    le64 dirty_bytes; /* At the checkpoint. */
+    uint8_t copies;            /* Of each segment on the cache drives; 0 if there can be none. */
+    le64 discarded_since : 40; /* While they are being given up: the time of the checkpoint. */
+    le64 dirty_bytes;          /* At the checkpoint. */
 };
 
 /* It ends with the block that holds its last member. */

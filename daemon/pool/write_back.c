@@ -16,14 +16,16 @@
 
 int write_back_check_drives(struct pool *pool, struct error *error)
 {
-    const struct root *root = pool->root;
-    if (drive_set_margin(&pool->set, CACHE_SPAN) >= 0)
-        return 0;
-    if (pool->options.discard_cache) {
-        pool->write_back.discarded_since = MAX(root->checkpoint.unix_seconds, 1);
+    struct root *root = pool->root;
+    bool is_gone = drive_set_margin(&pool->set, CACHE_SPAN) < 0;
+    /* The first root that counts the SSDs out says this too, so that the next open finishes it. */
+    if (is_gone && pool->options.discard_cache && !root->cache.discarded_since)
+        root->cache.discarded_since = MAX(root->checkpoint.unix_seconds, 1);
+    pool->write_back.discarded_since = root->cache.discarded_since;
+    if (root->cache.discarded_since)
         pool->set.cache_tolerance = POOL_MAX_CACHE_DRIVES;
+    if (!is_gone || root->cache.discarded_since)
         return 0;
-    }
 
     error_set(error, 0, "Pool %s lacks its write-back cache: ", pool->set.name);
     pool_list_casualties(pool, error);
@@ -112,7 +114,7 @@ int WAITS write_back_end(struct pool *pool)
             drive->missed_from = drive->missed_until = 0;
         drive->writes_back = false;
     }
-    pool->root->cache.copies = 0;
+    pool->root->cache.copies = pool->root->cache.discarded_since = 0;
     pool->set.cache_tolerance = 0;
     if (!pool->stopping)
         log_info("Pool %s has nothing dirty in its cache.", pool->set.name);
