@@ -91,7 +91,7 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
 /* Recovers and opens pool `id`. Devices that are not its members are closed untouched.
  *   -ENOENT    no such pool is on these devices, or it was destroyed
  *   -ENODEV    too many drives are missing; the message names them
- *   -ESTALE    see `known_generation`
+ *   -ESTALE    see `known_generation`; or the write-back cache is ahead of the data drives
  *   -ENOTUNIQ  two devices claim one place, or members have gone separate ways
  *   -EBADMSG   the catalog, the map or a flushed part of the log is beyond repair
  *   -ENOMEDIUM the write-back cache is gone; the message says what is at stake
