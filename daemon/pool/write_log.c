@@ -79,23 +79,17 @@ unsigned write_log_apply(struct pool *pool, struct segment *segment, const struc
     return index + bypassed;
 }
 
-static void close_segment(struct pool *pool, struct segment *segment)
-{
-    segment->use.open = false;
-    condition_broadcast(&pool->progress);
-}
-
 static void apply_next(struct pool *pool, const struct header *header)
 {
     struct write_log *log = &pool->log;
     struct log_position before = log->applied;
     unsigned blocks = write_log_apply(pool, before.segment, header);
     log->applied.successor = raid_segment(pool->raid, header->successor.id);
-    if (before.successor && before.successor != log->applied.successor)
-        close_segment(pool, before.successor);
     log_position_advance(&log->applied, header);
-    if (before.segment != log->applied.segment)
-        close_segment(pool, before.segment);
+    if (before.segment != log->applied.segment) {
+        before.segment->use.open = false;
+        condition_broadcast(&pool->progress);
+    }
 
     log->applied_blocks += blocks;
     if (header->record_bytes)
@@ -130,11 +124,13 @@ static enum segment_kind wanted_kind(const struct pool *pool)
     return pool->write_back.active ? SEGMENT_CACHE : SEGMENT_COMMITS;
 }
 
+/* To change drives, the log hurries through the segments that it has named already. */
 static bool must_leave_segment(const struct pool *pool)
 {
-    const struct write_log *log = &pool->log;
-    return log->reachable &&
-           (log->segment_must_end || log->head.segment->kind != wanted_kind(pool));
+    const struct log_position *head = &pool->log.head;
+    return pool->log.reachable &&
+           (pool->log.segment_must_end || head->segment->kind != wanted_kind(pool) ||
+            (head->successor && head->successor->kind != wanted_kind(pool)));
 }
 
 static void write_commit(struct pool *pool)
@@ -148,7 +144,7 @@ static void write_commit(struct pool *pool)
         .sequence = log->head.sequence,
         .flushed_below = log->flushed_below,
         .successor = segment_describe(log->head.successor),
-        .ends_segment = leaves,
+        .ends_segment = leaves && log->head.row, /* Not the first: see batch_fill. */
     };
     log->announced_below = log->flushed_below;
     log->marker_due = log->segment_must_end = false;
@@ -163,13 +159,10 @@ static bool prepare_commit(struct pool *pool)
     struct write_log *log = &pool->log;
     if (!log->reachable || !checkpoint_table_has_room(pool) || write_log_tail_is_full(log))
         return false;
-    if (log->head.successor && log->head.successor->kind == wanted_kind(pool))
-        return true;
-    /* One that it replaces stays open until the commit that says so is applied. */
-    struct segment *successor =
-        pool->write_back.active ? write_back_take_segment(pool) : space_take_segment(pool);
-    log->head.successor = successor ?: log->head.successor;
-    return successor;
+    if (!log->head.successor)
+        log->head.successor =
+            pool->write_back.active ? write_back_take_segment(pool) : space_take_segment(pool);
+    return log->head.successor;
 }
 
 static bool has_work(const struct pool *pool)
@@ -177,8 +170,7 @@ static bool has_work(const struct pool *pool)
     const struct write_log *log = &pool->log;
     return pool_is_running(pool) &&
            log->head.sequence - log->applied.sequence < pool->options.budget.commits_in_flight &&
-           (!list_is_empty(&log->queue) || log->marker_due || must_leave_segment(pool) ||
-            (log->head.successor && log->head.successor->kind != wanted_kind(pool)));
+           (!list_is_empty(&log->queue) || log->marker_due || must_leave_segment(pool));
 }
 
 static void WAITS run_writer(void *argument)
@@ -187,10 +179,10 @@ static void WAITS run_writer(void *argument)
     struct write_log *log = &pool->log;
     for (;;) {
         fiber_await_turn_end();
-        if (pool->stopping)
-            return;
         if (pool->error)
             write_log_answer(log, &log->queue, pool->error);
+        if (pool->stopping)
+            return;
 
         log->stalled = has_work(pool) && !prepare_commit(pool);
         if (log->stalled)
@@ -241,6 +233,9 @@ void WAITS write_log_finish(struct pool *pool)
 int WAITS write_log_append(struct pool *pool, struct change *change)
 {
     struct write_log *log = &pool->log;
+    /* A commit that bypassed the log may land when the writer of a failed pool has gone. */
+    if (pool->error)
+        return pool->error;
     change->fiber = fiber_self();
     change->arrival = log->arrivals++;
     list_append(&log->unanswered, &change->in_arrival_order);
