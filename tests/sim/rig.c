@@ -81,6 +81,18 @@ static void choose_shape(struct rig *rig, enum raid_level level, bool wide)
     };
 }
 
+void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes)
+{
+    uint64_t spread = one_in(2) ? 0 : least_bytes / 2 / SECTOR_BYTES;
+    for_each_ssd(ssd, rig)
+    {
+        AUTO_FREE char *path = alloc_printf("ssd%td", ssd - rig_ssd(rig, 0));
+        if (ssd->drive)
+            sim_drive_destroy(ssd->drive);
+        ssd->drive = create_drive(rig, path, least_bytes + between(0, spread) * SECTOR_BYTES);
+    }
+}
+
 static void choose_drives(struct rig *rig, uint64_t least_bytes)
 {
     uint64_t sizes[RIG_MAX_DRIVES];
@@ -92,12 +104,7 @@ static void choose_drives(struct rig *rig, uint64_t least_bytes)
     }
     EXPECT(!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error),
            "a good layout was refused: %s", rig->error.text);
-    uint64_t ssd_bytes = CACHE_DRIVE_MIN_BYTES << (one_in(4) ? below(4) : 0);
-    for (unsigned i = 0; i < RIG_SSDS; i++) {
-        AUTO_FREE char *path = alloc_printf("ssd%u", i);
-        rig_ssd(rig, i)->drive =
-            create_drive(rig, path, ssd_bytes + (spread ? below(ssd_bytes / KIB) * KIB : 0));
-    }
+    rig_set_ssd_size(rig, CACHE_DRIVE_MIN_BYTES << (one_in(4) ? below(4) : 0));
 }
 
 struct rig *rig_create(enum raid_level level, enum rig_size size)
@@ -105,7 +112,8 @@ struct rig *rig_create(enum raid_level level, enum rig_size size)
     struct rig *rig = NEW(struct rig);
     rig->id = (struct pool_id){ { loop_random(), loop_random() } };
     choose_shape(rig, level, size == RIG_ANY && one_in(8));
-    choose_drives(rig, SMALLEST_DRIVE_BYTES << (size == RIG_ANY && one_in(4) ? below(17) : 0));
+    unsigned doublings = size == RIG_ROOMY ? 4 : size == RIG_ANY && one_in(4) ? below(17) : 0;
+    choose_drives(rig, SMALLEST_DRIVE_BYTES << doublings);
     for_each_slot(slot, rig)
         slot->rig = rig;
 

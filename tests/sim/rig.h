@@ -104,11 +104,14 @@ enum raid_level rig_redundant_level(uint64_t seed);
 
 enum rig_size {
     RIG_SMALL, /* A few drives, as small as the engine allows: quick to fill. */
+    RIG_ROOMY, /* As few, but large enough that nothing has to be cleaned. */
     RIG_ANY,   /* Sometimes dozens of drives, or terabytes. */
 };
 
 /* Blank drives, in a random layout of this level. */
 struct rig *rig_create(enum raid_level level, enum rig_size size);
+/* Replaces its SSDs, before any is used. */
+void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes);
 /* Closes the pool, if it is open. */
 void WAITS rig_destroy(struct rig *rig);
 
