@@ -107,8 +107,10 @@ int WAITS pool_store_root(struct pool *pool)
     pool->generation = pool->root->head.generation;
     pool->recorded_failures = failures;
     pool->rebuilding = rebuilding;
-    if (failures != recorded_before)
+    if (failures != recorded_before) {
+        pool_wake_all(pool);
         pool_report_change(pool);
+    }
     return 0;
 }
 

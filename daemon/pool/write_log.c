@@ -99,16 +99,19 @@ static void apply_next(struct pool *pool, const struct header *header)
     write_log_limit_tail(log);
 }
 
-static void commit_written(struct stripe *stripe)
+/* Any one SSD that the root calls current is enough to open the pool. So nothing is answered
+ * without an SSD until a root says that it has failed. */
+static bool awaits_root(const struct pool *pool)
 {
-    struct log_slot *slot = CONTAINER_OF(stripe, struct log_slot, batch.stripe);
-    struct pool *pool = slot->pool;
-    struct write_log *log = &pool->log;
-    slot->written = true;
-    if (stripe->starved)
-        pool_fail(pool, -ESHUTDOWN);
+    return pool_is_running(pool) && pool->log.applied.segment->kind == SEGMENT_CACHE &&
+           pool->recorded_failures != pool->drive_failures;
+}
 
-    while ((slot = slot_of(pool, log->applied.sequence))->written) {
+static void answer_written(struct pool *pool)
+{
+    struct write_log *log = &pool->log;
+    for (struct log_slot *slot;
+         (slot = slot_of(pool, log->applied.sequence))->written && !awaits_root(pool);) {
         slot->written = false;
         if (pool->error)
             log->applied.sequence++;
@@ -116,7 +119,16 @@ static void commit_written(struct stripe *stripe)
             apply_next(pool, &slot->batch.header);
         write_log_answer(log, &slot->batch.changes, pool->error);
     }
-    condition_signal(&log->work);
+}
+
+static void commit_written(struct stripe *stripe)
+{
+    struct log_slot *slot = CONTAINER_OF(stripe, struct log_slot, batch.stripe);
+    slot->written = true;
+    if (stripe->starved)
+        pool_fail(slot->pool, -ESHUTDOWN);
+    answer_written(slot->pool);
+    condition_signal(&slot->pool->log.work);
 }
 
 static enum segment_kind wanted_kind(const struct pool *pool)
@@ -179,6 +191,7 @@ static void WAITS run_writer(void *argument)
     struct write_log *log = &pool->log;
     for (;;) {
         fiber_await_turn_end();
+        answer_written(pool);
         if (pool->error)
             write_log_answer(log, &log->queue, pool->error);
         if (pool->stopping)
