@@ -153,6 +153,7 @@ static int complete_volume(struct wanted *volume, struct error *error)
             SECTOR_BYTES);
 
     struct qos_limits limits = {
+        .min_iops = number_of(arguments, "min_iops"),
         .max_iops = number_of(arguments, "max_iops"),
         .burst_iops = number_of(arguments, "burst_iops"),
         .burst_seconds = number_of(arguments, "burst_seconds"),

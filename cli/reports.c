@@ -81,6 +81,7 @@ static const struct field volume_columns[] = {
     { "SIZE", "size_bytes", FIELD_SIZE },
     { "USED", "used_bytes", FIELD_SIZE },
     { "THICK", "thick" },
+    { "MIN IOPS", "min_iops", FIELD_LIMIT },
     { "MAX IOPS", "max_iops", FIELD_LIMIT },
     { "MAX BANDWIDTH", "max_bandwidth", FIELD_BANDWIDTH },
     { "DEVICE", "device" },
@@ -94,6 +95,7 @@ static const struct field volume_fields[] = {
     { "Thick", "thick" },
     { "Uncached", "uncached" },
     { "When full", "when_full" },
+    { "Min IOPS", "min_iops", FIELD_LIMIT },
     { "Max IOPS", "max_iops", FIELD_LIMIT },
     { "Burst IOPS", "burst_iops", FIELD_LIMIT },
     { "Burst seconds", "burst_seconds", FIELD_LIMIT },
@@ -266,6 +268,15 @@ void print_destroyed(const struct invocation *invocation, json_t *result)
     printf("Destroyed %s.\n", text_of(result, "name"));
 }
 
+static void print_oversubscription(const json_t *pool)
+{
+    if (argument_flag(pool, "oversubscribed"))
+        output_line(stdout,
+                    "%s: The minimums add up to more than the pool can do, and have shrunk to "
+                    "%" PRIu64 "%%. Lower them with: lunctl volume set POOL/VOLUME --min-iops N",
+                    text_of(pool, "name"), number_of(pool, "minimums_percent"));
+}
+
 void print_pools(const struct invocation *invocation, json_t *pools)
 {
     print_list(pools, pool_columns, NO_POOLS);
@@ -274,12 +285,14 @@ void print_pools(const struct invocation *invocation, json_t *pools)
     json_array_foreach(pools, i, pool) {
         if (*text_of(pool, "reason"))
             output_line(stdout, "%s: %s", text_of(pool, "name"), text_of(pool, "reason"));
+        print_oversubscription(pool);
     }
 }
 
 void print_pool(const struct invocation *invocation, json_t *pool)
 {
     output_record(pool, pool_fields);
+    print_oversubscription(pool);
     print_section(invocation, print_drives, json_object_get(pool, "drives"));
     if (json_is_object(json_object_get(pool, "cache"))) {
         putchar('\n');

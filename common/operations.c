@@ -23,6 +23,7 @@
 #define VOLUME_SETTINGS                                                                            \
     FLAG("thick", "Reserve the whole size; --thick=no is thin, the default"),                      \
         FLAG("uncached", "Keep its data out of the SSD cache"),                                    \
+        PARAMETER("min_iops", PARAMETER_COUNT, "N", "Requests a second guaranteed; 0 is none"),    \
         PARAMETER("max_iops", PARAMETER_COUNT, "N", "Requests a second; 0 is no limit"),           \
         PARAMETER("burst_iops", PARAMETER_COUNT, "N", "Requests a second during a burst"),         \
         PARAMETER("burst_seconds", PARAMETER_COUNT, "N", "How long a burst may last"),             \

@@ -149,6 +149,7 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put(json, "thick", json_boolean(settings->thick));
     put(json, "uncached", json_boolean(settings->uncached));
     put_text(json, "when_full", settings->when_full == WHEN_FULL_WAIT ? "wait" : "error");
+    put_number(json, "min_iops", settings->limits.min_iops);
     put_number(json, "max_iops", settings->limits.max_iops);
     put_number(json, "burst_iops", settings->limits.burst_iops);
     put_number(json, "burst_seconds", settings->limits.burst_seconds);
@@ -244,6 +245,12 @@ static json_t *open_pool_json(const struct controller *controller, const struct 
     return pool_json(controller, report, states[report->state], NULL);
 }
 
+static void put_minimums(json_t *pool, unsigned percent)
+{
+    put(pool, "oversubscribed", json_boolean(percent < 100));
+    put_number(pool, "minimums_percent", percent);
+}
+
 static json_t *closed_pool_json(const struct kept_pool *kept)
 {
     const struct pool_record *record = &kept->record;
@@ -268,6 +275,7 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
         pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
     put(json, "drives", drives);
     put(json, "cache", json_null());
+    put_minimums(json, 100);
     put(json, "volumes", json_array());
     return json;
 }
@@ -304,6 +312,7 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     put(inquiry->json, "drives", drives);
     put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
     put(inquiry->json, "volumes", volumes_json(service, report.name, &attached, inquiry->detail));
+    put_minimums(inquiry->json, lun_table_minimums_percent(service->luns));
     free(attached.reports);
     return 0;
 }

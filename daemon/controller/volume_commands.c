@@ -70,6 +70,7 @@ static int apply_arguments(struct command *command, struct volume_settings *sett
         settings->when_full = strcmp(when_full, "wait") == 0 ? WHEN_FULL_WAIT : WHEN_FULL_ERROR;
 
     struct qos_limits *limits = &settings->limits;
+    limits->min_iops = argument_number(arguments, "min_iops", limits->min_iops);
     limits->max_iops = argument_number(arguments, "max_iops", limits->max_iops);
     limits->burst_iops = argument_number(arguments, "burst_iops", limits->burst_iops);
     limits->burst_seconds = argument_number(arguments, "burst_seconds", limits->burst_seconds);

@@ -42,6 +42,8 @@ static void blame(const struct drive_io *io, int err)
         drive_fail(drive, "it cannot be read", err);
 }
 
+static void send_remainder(struct drive_io *io);
+
 static void finish(struct drive_io *io, int result)
 {
     static const enum io_kind kinds[] = {
@@ -53,6 +55,9 @@ static void finish(struct drive_io *io, int result)
     meter_end(drive->meter, metered, result);
     drive->set->starved_count -= io->starved;
     io->result = result;
+    traffic_note_end(io);
+    for (struct drive_io *held; (held = traffic_next(drive));)
+        send_remainder(held);
     latch_lower(&drive->pending);
     io->done(io);
 }
@@ -131,7 +136,8 @@ void drive_submit(struct drive *drive, struct drive_io *io)
     io->starved = false;
     io->begun_ns = meter_begin(drive->meter);
     latch_raise(&drive->pending);
-    send_remainder(io);
+    if (traffic_admit(io))
+        send_remainder(io);
 }
 
 static void lower_latch(struct drive_io *io)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drive/device.h"
+#include "drive/traffic.h"
 #include "runtime/log.h"
 #include "runtime/sync.h"
 #include "stats/meter.h"
@@ -42,6 +43,7 @@ struct drive {
 
     struct drive_counters counters;
     struct meter *meter;
+    struct traffic_lane lane;
     struct latch pending;
     unsigned read_errors_in_a_row;
     uint64_t writes_done, writes_flushed;
@@ -71,6 +73,8 @@ struct drive_io {
     struct timer retry;
     bool starved;
     uint64_t begun_ns;
+    bool background;
+    struct link link;
 };
 
 /* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or

@@ -16,6 +16,7 @@ struct drive_set {
     unsigned starved_count; /* Of requests that wait for room under their drive. */
     bool impatient;         /* Such requests end with -ENOSPC instead. */
     struct log_limit complaints;
+    struct traffic traffic;
 
     /* A drive has just failed. Must not wait; may be NULL. */
     void (*failed)(struct drive_set *set, struct drive *drive);

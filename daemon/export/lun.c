@@ -13,6 +13,7 @@ struct lun {
     struct volume *volume;
     char name[2 * NAME_MAX_BYTES + 2];
     struct throttle throttle;
+    struct share share;
     struct meter *meter;
     struct list users;
     enum { LUN_OPEN, LUN_RESHAPING, LUN_DESTROYING } state;
@@ -20,20 +21,35 @@ struct lun {
 
 struct lun_table {
     struct pool *pool;
+    struct scheduler scheduler;
     bool closing;
     struct latch holders;             /* Users, and changes under way. */
     struct lun *luns[VOLUME_NUMBERS]; /* Each is made when it is first looked for. */
 };
 
+static void start_executing(struct job *job);
+
 struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget)
 {
+    unsigned data_drives = 0;
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
+        data_drives += pool_drive(pool, id) && pool_drive(pool, id)->role == DRIVE_DATA;
+
     struct lun_table *table = NEW(struct lun_table);
     table->pool = pool;
+    table->scheduler.start = start_executing;
+    table->scheduler.window = window_make(pool_traffic(pool), data_drives);
     return table;
+}
+
+unsigned lun_table_minimums_percent(const struct lun_table *table)
+{
+    return scheduler_minimums_percent(&table->scheduler);
 }
 
 static void close_lun(struct lun_table *table, unsigned number)
 {
+    share_retire(&table->luns[number]->share);
     volume_close(table->luns[number]->volume);
     pool_meter_volume(table->pool, number, NULL);
     free(table->luns[number]->meter);
@@ -70,6 +86,7 @@ static void finish(struct lun_request *request, int result)
     if (operation == REQUEST_READ || operation == REQUEST_WRITE)
         metered.kind = operation == REQUEST_READ ? IO_READ : IO_WRITE;
     meter_end(request->user->lun->meter, metered, result);
+    share_finish(&request->user->lun->share, &request->job);
     list_remove(&request->user->started, &request->link);
     request->done(request, result);
 }
@@ -85,23 +102,37 @@ static void refuse(void *argument)
     finish(argument, -ECANCELED);
 }
 
-static void start(struct qos_ticket *ticket, void (*function)(void *))
+static void start_executing(struct job *job)
+{
+    fiber_spawn(execute, CONTAINER_OF(job, struct lun_request, job));
+}
+
+static void step_aside(const struct request *waiter)
+{
+    struct lun_request *request = CONTAINER_OF(waiter, struct lun_request, request);
+    share_finish(&request->user->lun->share, &request->job);
+}
+
+static struct lun_request *pass_limits(struct qos_ticket *ticket)
 {
     struct lun_request *request = CONTAINER_OF(ticket, struct lun_request, ticket);
     meter_release(request->user->lun->meter);
     list_append(&request->user->started, &request->link);
-    fiber_spawn(function, request);
+    return request;
 }
 
-static void start_executing(struct qos_ticket *ticket)
+static void schedule(struct qos_ticket *ticket)
 {
-    start(ticket, execute);
+    struct lun_request *request = pass_limits(ticket);
+    share_submit(&request->user->lun->share, &request->job, &request->request);
 }
 
 void lun_submit(struct lun_user *user, struct lun_request *request)
 {
     request->user = user;
     request->request.cancelled = false;
+    request->request.steps_aside = step_aside;
+    request->job.state = JOB_OVER;
     request->begun_ns = meter_begin(user->lun->meter);
     meter_hold(user->lun->meter);
     throttle_submit(&user->lun->throttle, &user->flow, &request->ticket, &request->request);
@@ -109,12 +140,17 @@ void lun_submit(struct lun_user *user, struct lun_request *request)
 
 void lun_cancel(struct lun_user *user)
 {
-    list_for_each(request, &user->started, struct lun_request, link)
+    list_for_each(request, &user->started, struct lun_request, link) {
         volume_cancel(user->lun->volume, &request->request);
+        if (request->job.state == JOB_WAITING) {
+            share_finish(&user->lun->share, &request->job);
+            fiber_spawn(refuse, request);
+        }
+    }
 
     struct list tickets = throttle_withdraw(&user->lun->throttle, &user->flow);
     for (struct qos_ticket *ticket; (ticket = list_pop(&tickets, struct qos_ticket, link));)
-        start(ticket, refuse);
+        fiber_spawn(refuse, pass_limits(ticket));
 }
 
 static void follow_record(struct lun *lun)
@@ -123,6 +159,7 @@ static void follow_record(struct lun *lun)
     struct pool_report pool;
     pool_describe(lun->table->pool, &pool);
     snprintf(lun->name, sizeof lun->name, "%s/%s", pool.name, settings->name);
+    share_set_minimum(&lun->share, settings->limits.min_iops);
     if (!lun->table->closing)
         throttle_set(&lun->throttle, &settings->limits);
 }
@@ -138,7 +175,8 @@ struct lun *lun_find(struct lun_table *table, const char *volume_name)
         lun = table->luns[record->number] = NEW(struct lun);
         lun->table = table;
         lun->volume = volume_open(table->pool, record->number);
-        lun->throttle.release = start_executing;
+        lun->throttle.release = schedule;
+        lun->share.scheduler = &table->scheduler;
         follow_record(lun);
     }
     return lun->state == LUN_DESTROYING ? NULL : lun;
@@ -237,6 +275,7 @@ int WAITS lun_destroy(struct lun *lun, struct error *error)
     struct lun_table *table = lun->table;
     unsigned number = lun_record(lun)->number;
     lun->state = LUN_DESTROYING;
+    share_retire(&lun->share);
     volume_close(lun->volume);
     pool_meter_volume(table->pool, number, NULL);
     latch_raise(&table->holders);

@@ -196,6 +196,7 @@ int WAITS checkpoint_take(struct pool *pool)
 
 void WAITS checkpointer_run(void *argument)
 {
+    fiber_enter_background();
     struct pool *pool = argument;
     struct checkpointer *checkpointer = &pool->checkpointer;
     while (pool_is_running(pool)) {

@@ -94,6 +94,7 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
 
 void WAITS mover_run(void *argument)
 {
+    fiber_enter_background();
     struct pool *pool = argument;
     pool->mover.pool = pool;
     while (pool_is_running(pool)) {

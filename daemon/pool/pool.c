@@ -180,6 +180,11 @@ const struct drive *pool_drive(const struct pool *pool, unsigned id)
     return pool->set.drives[id];
 }
 
+struct traffic *pool_traffic(struct pool *pool)
+{
+    return &pool->set.traffic;
+}
+
 void WAITS pool_settle(struct pool *pool, uint64_t deadline_ns)
 {
     if (list_is_empty(&pool->log.unanswered) && !pool->set.starved_count)

@@ -179,6 +179,8 @@ void pool_describe(const struct pool *pool, struct pool_report *report);
 /* NULL if no drive has this id, which is below POOL_MAX_DRIVES. */
 const struct drive *pool_drive(const struct pool *pool, unsigned id);
 
+struct traffic *pool_traffic(struct pool *pool);
+
 /* If no write is under way, makes the figures of used space exact, waiting until the deadline at
  * most. A busy pool is left alone. */
 void WAITS pool_settle(struct pool *pool, uint64_t deadline_ns);

@@ -205,6 +205,7 @@ static void WAITS destage_or_wait(struct pool *pool)
 
 void WAITS write_back_run(void *argument)
 {
+    fiber_enter_background();
     struct pool *pool = argument;
     pool->write_back.destager.pool = pool;
     while (pool_is_running(pool)) {

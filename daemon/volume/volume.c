@@ -133,9 +133,13 @@ static struct range_guard guard_of(struct volume *volume, struct block_range ran
 static int WAITS claim_space(struct volume *volume, const struct request *request,
                              struct block_range range, struct claim *claim)
 {
-    bool waits = volume->record->settings.when_full == WHEN_FULL_WAIT;
-    return pool_claim(volume->pool, range, waits ? loop_now_ns() + VOLUME_FULL_WAIT_NS : 0,
-                      &request->cancelled, claim);
+    uint64_t deadline_ns = loop_now_ns() + VOLUME_FULL_WAIT_NS;
+    int err = pool_claim(volume->pool, range, 0, &request->cancelled, claim);
+    if (err != -ENOSPC || volume->record->settings.when_full != WHEN_FULL_WAIT)
+        return err;
+    if (request->steps_aside)
+        request->steps_aside(request);
+    return pool_claim(volume->pool, range, deadline_ns, &request->cancelled, claim);
 }
 
 static int WAITS write_bytes(struct volume *volume, const struct request *request)

@@ -67,7 +67,7 @@ static void dump_then_apply_reproduces_every_setting(void **state)
            "lunctl volume create tank/huge --size 256T && "
            "lunctl volume create 007/1 --size 4294967808 && "
            "lunctl volume create tank/db --size 100M --thick --when-full error --max-iops 500 "
-           "--burst-iops 900 --burst-seconds 7 --max-bandwidth 5G");
+           "--burst-iops 900 --burst-seconds 7 --max-bandwidth 5G --min-iops 300");
     assert_reproduced(daemon);
     assert_int_equal(json_array_size(json_at(lunctl_json(daemon, "cache show tank"), "drives")), 2);
 }

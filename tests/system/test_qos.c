@@ -167,6 +167,26 @@ static void nonsense_is_refused_and_changes_nothing(void **state)
     assert_int_equal(json_number_at(volumes, "0.burst_iops"), 900);
 }
 
+static void minimum_is_stored_and_must_fit_the_limits(void **state)
+{
+    struct daemon *daemon = *state;
+    start_volume(daemon, "--min-iops 2k --max-iops 5k");
+    run_refused(daemon, "minimum of 6000 IOPS is above the max of 5000",
+                "lunctl volume set tank/db --min-iops 6000");
+    run_refused(daemon, "minimum of 2000 IOPS is above the max of 100",
+                "lunctl volume set tank/db --max-iops 100");
+    run_refused(daemon, "minimum of 2000 IOPS does not fit in the max bandwidth of 8 KiB",
+                "lunctl volume set tank/db --max-bandwidth 8K");
+    run_refused(daemon, "minimum of 9 IOPS is above the max of 8",
+                "lunctl volume create tank/x --size 1M --min-iops 9 --max-iops 8");
+    assert_int_not_equal(run(daemon, "lunctl volume set tank/db --min-iops -5").status, 0);
+
+    daemon_restart(daemon, SIGKILL);
+    assert_int_equal(json_number_at(lunctl_json(daemon, "volume show tank/db"), "min_iops"), 2000);
+    run_ok(daemon, "lunctl volume show tank/db | grep -E '^Min IOPS +2000$'");
+    run_ok(daemon, "lunctl volume set tank/db --min-iops 0 --max-iops 100");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -180,6 +200,7 @@ int main(void)
         daemon_test(backlog_of_a_client_that_left_is_dropped),
         daemon_test(backlog_does_not_hold_up_a_stop_and_limits_outlast_it),
         daemon_test(nonsense_is_refused_and_changes_nothing),
+        daemon_test(minimum_is_stored_and_must_fit_the_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@ unit_tests = [
   'device_local',
   'device_names',
   'device_remote',
+  'floor',
   'lun',
   'map',
   'names',

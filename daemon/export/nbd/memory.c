@@ -4,6 +4,8 @@
 
 #include "common/alloc.h"
 
+enum { PROTECTED_FRACTION = 8 };
+
 struct nbd_volume_account {
     struct link link;
     const struct lun *lun;
@@ -13,6 +15,7 @@ struct nbd_volume_account {
 void nbd_memory_init(struct nbd_memory *memory, size_t bytes)
 {
     *memory = (struct nbd_memory){ .buffers = buffer_pool_create(bytes), .free_bytes = bytes };
+    memory->protected_bytes = bytes / PROTECTED_FRACTION;
     /* An empty pool lends its lowest address. */
     memory->origin = buffer_try_acquire(memory->buffers, BLOCK_BYTES);
     buffer_release(memory->buffers, memory->origin);
@@ -58,7 +61,9 @@ bool nbd_borrow(struct nbd_account *account, size_t bytes, size_t overhead_bytes
     size_t cost = overhead_bytes + (bytes ? buffer_footprint(bytes) : 0);
     size_t connection_bytes = account->held_bytes + cost;
     size_t volume_bytes = account->volume->held_bytes + cost;
-    if (connection_bytes + volume_bytes + cost > memory->free_bytes)
+    size_t withheld_bytes =
+        lun_record(account->volume->lun)->settings.limits.min_iops ? 0 : memory->protected_bytes;
+    if (connection_bytes + volume_bytes + cost + withheld_bytes > memory->free_bytes)
         return false;
 
     uint32_t block = 0;

@@ -1,0 +1,370 @@
+#include "qos/scheduler.h"
+
+#include "qos/throttle.h"
+
+#define TICK_NS (10 * MILLISECOND_NS)
+/* How far a volume may fall behind its minimum and still make up for it. */
+#define MAX_LAG_NS (500 * MILLISECOND_NS)
+#define PRESSING_LAG_NS (20 * MILLISECOND_NS)
+#define MAX_KEEP_NS (2 * MILLISECOND_NS)
+
+enum {
+    TICKS_PER_ADAPTATION = 5,
+    TICKS_PER_VERDICT = 100,
+    TOLERATED_MISS_PERCENT = 5,
+    /* A volume that is out of line for a moment, while its host answers, keeps its place. */
+    SLACK_OPERATIONS = 64,
+    /* However much is reserved, the shared line gets an operation for this many reserved ones, and
+     * one in ten ticks. */
+    TRICKLE_PER_OPERATION = 50,
+    TRICKLE_PER_TICK = TRICKLE_PER_OPERATION / 10,
+};
+
+static uint64_t operations_of(const struct job *job)
+{
+    enum request_operation operation = job->request->operation;
+    return operation == REQUEST_READ || operation == REQUEST_WRITE
+               ? divide_up(job->request->length, QOS_OPERATION_BYTES)
+               : 1;
+}
+
+static struct job *first_job(const struct share *share)
+{
+    return list_first(&share->waiting, struct job, link);
+}
+
+static uint64_t price_of(const struct share *share, const struct job *job)
+{
+    return window_price(&share->scheduler->window, job->request, &share->reads);
+}
+
+static uint64_t time_at_minimum(const struct share *share, uint64_t operations)
+{
+    return operations * SECOND_NS / share->min_iops;
+}
+
+static bool is_due(const struct share *share)
+{
+    return share->min_iops && share->due_ns <= loop_now_ns();
+}
+
+/* What the minimums leave of the window. */
+static uint64_t shared_room(const struct scheduler *scheduler)
+{
+    return WINDOW - MIN(scheduler->claimed, WINDOW);
+}
+
+/* A share is in line exactly while it has jobs waiting, so these two enclose each change. */
+
+static void leave_lines(struct share *share)
+{
+    if (list_is_empty(&share->waiting))
+        return;
+    line_leave(&share->scheduler->shared_line, &share->shared_place);
+    if (share->min_iops)
+        line_leave(&share->scheduler->reserved_line, &share->reserved_place);
+}
+
+static void join_lines(struct share *share)
+{
+    if (list_is_empty(&share->waiting))
+        return;
+    line_join(&share->scheduler->shared_line, &share->shared_place, SLACK_OPERATIONS);
+    if (share->min_iops)
+        line_join(&share->scheduler->reserved_line, &share->reserved_place,
+                  time_at_minimum(share, SLACK_OPERATIONS));
+}
+
+static void unclaim(struct share *share, uint64_t amount)
+{
+    share->claimed -= amount;
+    share->scheduler->claimed -= amount;
+}
+
+static void stop_keeping(struct share *share, uint64_t amount)
+{
+    unclaim(share, amount);
+    share->kept -= amount;
+    if (!share->kept)
+        timer_stop(&share->keeping);
+}
+
+/* What a share is given out of turn does not move the line on, and sets it back only so far. */
+static void charge(struct line *line, struct place *place, uint64_t amount, uint64_t slack,
+                   bool in_turn)
+{
+    if (in_turn)
+        line_charge(line, place, amount);
+    else if (place->turn < line->turn + slack)
+        place->turn += amount;
+}
+
+/* Small writes are cheap in bulk, but each waits as long as a read behind the others' work. So
+ * once a volume is well behind, each of them keeps out as much as a read would. */
+static uint64_t claim_of(const struct share *share, const struct job *job)
+{
+    if (job->request->operation == REQUEST_READ || share->due_ns + PRESSING_LAG_NS > loop_now_ns())
+        return job->price;
+    return MAX(job->price, WINDOW / share->scheduler->window.reads);
+}
+
+static void charge_reserved(struct share *share, struct job *job, bool in_turn)
+{
+    struct scheduler *scheduler = share->scheduler;
+    uint64_t cost_ns = time_at_minimum(share, operations_of(job));
+    share->due_ns += cost_ns;
+    charge(&scheduler->reserved_line, &share->reserved_place, cost_ns,
+           time_at_minimum(share, SLACK_OPERATIONS), in_turn);
+    if (!list_is_empty(&scheduler->shared_line.places))
+        scheduler->trickle += operations_of(job);
+
+    job->state = JOB_RESERVED;
+    job->claim = claim_of(share, job);
+    stop_keeping(share, MIN(share->kept, job->claim));
+    share->claimed += job->claim;
+    scheduler->claimed += job->claim;
+    share->reserved_load += job->price;
+    scheduler->reserved_load += job->price;
+}
+
+static void charge_shared(struct share *share, struct job *job, bool in_turn)
+{
+    struct scheduler *scheduler = share->scheduler;
+    charge(&scheduler->shared_line, &share->shared_place, operations_of(job), SLACK_OPERATIONS,
+           in_turn);
+    if (in_turn)
+        scheduler->trickle = 0;
+    job->state = JOB_SHARED;
+    share->shared_load += job->price;
+    scheduler->shared_load += job->price;
+}
+
+static void start_first_job(struct share *share, bool in_turn)
+{
+    leave_lines(share);
+    struct job *job = list_pop(&share->waiting, struct job, link);
+    job->started_ns = loop_now_ns();
+    job->price = price_of(share, job);
+    if (is_due(share))
+        charge_reserved(share, job, in_turn);
+    else
+        charge_shared(share, job, in_turn);
+    join_lines(share);
+    share->scheduler->start(job);
+}
+
+static struct share *next_reserved(const struct scheduler *scheduler)
+{
+    if (scheduler->reserved_load >= WINDOW && scheduler->active_count > 1)
+        return NULL;
+    list_for_each(share, &scheduler->reserved_line.places, struct share, reserved_place.link)
+        if (is_due(share))
+            return share;
+    return NULL;
+}
+
+/* One that is due waits for the reserved line, or oversubscribed minimums would get out of
+ * proportion. */
+static struct share *next_shared(const struct scheduler *scheduler)
+{
+    list_for_each(share, &scheduler->shared_line.places, struct share, shared_place.link) {
+        if (is_due(share))
+            continue;
+        bool fits = scheduler->shared_load < shared_room(scheduler) ||
+                    scheduler->active_count == 1 ||
+                    scheduler->trickle >= TRICKLE_PER_OPERATION * operations_of(first_job(share));
+        return fits ? share : NULL;
+    }
+    return NULL;
+}
+
+static void serve_lines(struct scheduler *scheduler)
+{
+    for (struct share *share; (share = next_reserved(scheduler) ?: next_shared(scheduler));)
+        start_first_job(share, true);
+    scheduler->window.was_full |= !list_is_empty(&scheduler->shared_line.places);
+}
+
+/* Whatever the others have borrowed of the window, and however long their jobs take, a volume can
+ * always use its own part. So a light one does not wait at all. */
+static bool fits_own_part(const struct share *share, const struct job *job)
+{
+    const struct scheduler *scheduler = share->scheduler;
+    uint64_t price = price_of(share, job);
+    if (is_due(share))
+        return (share->reserved_load + price) * scheduler->active_min_iops <=
+               WINDOW * share->min_iops;
+    return (share->shared_load + price) * scheduler->active_count <= shared_room(scheduler);
+}
+
+static void serve(struct share *share)
+{
+    serve_lines(share->scheduler);
+    while (first_job(share) && fits_own_part(share, first_job(share)))
+        start_first_job(share, false);
+}
+
+static void end_keeping(struct timer *timer)
+{
+    struct share *share = CONTAINER_OF(timer, struct share, keeping);
+    stop_keeping(share, share->kept);
+    serve_lines(share->scheduler);
+}
+
+/* A host sends its next request when it hears of the last. If others took the room meanwhile, a
+ * volume whose requests end together would never catch up. */
+static void keep_claim(struct share *share, const struct job *job)
+{
+    uint64_t keep_ns = MIN(2 * (loop_now_ns() - job->started_ns), MAX_KEEP_NS);
+    if (!share->kept)
+        timer_start(&share->keeping, loop_now_ns() + keep_ns, end_keeping);
+    share->kept += job->claim;
+}
+
+/* Forgives what can no longer be made up. That is the pool's failure only if the volume had enough
+ * requests: some that waited, or most of a window's worth under way. */
+static void limit_lag(struct share *share, uint64_t elapsed_ns)
+{
+    struct scheduler *scheduler = share->scheduler;
+    uint64_t lag_ns = loop_now_ns() - MIN(share->due_ns, loop_now_ns());
+    uint64_t forgiven_ns = lag_ns - MIN(lag_ns, MAX_LAG_NS);
+    share->due_ns += forgiven_ns;
+
+    bool pressed = first_job(share) || share->claimed >= WINDOW / 4 * 3;
+    double per_ns = (double)share->min_iops / SECOND_NS;
+    scheduler->promised += per_ns * (double)(elapsed_ns - (pressed ? 0 : forgiven_ns));
+    scheduler->missed += pressed ? per_ns * (double)forgiven_ns : 0;
+}
+
+static void give_verdict(struct scheduler *scheduler)
+{
+    scheduler->missed_percent =
+        scheduler->missed > 0 ? (unsigned)(100 * scheduler->missed / scheduler->promised) : 0;
+    scheduler->missed = scheduler->promised = 0;
+}
+
+static void tick(struct timer *timer)
+{
+    struct scheduler *scheduler = CONTAINER_OF(timer, struct scheduler, timer);
+    timer_start(timer, loop_now_ns() + TICK_NS, tick);
+    window_free_background(&scheduler->window);
+    list_for_each(share, &scheduler->active, struct share, link) {
+        if (!share->used && !share->job_count) {
+            share_retire(share);
+        } else if (share->min_iops) {
+            limit_lag(share, loop_now_ns() - scheduler->ticked_ns);
+            window_limit_background(&scheduler->window, shared_room(scheduler));
+        }
+        share->used = false;
+    }
+    scheduler->ticked_ns = loop_now_ns();
+
+    if (++scheduler->ticks % TICKS_PER_ADAPTATION == 0)
+        window_adapt(&scheduler->window);
+    if (scheduler->ticks % TICKS_PER_VERDICT == 0)
+        give_verdict(scheduler);
+    if (!list_is_empty(&scheduler->shared_line.places))
+        scheduler->trickle += TRICKLE_PER_TICK;
+    list_for_each(share, &scheduler->active, struct share, link)
+        serve(share);
+}
+
+static void activate(struct share *share)
+{
+    struct scheduler *scheduler = share->scheduler;
+    share->active = true;
+    share->due_ns = MAX(share->due_ns, loop_now_ns());
+    list_append(&scheduler->active, &share->link);
+    scheduler->active_min_iops += share->min_iops;
+    if (!scheduler->active_count++) {
+        scheduler->ticked_ns = loop_now_ns();
+        timer_start(&scheduler->timer, loop_now_ns() + TICK_NS, tick);
+    }
+}
+
+void share_retire(struct share *share)
+{
+    struct scheduler *scheduler = share->scheduler;
+    assert(!share->job_count);
+    if (!share->active)
+        return;
+    share->active = false;
+    stop_keeping(share, share->kept);
+    list_remove(&scheduler->active, &share->link);
+    scheduler->active_min_iops -= share->min_iops;
+    if (--scheduler->active_count)
+        return;
+    timer_stop(&scheduler->timer);
+    window_free_background(&scheduler->window);
+    scheduler->missed = 0;
+    give_verdict(scheduler);
+}
+
+void share_set_minimum(struct share *share, uint64_t min_iops)
+{
+    if (min_iops == share->min_iops)
+        return;
+    leave_lines(share);
+    if (share->active)
+        share->scheduler->active_min_iops += min_iops - share->min_iops;
+    share->min_iops = min_iops;
+    share->due_ns = loop_now_ns();
+    share->reserved_place.turn = share->scheduler->reserved_line.turn;
+    join_lines(share);
+    serve(share);
+}
+
+void share_submit(struct share *share, struct job *job, const struct request *request)
+{
+    if (!share->active)
+        activate(share);
+    share->used = true;
+    share->job_count++;
+    *job = (struct job){ .request = request, .state = JOB_WAITING };
+
+    bool in_line = first_job(share);
+    list_append(&share->waiting, &job->link);
+    if (!in_line)
+        join_lines(share);
+    serve(share);
+}
+
+static void give_back(struct share *share, const struct job *job)
+{
+    struct scheduler *scheduler = share->scheduler;
+    if (job->request->operation == REQUEST_READ)
+        window_note_read(&scheduler->window, &share->reads, loop_now_ns() - job->started_ns);
+    if (job->state == JOB_SHARED) {
+        share->shared_load -= job->price;
+        scheduler->shared_load -= job->price;
+        return;
+    }
+    share->reserved_load -= job->price;
+    scheduler->reserved_load -= job->price;
+    if (is_due(share))
+        keep_claim(share, job);
+    else
+        unclaim(share, job->claim);
+}
+
+void share_finish(struct share *share, struct job *job)
+{
+    if (job->state == JOB_OVER)
+        return;
+    share->job_count--;
+    if (job->state == JOB_WAITING) {
+        leave_lines(share);
+        list_remove(&share->waiting, &job->link);
+        join_lines(share);
+    } else {
+        give_back(share, job);
+        serve(share);
+    }
+    job->state = JOB_OVER;
+}
+
+unsigned scheduler_minimums_percent(const struct scheduler *scheduler)
+{
+    return scheduler->missed_percent > TOLERATED_MISS_PERCENT ? 100 - scheduler->missed_percent
+                                                              : 100;
+}
