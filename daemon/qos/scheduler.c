@@ -5,7 +5,7 @@
 #define TICK_NS (10 * MILLISECOND_NS)
 /* How far a volume may fall behind its minimum and still make up for it. */
 #define MAX_LAG_NS (500 * MILLISECOND_NS)
-#define PRESSING_LAG_NS (20 * MILLISECOND_NS)
+#define PRESSING_LAG_NS (5 * MILLISECOND_NS)
 #define MAX_KEEP_NS (2 * MILLISECOND_NS)
 
 enum {
@@ -14,18 +14,26 @@ enum {
     TOLERATED_MISS_PERCENT = 5,
     /* A volume that is out of line for a moment, while its host answers, keeps its place. */
     SLACK_OPERATIONS = 64,
-    /* However much is reserved, the shared line gets an operation for this many reserved ones, and
-     * one in ten ticks. */
-    TRICKLE_PER_OPERATION = 50,
-    TRICKLE_PER_TICK = TRICKLE_PER_OPERATION / 10,
+    /* With fewer jobs than this, a volume is its own bottleneck. */
+    DEEP_JOBS = 16,
+    /* However much is reserved, a shared job starts once this many reserved operations have passed
+     * it for each TRICKLE_BYTES that it moves, or else after so many ticks. */
+    TRICKLE_OPERATIONS = 50,
+    TRICKLE_BYTES = 16 * 1024,
+    TRICKLE_TICKS = 50,
 };
 
-static uint64_t operations_of(const struct job *job)
+static uint64_t pieces_of(const struct job *job, uint64_t piece_bytes)
 {
     enum request_operation operation = job->request->operation;
     return operation == REQUEST_READ || operation == REQUEST_WRITE
-               ? divide_up(job->request->length, QOS_OPERATION_BYTES)
+               ? divide_up(job->request->length, piece_bytes)
                : 1;
+}
+
+static uint64_t operations_of(const struct job *job)
+{
+    return pieces_of(job, QOS_OPERATION_BYTES);
 }
 
 static struct job *first_job(const struct share *share)
@@ -46,6 +54,11 @@ static uint64_t time_at_minimum(const struct share *share, uint64_t operations)
 static bool is_due(const struct share *share)
 {
     return share->min_iops && share->due_ns <= loop_now_ns();
+}
+
+static bool is_well_behind(const struct share *share)
+{
+    return share->due_ns + PRESSING_LAG_NS <= loop_now_ns();
 }
 
 /* What the minimums leave of the window. */
@@ -103,7 +116,7 @@ static void charge(struct line *line, struct place *place, uint64_t amount, uint
  * once a volume is well behind, each of them keeps out as much as a read would. */
 static uint64_t claim_of(const struct share *share, const struct job *job)
 {
-    if (job->request->operation == REQUEST_READ || share->due_ns + PRESSING_LAG_NS > loop_now_ns())
+    if (job->request->operation == REQUEST_READ || !is_well_behind(share))
         return job->price;
     return MAX(job->price, WINDOW / share->scheduler->window.reads);
 }
@@ -116,7 +129,7 @@ static void charge_reserved(struct share *share, struct job *job, bool in_turn)
     charge(&scheduler->reserved_line, &share->reserved_place, cost_ns,
            time_at_minimum(share, SLACK_OPERATIONS), in_turn);
     if (!list_is_empty(&scheduler->shared_line.places))
-        scheduler->trickle += operations_of(job);
+        scheduler->passed_operations += operations_of(job);
 
     job->state = JOB_RESERVED;
     job->claim = claim_of(share, job);
@@ -133,7 +146,7 @@ static void charge_shared(struct share *share, struct job *job, bool in_turn)
     charge(&scheduler->shared_line, &share->shared_place, operations_of(job), SLACK_OPERATIONS,
            in_turn);
     if (in_turn)
-        scheduler->trickle = 0;
+        scheduler->passed_operations = scheduler->passed_ticks = 0;
     job->state = JOB_SHARED;
     share->shared_load += job->price;
     scheduler->shared_load += job->price;
@@ -163,18 +176,24 @@ static struct share *next_reserved(const struct scheduler *scheduler)
     return NULL;
 }
 
+static bool may_share(const struct share *share, const struct job *job)
+{
+    const struct scheduler *scheduler = share->scheduler;
+    uint64_t room = shared_room(scheduler);
+    /* A large job may overrun the room, unless most of the window is for minimums. */
+    uint64_t needed = room > WINDOW / 2 ? 1 : price_of(share, job);
+    return scheduler->shared_load + needed <= room || scheduler->active_count == 1 ||
+           scheduler->passed_operations >= TRICKLE_OPERATIONS * pieces_of(job, TRICKLE_BYTES) ||
+           scheduler->passed_ticks >= TRICKLE_TICKS;
+}
+
 /* One that is due waits for the reserved line, or oversubscribed minimums would get out of
  * proportion. */
 static struct share *next_shared(const struct scheduler *scheduler)
 {
-    list_for_each(share, &scheduler->shared_line.places, struct share, shared_place.link) {
-        if (is_due(share))
-            continue;
-        bool fits = scheduler->shared_load < shared_room(scheduler) ||
-                    scheduler->active_count == 1 ||
-                    scheduler->trickle >= TRICKLE_PER_OPERATION * operations_of(first_job(share));
-        return fits ? share : NULL;
-    }
+    list_for_each(share, &scheduler->shared_line.places, struct share, shared_place.link)
+        if (!is_due(share))
+            return may_share(share, first_job(share)) ? share : NULL;
     return NULL;
 }
 
@@ -194,7 +213,11 @@ static bool fits_own_part(const struct share *share, const struct job *job)
     if (is_due(share))
         return (share->reserved_load + price) * scheduler->active_min_iops <=
                WINDOW * share->min_iops;
-    return (share->shared_load + price) * scheduler->active_count <= shared_room(scheduler);
+    /* Half a read's room always remains, which only hits in the cache can use. */
+    uint64_t least =
+        job->request->operation == REQUEST_READ ? WINDOW / scheduler->window.reads / 2 : 0;
+    return (share->shared_load + price) * scheduler->active_count <=
+           MAX(shared_room(scheduler), least);
 }
 
 static void serve(struct share *share)
@@ -236,6 +259,13 @@ static void limit_lag(struct share *share, uint64_t elapsed_ns)
     scheduler->missed += pressed ? per_ns * (double)forgiven_ns : 0;
 }
 
+static bool is_outpaced(const struct share *share)
+{
+    if (share->min_iops)
+        return is_well_behind(share);
+    return share->shared_place.turn + SLACK_OPERATIONS / 2 < share->scheduler->shared_line.turn;
+}
+
 static void give_verdict(struct scheduler *scheduler)
 {
     scheduler->missed_percent =
@@ -248,23 +278,27 @@ static void tick(struct timer *timer)
     struct scheduler *scheduler = CONTAINER_OF(timer, struct scheduler, timer);
     timer_start(timer, loop_now_ns() + TICK_NS, tick);
     window_free_background(&scheduler->window);
+    bool unfair = false;
     list_for_each(share, &scheduler->active, struct share, link) {
-        if (!share->used && !share->job_count) {
+        if (!share->most_jobs) {
             share_retire(share);
-        } else if (share->min_iops) {
+            continue;
+        }
+        unfair |= share->most_jobs >= DEEP_JOBS && is_outpaced(share);
+        if (share->min_iops) {
             limit_lag(share, loop_now_ns() - scheduler->ticked_ns);
             window_limit_background(&scheduler->window, shared_room(scheduler));
         }
-        share->used = false;
+        share->most_jobs = share->job_count;
     }
     scheduler->ticked_ns = loop_now_ns();
 
     if (++scheduler->ticks % TICKS_PER_ADAPTATION == 0)
-        window_adapt(&scheduler->window);
+        window_adapt(&scheduler->window, unfair);
     if (scheduler->ticks % TICKS_PER_VERDICT == 0)
         give_verdict(scheduler);
     if (!list_is_empty(&scheduler->shared_line.places))
-        scheduler->trickle += TRICKLE_PER_TICK;
+        scheduler->passed_ticks++;
     list_for_each(share, &scheduler->active, struct share, link)
         serve(share);
 }
@@ -304,6 +338,8 @@ void share_set_minimum(struct share *share, uint64_t min_iops)
 {
     if (min_iops == share->min_iops)
         return;
+    if (share->active && min_iops > share->min_iops)
+        window_narrow(&share->scheduler->window);
     leave_lines(share);
     if (share->active)
         share->scheduler->active_min_iops += min_iops - share->min_iops;
@@ -318,8 +354,8 @@ void share_submit(struct share *share, struct job *job, const struct request *re
 {
     if (!share->active)
         activate(share);
-    share->used = true;
     share->job_count++;
+    share->most_jobs = MAX(share->most_jobs, share->job_count);
     *job = (struct job){ .request = request, .state = JOB_WAITING };
 
     bool in_line = first_job(share);

@@ -39,7 +39,8 @@ struct share {
     struct read_history reads;
 
     struct link link;
-    bool active, used; /* The second: since the last tick. */
+    bool active;
+    unsigned most_jobs; /* At once, since the last tick. */
 };
 
 /* Zero it, and set the first two. It may be freed once every share has been retired. */
@@ -55,7 +56,8 @@ struct scheduler {
 
     /* The prices of the jobs under way, and what the reserved ones deny to shared jobs. */
     uint64_t reserved_load, shared_load, claimed;
-    uint64_t trickle; /* Credit for a shared job that does not fit. */
+    /* While the shared line has stood still: the reserved operations, and the ticks. */
+    uint64_t passed_operations, passed_ticks;
 
     struct timer timer; /* Runs while any share is active. */
     uint64_t ticks, ticked_ns;

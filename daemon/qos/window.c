@@ -17,6 +17,10 @@ enum {
     HISTORY_READS = 64,
 };
 
+/* Fast drives, and the kernel on the way to them, gain from large batches long after they have
+ * begun to queue. A read may take this long there, as long as no volume suffers for it. */
+#define HARMLESS_NS (3 * MILLISECOND_NS)
+
 /* A commit costs its drives' best time however little it holds. With this much of that time for
  * each write, the fixed cost is small beside the writes' own. */
 #define COMMIT_NS_PER_WRITE (MICROSECOND_NS / 4)
@@ -31,20 +35,34 @@ static unsigned least_reads(const struct window *window)
 struct window window_make(struct traffic *traffic, unsigned data_drives)
 {
     struct window window = { traffic, data_drives, .writes = MAX_WRITES };
-    window.reads = least_reads(&window);
+    window_narrow(&window);
     return window;
 }
 
-void window_adapt(struct window *window)
+void window_narrow(struct window *window)
+{
+    window->reads = least_reads(window);
+}
+
+static void adapt_reads(struct window *window, const struct traffic_sample *sample, bool unfair)
+{
+    bool underfed = sample->read_ns < GROW_BELOW * sample->best_read_ns;
+    bool queueing = sample->read_ns > SHRINK_ABOVE * sample->best_read_ns;
+    bool harmless = !unfair && sample->read_ns < sample->reads * HARMLESS_NS;
+    if (underfed || harmless) {
+        if (window->was_full && sample->reads >= window->reads)
+            window->reads = MIN(window->reads + window->reads / 8, MAX_READS);
+    } else if (queueing) {
+        window->reads = MAX(window->reads - window->reads / (unfair ? 3 : 8), least_reads(window));
+    }
+}
+
+void window_adapt(struct window *window, bool unfair)
 {
     struct traffic_sample sample = window->traffic->sample;
     window->traffic->sample = (struct traffic_sample){ 0 };
 
-    if (window->was_full && sample.reads >= window->reads &&
-        sample.read_ns < GROW_BELOW * sample.best_read_ns)
-        window->reads = MIN(window->reads + window->reads / 4, MAX_READS);
-    else if (sample.read_ns > SHRINK_ABOVE * sample.best_read_ns)
-        window->reads = MAX(window->reads - window->reads / 8, least_reads(window));
+    adapt_reads(window, &sample, unfair);
     window->was_full = false;
 
     if (sample.writes) {
