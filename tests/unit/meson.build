@@ -15,6 +15,7 @@ unit_tests = [
   'qos',
   'raid',
   'runtime',
+  'scheduler',
   'settings_file',
   'sim_drive',
   'stats',

@@ -3,6 +3,7 @@
  * LUND_TEST_LOG=1 prints every measurement. */
 #include <stdlib.h>
 
+#include "export/nbd/memory.h"
 #include "tests/support/tenants.h"
 #include "tests/support/virtual_test.h"
 
@@ -344,6 +345,45 @@ VIRTUAL_TEST(cache_hits_are_not_held_to_the_pace_of_the_disks)
     arena_close(contest.arena);
 }
 
+/* Borrows for small requests until it is refused, and gives their number. Repays nothing. */
+static unsigned borrow_all(struct nbd_account *account, struct nbd_loan **next)
+{
+    unsigned count = 0;
+    for (; nbd_borrow(account, 4 * KIB, 12 * KIB, *next); (*next)++)
+        count++;
+    return count;
+}
+
+VIRTUAL_TEST(floods_leave_buffers_to_a_volume_with_a_minimum)
+{
+    enum { FLOODS = 60 };
+    static struct nbd_loan loans[4096];
+    struct nbd_loan *next = loans, *ends[FLOODS + 1];
+    struct nbd_account accounts[FLOODS + 1], *db = &accounts[FLOODS];
+    struct nbd_memory memory;
+    struct arena *arena = arena_open(flash.pace, 128 * MIB);
+    struct lun *lun = NULL;
+    nbd_memory_init(&memory, 64 * MIB);
+    for (int i = 0; i <= FLOODS; i++) {
+        nbd_account_open(&accounts[i], &memory, lun = arena_add_empty_volume(arena, MIB));
+        borrow_all(&accounts[i], &next);
+        ends[i] = next;
+    }
+    assert_int_equal(db->held_bytes, 0);
+    set_minimum(lun, 100);
+    assert_at_least(borrow_all(db, &next), 128);
+
+    ends[FLOODS] = next;
+    next = loans;
+    for (int i = 0; i <= FLOODS; i++) {
+        for (; next < ends[i]; next++)
+            nbd_repay(&accounts[i], next);
+        nbd_account_close(&accounts[i]);
+    }
+    nbd_memory_destroy(&memory);
+    arena_close(arena);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -360,6 +400,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(throttled_volume_does_not_delay_the_others),
         cmocka_unit_test(writes_that_wait_for_space_hold_up_nobody),
         cmocka_unit_test(cache_hits_are_not_held_to_the_pace_of_the_disks),
+        cmocka_unit_test(floods_leave_buffers_to_a_volume_with_a_minimum),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
