@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "raid/raid.h"
 #include "tests/sim/ssds.h"
 
 #define SMALLEST_DRIVE_BYTES (24 * MIB)
@@ -29,12 +30,24 @@ bool rig_is_reserved(const struct sim_drive *drive, uint64_t offset)
     return offset < DRIVE_RESERVED_BYTES || offset >= label_far_offset(drive->size_bytes);
 }
 
+/* Loading a read cache takes hundreds of these, which would draw most cuts and faults. */
+static bool reads_clean_copies(struct rig *rig, const struct sim_drive *drive,
+                               const struct device_io *io)
+{
+    for_each_ssd(ssd,
+                 rig) if (ssd->drive == drive && io->operation == DEVICE_READ) return io->offset <
+        label_far_offset(drive->size_bytes) - cache_segment_area_bytes(drive->size_bytes);
+    return false;
+}
+
 static void observe_io(struct sim_drive *drive, const struct device_io *io)
 {
     static const char *const verbs[] = { "read", "write", "flush" };
     struct rig *rig = drive->context;
     trial_trace("    %s: %s %zu blocks at block %" PRIu64, drive->path, verbs[io->operation],
                 io->length / BLOCK_BYTES, io->offset / BLOCK_BYTES);
+    if (reads_clean_copies(rig, drive, io) && !one_in(32))
+        return;
     bool writes_root = io->operation == DEVICE_WRITE && rig_is_reserved(drive, io->offset);
     if (writes_root)
         rig_review_drives(rig);

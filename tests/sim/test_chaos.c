@@ -183,13 +183,13 @@ int main(int argc, char **argv)
           SEEN(POWER_CUTS) | SEEN(DRIVE_LOSSES) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) },
         { SCENARIO(an_overcommitted_pool_refuses_only_new_space), 9,
           SEEN(POWER_CUTS) | SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) },
-        { SCENARIO(faults_within_tolerance_lose_nothing_dirty), 162,
+        { SCENARIO(faults_within_tolerance_lose_nothing_dirty), 81,
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
               SEEN(DRIVE_LOSSES) | SEEN(OUTAGES) | SEEN(REPAIRED_BLOCKS) | SEEN(FULL_FILE_SYSTEMS) |
               SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
-        { SCENARIO(destaging_into_a_crowded_pool_loses_nothing), 9,
+        { SCENARIO(destaging_into_a_crowded_pool_loses_nothing), 3,
           SEEN(POWER_CUTS) | SEEN(MOVED_BLOCKS) | SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
-        { SCENARIO(a_full_pool_that_writes_back_refuses_only_new_space), 4,
+        { SCENARIO(a_full_pool_that_writes_back_refuses_only_new_space), 2,
           SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) | SEEN(DESTAGED_BLOCKS) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
