@@ -212,8 +212,7 @@ static void status_says_while_minimums_cannot_be_met(void **state)
                        "--iodepth=64 --time_based --runtime=600 --thread --output=fio.out",
                        daemon_uri(daemon, "tank/db"));
     await_true(status_warns(daemon));
-    assert_in_range(json_number_at(lunctl_json(daemon, "pool show tank"), "minimums_percent"), 0,
-                    5);
+    await_true(json_number_at(lunctl_json(daemon, "pool show tank"), "minimums_percent") < 5);
     reap(daemon, load, SIGKILL);
     await_true(!status_warns(daemon));
 }
