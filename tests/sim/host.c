@@ -16,7 +16,8 @@ static bool is_excused(const struct slot *slot, const struct model_ticket *ticke
 {
     const struct rig *rig = slot->rig;
     const struct request *request = ticket->request;
-    if (rig->dead || (err == -ESHUTDOWN && rig->closing))
+    if (rig->dead || (err == -ESHUTDOWN && rig->closing) ||
+        (err == -ECANCELED && request->cancelled))
         return true;
     if (err == -EIO)
         return !rig_is_sound(rig) || model_needs_damaged(slot->model, ticket);
@@ -28,7 +29,7 @@ static bool is_excused(const struct slot *slot, const struct model_ticket *ticke
            model_may_be_hole(slot->model, ticket);
 }
 
-static int WAITS execute(struct slot *slot, struct request *request)
+int WAITS host_execute(struct slot *slot, struct request *request)
 {
     struct rig *rig = slot->rig;
     struct model_ticket ticket = model_begin(slot->model, request);
@@ -69,7 +70,7 @@ int WAITS host_request(struct slot *slot, enum request_operation operation, uint
     struct request request = {
         operation, flags, offset, length, data, extents, between(1, MAX_EXTENTS)
     };
-    return execute(slot, &request);
+    return host_execute(slot, &request);
 }
 
 uint64_t WAITS host_fill(struct slot *slot, uint64_t offset, uint64_t length)
@@ -97,7 +98,7 @@ uint64_t WAITS host_allocated_bytes(struct slot *slot)
             .extents = extents,
             .extent_count = MAX_EXTENTS,
         };
-        if (execute(slot, &request))
+        if (host_execute(slot, &request))
             break;
         for (size_t i = 0; i < request.extent_count; i++) {
             allocated += extents[i].hole ? 0 : extents[i].length;
@@ -149,7 +150,7 @@ void WAITS hosts_audit_space(struct rig *rig)
 struct workload workload_random(uint64_t requests)
 {
     return (struct workload){
-        .hosts = skewed(32),
+        .hosts = skewed(one_in(8) ? 256 : 32),
         .requests = requests,
         .weights = {
             [REQUEST_READ] = skewed(64),

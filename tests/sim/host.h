@@ -4,6 +4,9 @@
 
 #include "tests/sim/rig.h"
 
+int WAITS host_execute(struct slot *slot, struct request *request);
+
+/* The same, with buffers of its own. */
 int WAITS host_request(struct slot *slot, enum request_operation operation, uint64_t offset,
                        uint64_t length, unsigned flags);
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "drive/checksum.h"
+#include "raid/commit.h"
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
@@ -150,8 +150,55 @@ static void WAITS ruined_drives_give_errors_but_never_wrong_data(struct trial *t
         hosts_run(rig, workload_random(200));
         rig_close(rig);
     }
-    if (rig_open(rig))
+    if (rig_open(rig)) {
         hosts_verify(rig);
+        /* Once all is rewritten, the past is no excuse. */
+        rig->ruined = false;
+        host_fill(&rig->slots[0], rig->slots[0].start, VOLUME_BYTES);
+        if (trial->seed % 32 == 1)
+            clean_every_segment(rig);
+        hosts_verify(rig);
+    }
+    rig_destroy(rig);
+}
+
+static bool is_map_page(const void *block)
+{
+    return !memcmp(block, "LUNDPAGE", 8);
+}
+
+static bool is_commit_header(const void *block)
+{
+    const struct commit_head *head = block;
+    return head->checksum == stored_checksum(head, BLOCK_BYTES);
+}
+
+/* Chooses by checksum, so that all copies of a block share their fate. */
+static void damage_metadata(struct rig *rig, bool (*is_wanted)(const void *block))
+{
+    unsigned rate = between(1, 3);
+    for_each_member(member, rig) {
+        member->deceitful = true;
+        for (uint64_t i = 0; i < sim_drive_written_blocks(member->drive); i++) {
+            uint64_t place = sim_drive_written_offset(member->drive, i);
+            const void *block = sim_drive_peek(member->drive, place);
+            if (!rig_is_reserved(member->drive, place) && is_wanted(block) &&
+                checksum_block(block) % rate == 0)
+                sim_drive_rot(member->drive, place);
+        }
+    }
+}
+
+static void WAITS lost_headers_cost_no_data_and_do_not_stop_the_cleaner(struct trial *trial)
+{
+    /* Elsewhere parity would bring most of them back. */
+    struct rig *rig = start_with_data(trial->seed % 2 ? RAID_0 : RAID_1);
+    rig_close(rig);
+    damage_metadata(rig, is_commit_header);
+    rig_open(rig);
+    clean_every_segment(rig);
+    hosts_verify(rig);
+    hosts_audit_space(rig);
     rig_destroy(rig);
 }
 
@@ -162,22 +209,14 @@ a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten(struct trial *tr
     struct slot *slot = &rig->slots[0];
     rig_close(rig);
 
-    /* All copies of a page have one checksum, so they share their fate. */
-    unsigned rate = between(1, 3);
-    for_each_member(member, rig) {
-        member->deceitful = true;
-        for (uint64_t i = 0; i < sim_drive_written_blocks(member->drive); i++) {
-            uint64_t place = sim_drive_written_offset(member->drive, i);
-            const void *block = sim_drive_peek(member->drive, place);
-            if (!memcmp(block, "LUNDPAGE", 8) && checksum_block(block) % rate == 0)
-                sim_drive_rot(member->drive, place);
-        }
-    }
+    damage_metadata(rig, is_map_page);
+    if (one_in(2))
+        damage_metadata(rig, is_commit_header);
     model_note_damage(slot->model, slot->start, VOLUME_BYTES);
     rig_open(rig);
     if (one_in(2))
         hosts_verify(rig);
-    if (trial->seed % 8 == 2)
+    if (trial->seed % 9 < 2)
         clean_every_segment(rig);
     hosts_run(rig, workload_random(skewed(100)));
     if (one_in(2))
@@ -272,6 +311,26 @@ static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(str
     rig_destroy(rig);
 }
 
+static void WAITS an_old_copy_of_a_drive_misleads_nobody(struct trial *trial)
+{
+    struct rig *rig = start_with_data(rig_redundant_level(trial->seed));
+    struct member *copy = &rig->members[rig->member_count];
+    struct member *original = &rig->members[below(rig->member_count)];
+    copy->drive = sim_drive_clone(original->drive, "copy");
+    hosts_run(rig, workload_random(20));
+    rig_close(rig);
+    rig->member_count++;
+    expect_refusal(rig, -ENOTUNIQ, "a drive with its copy");
+    rig->member_count--;
+
+    /* Alone, the copy is a drive that has silently lost every write since it was made. */
+    sim_drive_destroy(original->drive);
+    *original = (struct member){ copy->drive, .deceitful = true };
+    rig_open(rig);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
 static void WAITS too_many_missing_drives_are_named_and_nothing_is_lost(struct trial *trial)
 {
     struct rig *rig = start_with_data(rig_level(trial->seed));
@@ -340,6 +399,9 @@ int main(int argc, char **argv)
           SEEN(UNREADABLE_RANGES) | SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten), 27,
           SEEN(UNREADABLE_RANGES) },
+        { SCENARIO(lost_headers_cost_no_data_and_do_not_stop_the_cleaner), 4, SEEN(MOVED_BLOCKS) },
+        { SCENARIO(an_old_copy_of_a_drive_misleads_nobody), 14,
+          SEEN(REFUSED_OPENS) | SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(any_set_of_drives_is_refused_or_right), 70,
           SEEN(REFUSED_OPENS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail), 27,

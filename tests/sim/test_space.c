@@ -1,6 +1,7 @@
 /* A full pool is not a broken pool, and neither is one on a full file system. */
 #include <inttypes.h>
 
+#include "common/alloc.h"
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
@@ -98,15 +99,14 @@ static void WAITS a_full_pool_goes_on_and_frees_space_at_once(struct trial *tria
 
 struct waiting_write {
     struct slot *slot;
-    uint64_t at;
+    struct request request;
     int result;
 };
 
 static void write_one_block(void *argument)
 {
     struct waiting_write *write = argument;
-    write->result =
-        host_request(write->slot, REQUEST_WRITE, write->slot->start + write->at, BLOCK_BYTES, 0);
+    write->result = host_execute(write->slot, &write->request);
 }
 
 static void WAITS start_waiting(struct waiting_write *write)
@@ -124,7 +124,10 @@ static void WAITS a_write_waits_for_room_without_holding_up_others(struct trial 
     rig_format(rig);
     admin_create(slot, share(rig, 100) + 4 * MIB, false);
     rig->overcommitted = true;
-    struct waiting_write write = { slot, fill_pool(slot, 0) };
+    AUTO_FREE void *data = alloc_blocks(1);
+    struct waiting_write write = {
+        slot, { REQUEST_WRITE, 0, slot->start + fill_pool(slot, 0), BLOCK_BYTES, data }
+    };
     admin_set_when_full(slot, WHEN_FULL_WAIT);
 
     start_waiting(&write);
@@ -133,11 +136,17 @@ static void WAITS a_write_waits_for_room_without_holding_up_others(struct trial 
     latch_wait(&rig->hosts);
     EXPECT(!write.result, "a waiting write did not get the space of a trim");
 
-    write.at += BLOCK_BYTES;
+    write.request.offset += BLOCK_BYTES;
     start_waiting(&write);
     latch_wait(&rig->hosts);
     EXPECT(write.result == -ENOSPC, "a write that found no room gave %d", write.result);
 
+    start_waiting(&write);
+    volume_cancel(slot->volume, &write.request);
+    latch_wait(&rig->hosts);
+    EXPECT(write.result == -ECANCELED, "a write that was cancelled gave %d", write.result);
+
+    write.request.cancelled = false;
     start_waiting(&write);
     rig_close(rig);
     EXPECT(write.result == -ESHUTDOWN, "a write that waited while the pool closed gave %d",

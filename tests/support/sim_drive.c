@@ -185,6 +185,10 @@ static int do_write(struct sim_drive *drive, const struct device_io *io, size_t 
 
 static int do_flush(struct sim_drive *drive, uint64_t first_uncovered_write)
 {
+    if (drive->faults.room == SIM_ROOM_NONE && !list_is_empty(&drive->medium->cache)) {
+        drive->refusals++;
+        return -ENOSPC;
+    }
     if (one_in(drive->faults.flush_errors))
         return -EIO;
     make_stable(drive->medium, first_uncovered_write);

@@ -11,7 +11,7 @@
 enum sim_room {
     SIM_ROOM_PLENTY,
     SIM_ROOM_FOR_OVERWRITES, /* A sparse file on a full file system. */
-    SIM_ROOM_NONE,           /* The same, where the file system copies on write. */
+    SIM_ROOM_NONE,           /* The same, where it copies on write. Flushes need room too. */
 };
 
 /* Each rate is "one request in this many", or 0 for never. */
