@@ -181,6 +181,8 @@ static void poll_platform(void)
     struct platform *platform = loop->platform;
     platform->poll(platform, list_is_empty(&loop->after_poll) ? next_deadline_ns() : 0);
     loop->now_ns = platform->monotonic_ns(platform);
+    if (platform->deliver)
+        platform->deliver(platform);
 
     while (next_deadline_ns() <= loop->now_ns) {
         struct timer *timer = loop->timers[1];

@@ -13,13 +13,15 @@
 #define NEVER UINT64_MAX
 
 struct platform {
-    /* Delivers completions. Sleeps until there is one or until `deadline_ns`, which may be past. */
+    /* Sleeps until there is a completion or until `deadline_ns`, which may be past. */
     void (*poll)(struct platform *platform, uint64_t deadline_ns);
     uint64_t (*monotonic_ns)(struct platform *platform);
     uint64_t (*unix_seconds)(struct platform *platform);
     uint64_t (*random)(struct platform *platform);
     /* Takes log lines instead of standard error. May be NULL. */
     void (*log)(struct platform *platform, int priority, const char *line);
+    /* Delivers the completions, once the loop knows how long the poll took. May be NULL. */
+    void (*deliver)(struct platform *platform);
 };
 
 /* Runs `main` on a fiber, and returns when it and every other fiber has ended. */

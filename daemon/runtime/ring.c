@@ -62,7 +62,12 @@ static void poll_ring(struct platform *platform, uint64_t deadline_ns)
         struct __kernel_timespec timeout = { wait_ns / SECOND_NS, wait_ns % SECOND_NS };
         check_entered(io_uring_submit_and_wait_timeout(uring, &completion, 1, &timeout, NULL));
     }
+}
 
+static void deliver_completions(struct platform *platform)
+{
+    struct io_uring *uring = uring_of(platform);
+    struct io_uring_cqe *completion;
     for (unsigned count = io_uring_cq_ready(uring); count; count--) {
         if (io_uring_peek_cqe(uring, &completion))
             break;
@@ -90,7 +95,8 @@ static int explain_refusal(int err, struct error *error)
 
 int ring_run(void (*main)(void *), void *argument, struct error *error)
 {
-    struct ring ring = { .platform = { poll_ring, monotonic_ns, unix_seconds, random_word } };
+    struct ring ring = { .platform = { poll_ring, monotonic_ns, unix_seconds, random_word,
+                                       .deliver = deliver_completions } };
     struct io_uring_params parameters = {
         .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
                  IORING_SETUP_DEFER_TASKRUN,
