@@ -157,6 +157,12 @@ int WAITS pool_reserve(struct pool *pool, struct block_range range)
 
 int WAITS pool_punch(struct pool *pool, struct block_range range)
 {
+    /* mkfs and fstrim trim mostly what was never written. */
+    enum block_state state;
+    uint64_t count;
+    int err = pool_probe(pool, range, &state, &count);
+    if (err || (state == BLOCK_HOLE && count == range.count))
+        return err;
     struct change change = change_of(RECORD_HOLE, range);
     return write_log_append(pool, &change);
 }

@@ -290,6 +290,19 @@ VIRTUAL_TEST(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_neede
     assert_int_equal(report(array).state, POOL_FAILED);
 }
 
+VIRTUAL_TEST(trimming_what_was_never_written_writes_nothing)
+{
+    CLEANUP(destroy) struct array *array = create(RAID_5, 3, 100);
+    assert_int_equal(put(array, 1000, 1, 1), 0);
+    for (uint64_t count = 1000; count <= 1001; count++) {
+        uint64_t commits = array->pool->log.head.sequence;
+        assert_int_equal(volume_execute(array->volume, &(struct request){ REQUEST_ZERO, 0, 0,
+                                                                          count * BLOCK_BYTES }),
+                         0);
+        assert_int_equal(array->pool->log.head.sequence - commits, count - 1000);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -297,6 +310,7 @@ int main(void)
         cmocka_unit_test(an_outage_during_replay_is_not_the_end_of_the_log),
         cmocka_unit_test(a_page_that_an_absent_drive_could_repair_is_given_up_only_on_request),
         cmocka_unit_test(losing_the_first_header_of_a_segment_does_not_hide_the_log),
+        cmocka_unit_test(trimming_what_was_never_written_writes_nothing),
         cmocka_unit_test(an_old_image_of_a_drive_is_brought_up_to_date),
         cmocka_unit_test(writes_during_merges_never_take_more_than_the_usable_size),
         cmocka_unit_test(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_needed),
