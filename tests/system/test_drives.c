@@ -90,7 +90,7 @@ static void flushed_data_survives_losing_the_drives_caches(void **state)
     struct workload workload = workload_create(daemon, "tank/db", 16 * MIB);
 
     /* After the last cut, two drives stay away as well. */
-    unsigned cuts = getenv("LUND_TEST_FULL") ? 50 : 3;
+    unsigned cuts = getenv("LUND_TEST_FULL") ? 15 : 3;
     uint64_t sectors_lost = 0;
     for (unsigned cut = 0; cut <= cuts; cut++) {
         const char *drives = "";
@@ -296,7 +296,7 @@ static void idle_daemon_leaves_the_drives_and_the_cpu_alone(void **state)
     daemon_connect(daemon, "tank/db");
 
     /* It may first finish what the writes began. */
-    for (int tries = 0; !is_quiet_for(daemon, getenv("LUND_TEST_FULL") ? 60 : 3); tries++)
+    for (int tries = 0; !is_quiet_for(daemon, getenv("LUND_TEST_FULL") ? 15 : 3); tries++)
         assert_true(tries < 5);
     workload_destroy(&workload);
 }

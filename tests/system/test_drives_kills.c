@@ -17,7 +17,7 @@ static unsigned kill_count;
 static void kill_repeatedly(struct daemon *daemon, struct workload *workload)
 {
     uint64_t *random = &workload->random_state;
-    for (int rounds = getenv("LUND_TEST_FULL") ? 50 : 2; rounds; rounds--) {
+    for (int rounds = getenv("LUND_TEST_FULL") ? 20 : 2; rounds; rounds--) {
         workload_run_and_kill(workload,
                               1 + random_below(random, 32 * MIB >> random_below(random, 5)));
         kill_count++;

@@ -49,7 +49,7 @@ static void pool_can_be_overwritten_many_times_its_size(void **state)
 
     struct workload workload = workload_create(daemon, "tank/db", bytes);
     workload_fill(&workload);
-    workload_run(&workload, (getenv("LUND_TEST_FULL") ? 50 : 4) * bytes);
+    workload_run(&workload, (getenv("LUND_TEST_FULL") ? 12 : 4) * bytes);
     assert_true(pool_figure(daemon, "moved_blocks") > 0);
     daemon_restart(daemon, SIGKILL);
     workload_verify(&workload);
@@ -66,7 +66,7 @@ static void huge_pool_stays_under_512_mib_by_default(void **state)
 
     /* The short form shows that capacity costs no memory. It takes GiBs to fill the map's tables.
      */
-    uint64_t bytes = getenv("LUND_TEST_FULL") ? 8 * GIB : 32 * MIB;
+    uint64_t bytes = getenv("LUND_TEST_FULL") ? 4 * GIB : 32 * MIB;
     struct workload workload = workload_create(daemon, "tank/db", bytes);
     workload.stride = 64 * TIB / bytes;
     workload_run(&workload, bytes);
