@@ -16,7 +16,7 @@
 #include "common/alloc.h"
 
 /* udev opens a device for a moment after each writer closes it, and that is no reason to refuse. */
-enum { USE_CHECKS = 10, USE_CHECK_INTERVAL_US = 100 * 1000 };
+enum { USE_CHECKS = 3, USE_CHECK_INTERVAL_US = 300 * 1000 };
 
 static int read_line(const char *path, char *text, size_t size)
 {

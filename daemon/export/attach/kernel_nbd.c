@@ -136,9 +136,7 @@ static int find(const struct attach_record *record)
 static int tune(const char *device)
 {
     /* Not a limit: only how often the kernel looks whether a request's socket was replaced. */
-    int err = host_write_attribute(device, "queue/io_timeout", "5000");
-    /* A read that the server takes in one piece can fail without costing the connection. */
-    return err ? err : host_write_attribute(device, "queue/max_sectors_kb", "512");
+    return host_write_attribute(device, "queue/io_timeout", "5000");
 }
 
 static int remove_device(const struct attach_record *record)
