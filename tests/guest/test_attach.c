@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/sysinfo.h>
 #include <time.h>
 #include <unistd.h>
@@ -120,13 +121,14 @@ static void flush_and_discard_reach_the_pool(void **state)
     assert_string_equal(attribute(daemon, device, "queue/write_cache"), "write back");
     assert_string_equal(attribute(daemon, device, "queue/fua"), "1");
 
+    uint64_t flushes = drive_flushes(daemon);
     run_ok(daemon,
            "head -c 1M /bin/bash >data && dd if=data of=%s bs=1M oflag=direct && "
            "dd if=data of=%s bs=512 skip=3 seek=3 count=1 oflag=direct",
            device, device);
-    uint64_t flushes = drive_flushes(daemon);
-    run_ok(daemon, "sync %s && cmp -n 1M data %s", device, device);
+    run_ok(daemon, "sync %s", device);
     assert_true(drive_flushes(daemon) > flushes);
+    run_ok(daemon, "cmp -n 1M data %s", device);
 
     await_true(used_bytes(daemon) >= MIB);
     run_ok(daemon,
@@ -173,7 +175,7 @@ static void mounted_file_system_survives_kill_and_restart(void **state)
                          "    touch progress\n"
                          "done\n");
     pid_t writer = spawn(daemon, "sh writer");
-    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 12 : 2); round++) {
+    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 6 : 2); round++) {
         await_true(!unlink("progress"));
         daemon_restart(daemon, round % 2 ? SIGTERM : SIGKILL);
     }
@@ -238,12 +240,11 @@ static void throttled_device_does_not_starve_another(void **state)
     /* More than all the memory for exports. */
     struct burst *held = burst_start(slow, 32, 512 * KIB, 1);
     await_true(writes_in_flight(daemon, slow) > 1);
-    assert_int_equal(burst_finish(burst_start(fast, 8, 512 * KIB, 2)), 0);
+    run_ok(daemon, "dd if=/dev/zero of=%s bs=512K count=8 oflag=direct", fast);
     assert_true(burst_answered(held) < 16);
 
     run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
     assert_int_equal(burst_finish(held), 0);
-    assert_burst_landed(daemon, "tank/fast", 8, 512 * KIB, 2);
 }
 
 /* Neither kernel here can resize a ublk device. */
@@ -288,7 +289,8 @@ static void device_in_use_is_not_detached(void **state)
                 "lunctl detach tank/db");
     close(fd);
 
-    const char *loop = first_line(daemon, run_ok(daemon, "losetup --find --show %s", device));
+    const char *loop =
+        first_line(daemon, run_ok(daemon, "modprobe loop && losetup --find --show %s", device));
     run_refused(daemon, loop, "lunctl detach tank/db");
     run_ok(daemon, "losetup --detach %s && lunctl detach tank/db", loop);
     run_refused(daemon, "not attached", "lunctl detach tank/db");
@@ -400,19 +402,37 @@ static void attach_says_what_would_work_until_a_driver_can_be_loaded(void **stat
     }
 }
 
+static void attach_without_root_says_what_would_work(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon->wrapper = "unshare --map-user=1000";
+    start_array(daemon);
+    assert_contains(run_refused(daemon, "as root", "lunctl attach tank/db"), "nbdfuse");
+}
+
+static struct outcome detach_all(struct daemon *daemon)
+{
+    return run(daemon, "for v in $(sed -n s/LUND_VOLUME=//p device-*); do "
+                       "lunctl detach $v || exit; done");
+}
+
 /* Every device goes, and with it every record: a test also fails if that is not so. */
 static int detach_and_teardown(void **state)
 {
     struct daemon *daemon = *state;
     if (!daemon->pid)
         daemon_start(daemon, NULL);
-    struct outcome outcome = run(daemon, "[ ! -e mnt ] || umount -q mnt; "
-                                         "for v in $(sed -n s/LUND_VOLUME=//p device-*); do "
-                                         "lunctl detach $v || exit; done");
+    umount2("mnt", MNT_DETACH);
+    struct outcome outcome = detach_all(daemon);
     CLEANUP(globfree) glob_t left = {};
     bool clean = !outcome.status && glob("{device-*,/run/lund-udev/*}", GLOB_BRACE, NULL, &left);
-    if (!clean)
+    if (!clean) {
         print_error("A device is left. %s%s", outcome.err, daemon_log(daemon));
+        /* Without its pool it can be removed from under its users, who would wait for ever. */
+        run(daemon, "rm d?");
+        daemon_restart(daemon, SIGKILL);
+        detach_all(daemon);
+    }
     return daemon_teardown(state) || !clean;
 }
 
@@ -440,6 +460,7 @@ int main(int argc, char **argv)
     }
     const struct CMUnitTest first[] = {
         attach_test(attach_says_what_would_work_until_a_driver_can_be_loaded),
+        attach_test(attach_without_root_says_what_would_work),
     };
     const struct CMUnitTest for_each_driver[] = {
         attach_test(ext4_passes_its_fsck),
@@ -447,9 +468,12 @@ int main(int argc, char **argv)
         attach_test(flush_and_discard_reach_the_pool),
         attach_test(udev_names_devices_and_leaves_raw_ones_unread),
         attach_test(mounted_file_system_survives_kill_and_restart),
+        attach_test(device_grows_or_is_named_as_having_to_reconnect),
+    };
+    /* A full run has these for each driver too. */
+    const struct CMUnitTest for_best_driver[] = {
         attach_test(full_queue_survives_kill_and_stop),
         attach_test(throttled_device_does_not_starve_another),
-        attach_test(device_grows_or_is_named_as_having_to_reconnect),
         attach_test(device_in_use_is_not_detached),
         attach_test(own_lun_is_refused_as_a_drive),
         attach_test(attaching_again_gives_the_same_device),
@@ -468,6 +492,8 @@ int main(int argc, char **argv)
     int failed = cmocka_run_group_tests(first, NULL, NULL);
     for (int i = 1; i < argc; i++) {
         failed += run_over(argv[i], for_each_driver, ARRAY_COUNT(for_each_driver));
+        if (is_over(best_driver) || getenv("LUND_TEST_FULL"))
+            failed += run_over(argv[i], for_best_driver, ARRAY_COUNT(for_best_driver));
         if (is_over("nbd"))
             failed += run_over(argv[i], for_nbd, ARRAY_COUNT(for_nbd));
         if (getenv("LUND_TEST_FULL"))

@@ -16,10 +16,11 @@ static void boot(struct daemon *daemon, const char *kernel_package, const char *
     run_ok(daemon, "lunctl volume create host/vm --size 8G");
 
     const char *uri = daemon_uri(daemon, "host/vm");
-    pid_t guest = spawn(daemon,
-                        "\"$LUND_SOURCE\"/tests/guest/in-guest -k %s -m %d -d '%s' "
-                        "\"$LUND_SOURCE\"/tests/guest/main '%s' %s",
-                        kernel_package, GUEST_MEMORY_MIB, uri, test_attach, drivers);
+    pid_t guest =
+        spawn(daemon,
+              "env TMPDIR=\"$PWD\" \"$LUND_SOURCE\"/tests/guest/in-guest -k %s -m %d -d '%s' "
+              "\"$LUND_SOURCE\"/tests/guest/main '%s' %s",
+              kernel_package, GUEST_MEMORY_MIB, uri, test_attach, drivers);
     /* Longer than reap would wait. */
     assert_int_equal(waitid(P_PID, guest, &(siginfo_t){}, WEXITED | WNOWAIT), 0);
     assert_int_equal(reap(daemon, guest, 0), 0);
@@ -36,6 +37,7 @@ static void linux_6_12_uses_a_lun_as_its_disk_and_attaches_luns(void **state)
 
 static void linux_6_1_uses_a_lun_as_its_disk_and_attaches_luns(void **state)
 {
+    unsetenv("LUND_TEST_FULL"); /* The long forms have run on the other kernel. */
     boot(*state, "linux-image-amd64", "nbd");
 }
 
