@@ -145,21 +145,24 @@ int WAITS drive_execute(struct drive *drive, struct drive_io *io)
     struct latch latch = { 0 };
     drive_submit_latched(drive, io, &latch);
     latch_wait(&latch);
+    io->context = NULL;
     return io->result;
+}
+
+static int WAITS transfer(struct drive *drive, struct device_io request)
+{
+    struct drive_io io = { .request = request, .may_skip = drive->role == DRIVE_CACHE };
+    return drive_execute(drive, &io);
 }
 
 int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *data)
 {
-    return drive_execute(drive,
-                         &(struct drive_io){ .request = { DEVICE_READ, offset, length, data } });
+    return transfer(drive, (struct device_io){ DEVICE_READ, offset, length, data });
 }
 
 int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data)
 {
-    return drive_execute(drive, &(struct drive_io){
-                                    .request = { DEVICE_WRITE, offset, length, (void *)data },
-                                    .may_skip = drive->role == DRIVE_CACHE,
-                                });
+    return transfer(drive, (struct device_io){ DEVICE_WRITE, offset, length, (void *)data });
 }
 
 int WAITS drive_flush(struct drive *drive)
@@ -167,10 +170,7 @@ int WAITS drive_flush(struct drive *drive)
     uint64_t covered = drive->writes_done;
     if (covered == drive->writes_flushed)
         return drive->state == DRIVE_ONLINE ? 0 : -ENODEV;
-    int err = drive_execute(drive, &(struct drive_io){
-                                       .request = { DEVICE_FLUSH },
-                                       .may_skip = drive->role == DRIVE_CACHE,
-                                   });
+    int err = transfer(drive, (struct device_io){ DEVICE_FLUSH });
     if (!err)
         drive->writes_flushed = MAX(drive->writes_flushed, covered);
     return err;

@@ -52,10 +52,10 @@ struct drive_io {
     void *context;
     int result; /* 0 or a negative errno. */
 
+    bool starved;
     struct drive *drive;
     struct device_io remainder;
     struct timer retry;
-    bool starved;
 };
 
 /* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or

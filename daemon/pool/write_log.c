@@ -184,8 +184,10 @@ static void write_commit(struct pool *pool)
         list_append(&slot->changes, list_take_first(&log->queue));
 
     commit_begin(&slot->stripe, log->head.segment, &header->head);
-    for (unsigned i = 0; i < header->head.block_count; i++)
+    for (unsigned i = 0; i < header->head.block_count; i++) {
+        assert(batch.blocks[i]);
         memcpy(commit_block(&slot->stripe, &header->head, i), batch.blocks[i], BLOCK_BYTES);
+    }
     commit_seal(&slot->stripe, &header->head);
     log_position_advance(&log->head, header);
     stripe_submit(pool->raid, &slot->stripe);

@@ -21,11 +21,12 @@ void WAITS range_lock(struct range_guard *guard)
 void range_unlock(struct range_guard *guard)
 {
     struct range_locks *locks = guard->locks;
-    for (struct link *link = guard->link.next; link && locks->exclusive_count; link = link->next) {
+    struct link *link = guard->link.next;
+    list_remove(&locks->guards, &guard->link);
+    for (; link && locks->exclusive_count; link = link->next) {
         struct range_guard *later = list_item(link, struct range_guard, link);
         if (conflict(guard, later) && !--later->blocker_count)
             fiber_wake(later->fiber);
     }
-    list_remove(&locks->guards, &guard->link);
     locks->exclusive_count -= guard->exclusive;
 }
