@@ -44,6 +44,7 @@ struct claim {
     struct pool *pool;
     unsigned volume;
     uint64_t blocks;
+    bool guessed;
 };
 
 /* Holds the space that writing the range could take. In a full pool it first has all refunds paid,

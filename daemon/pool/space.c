@@ -80,9 +80,10 @@ static uint64_t free_blocks(const struct pool *pool)
            MIN(usable, space->used_blocks + shortfall(pool, space->holder, space->held_blocks));
 }
 
-/* Pays the refunds of every change that has been queued so far. */
+/* Pays the refunds of every change so far. The caller is a waiter, so no more guesses begin. */
 static int WAITS settle(struct pool *pool)
 {
+    latch_wait(&pool->space.guesses);
     write_log_drain(pool);
     return checkpoint_settle(pool, NEVER);
 }
@@ -146,11 +147,16 @@ static int WAITS claim_in_full_pool(struct pool *pool, struct block_range range,
 int WAITS pool_claim(struct pool *pool, struct block_range range, uint64_t deadline_ns,
                      const bool *cancelled, struct claim *claim)
 {
-    /* Nobody is overcharged while another waits, or the refunds would never all be paid. */
-    bool may_guess =
-        !pool->space.waiter_count || pool->volumes[range.volume]->record.settings.thick;
-    if (may_guess && charge(pool, range.volume, range.count, claim))
+    /* This always fits. It counts in case the volume is made thin. */
+    if (pool->volumes[range.volume]->record.settings.thick &&
+        charge(pool, range.volume, range.count, claim))
         return 0;
+    /* Nobody is overcharged while another waits, or the refunds would never all be paid. */
+    if (!pool->space.waiter_count && charge(pool, range.volume, range.count, claim)) {
+        claim->guessed = true;
+        latch_raise(&pool->space.guesses);
+        return 0;
+    }
     pool->space.waiter_count++;
     int err = claim_in_full_pool(pool, range, deadline_ns, cancelled, claim);
     pool->space.waiter_count--;
@@ -165,6 +171,8 @@ void claim_release(struct claim *claim)
     volume->claimed -= claim->blocks;
     volume->active += claim->blocks;
     checkpoint_note_change(claim->pool);
+    if (claim->guessed)
+        latch_lower(&claim->pool->space.guesses);
 }
 
 int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_settings *settings,

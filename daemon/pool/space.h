@@ -20,6 +20,7 @@ struct space {
     /* The volume that is being made thick, or grown as such, and its size then; or 0. */
     unsigned holder;
     uint64_t held_blocks;
+    struct latch guesses; /* Changes under way that were charged without a lookup. */
     unsigned waiter_count;
     uint64_t refund_count;
     struct condition changed;
