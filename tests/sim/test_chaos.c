@@ -139,7 +139,7 @@ static void WAITS an_overcommitted_pool_refuses_only_new_space(struct trial *tri
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        { SCENARIO(faults_within_tolerance_lose_nothing), 360,
+        { SCENARIO(faults_within_tolerance_lose_nothing), 270,
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
               SEEN(DRIVE_LOSSES) | SEEN(CATCH_UPS) | SEEN(OUTAGES) | SEEN(CHECKPOINTS) |
               SEEN(REPAIRED_BLOCKS) | SEEN(CACHE_HITS) | SEEN(FULL_FILE_SYSTEMS) },

@@ -323,10 +323,12 @@ static void WAITS an_old_copy_of_a_drive_misleads_nobody(struct trial *trial)
     expect_refusal(rig, -ENOTUNIQ, "a drive with its copy");
     rig->member_count--;
 
-    /* Alone, the copy is a drive that has silently lost every write since it was made. */
+    /* Alone, the copy lacks writes that the other drives believe it has. */
     sim_drive_destroy(original->drive);
-    *original = (struct member){ copy->drive, .deceitful = true };
+    *original = (struct member){ copy->drive, .behind = true };
     rig_open(rig);
+    rig_await_catch_up(rig);
+    faults_remove_most(rig);
     hosts_verify(rig);
     rig_destroy(rig);
 }
@@ -401,7 +403,7 @@ int main(int argc, char **argv)
           SEEN(UNREADABLE_RANGES) },
         { SCENARIO(lost_headers_cost_no_data_and_do_not_stop_the_cleaner), 4, SEEN(MOVED_BLOCKS) },
         { SCENARIO(an_old_copy_of_a_drive_misleads_nobody), 14,
-          SEEN(REFUSED_OPENS) | SEEN(REPAIRED_BLOCKS) },
+          SEEN(REFUSED_OPENS) | SEEN(CATCH_UPS) },
         { SCENARIO(any_set_of_drives_is_refused_or_right), 70,
           SEEN(REFUSED_OPENS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail), 27,

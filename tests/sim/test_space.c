@@ -97,6 +97,70 @@ static void WAITS a_full_pool_goes_on_and_frees_space_at_once(struct trial *tria
     rig_destroy(rig);
 }
 
+struct overwriter {
+    struct slot *slot;
+    uint64_t within;
+};
+
+static void overwrite_until_fenced(void *argument)
+{
+    const struct overwriter *overwriter = argument;
+    while (!overwriter->slot->fenced)
+        overwrite_at_random(overwriter->slot, overwriter->within, 1);
+}
+
+static void WAITS overwrites_under_way_do_not_take_the_space_of_a_trim(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    struct slot *slot = &rig->slots[0];
+    rig_format(rig);
+    admin_create(slot, share(rig, 100) + 4 * MIB, false);
+    admin_set_when_full(slot, WHEN_FULL_ERROR);
+    rig->overcommitted = true;
+    uint64_t end = fill_pool(slot, 0), trimmed = end - 2 * MIB;
+
+    struct overwriter overwriter = { slot, trimmed };
+    for (uint64_t hosts = between(1, 8); hosts; hosts--)
+        latch_spawn(&rig->hosts, overwrite_until_fenced, &overwriter);
+    for (int i = 0; i < 8; i++, trimmed += 256 * KIB) {
+        expect_request(0, slot, REQUEST_ZERO, trimmed, 256 * KIB, 0);
+        for (int piece = 0; piece < 4; piece++, end += 64 * KIB)
+            expect_request(0, slot, REQUEST_WRITE, end, 64 * KIB, 0);
+    }
+    slot->fenced = true;
+    latch_wait(&rig->hosts);
+    expect_used(rig, share(rig, 100));
+    rig_destroy(rig);
+}
+
+/* Every open starts new segments, and every crash wastes what the mover had done. */
+static void WAITS a_full_pool_survives_a_crash_loop(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    struct slot *slot = &rig->slots[0];
+    struct workload overwrites = { .hosts = skewed(32),
+                                   .weights[REQUEST_WRITE] = 1,
+                                   .longest_bytes = 16 * KIB << below(6) };
+    rig_format(rig);
+    admin_create(slot, share(rig, 100), true);
+    host_fill(slot, 0, share(rig, 100));
+    overwrite_at_random(slot, share(rig, 100), share(rig, 25));
+
+    uint64_t latest_cut = 16 << below(7);
+    for (int life = 0; life < 100; life++) {
+        rig_cut_later(rig, one_in(2) ? CUT_KILL : CUT_POWER, AT_ANY_IO, between(1, latest_cut));
+        overwrites.requests = UINT64_MAX;
+        hosts_run(rig, overwrites);
+        rig_close(rig);
+        if (trial->seed % 2)
+            faults_shuffle_drives(rig);
+        rig_open(rig);
+    }
+    overwrite_at_random(slot, share(rig, 100), 4 * MIB);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
 struct waiting_write {
     struct slot *slot;
     struct request request;
@@ -193,6 +257,8 @@ int main(int argc, char **argv)
     static const struct scenario scenarios[] = {
         { SCENARIO(a_full_pool_goes_on_and_frees_space_at_once), 9,
           SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) },
+        { SCENARIO(overwrites_under_way_do_not_take_the_space_of_a_trim), 9, SEEN(FULL_POOLS) },
+        { SCENARIO(a_full_pool_survives_a_crash_loop), 6, SEEN(POWER_CUTS) | SEEN(MOVED_BLOCKS) },
         { SCENARIO(a_write_waits_for_room_without_holding_up_others), 3, SEEN(FULL_POOLS) },
         { SCENARIO(a_full_file_system_fails_no_drive), 27, SEEN(FULL_FILE_SYSTEMS) },
     };
