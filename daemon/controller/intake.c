@@ -28,7 +28,7 @@ static int WAITS inspect(void *argument)
     if (device->size_bytes < CACHE_DRIVE_MIN_BYTES)
         return 0;
 
-    err = pool_identify(device, &inspection->identity, inspection->error);
+    err = scan_identify(device, &inspection->identity, inspection->error);
     inspection->labelled = !err && !inspection->identity.abandoned;
     if (inspection->labelled && !inspection->identity.name[0])
         error_set(inspection->error, 0, "%s is a damaged member of a pool.", inspection->name);

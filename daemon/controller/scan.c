@@ -6,6 +6,7 @@
 
 #include "common/alloc.h"
 #include "controller/gateway.h"
+#include "drive/label.h"
 #include "drive/open.h"
 
 enum { PARALLEL_PROBES = 16 };
@@ -98,13 +99,25 @@ int WAITS scan_check_not_own(struct controller *controller, const char *const *n
     return err;
 }
 
+int WAITS scan_identify(struct device *device, struct pool_identity *identity, struct error *error)
+{
+    int err = pool_identify(device, identity, error);
+    if (err || !label_start_is_overwritten(device))
+        return err;
+    struct error contents;
+    if (device_check_blank(device, &contents) != -EEXIST)
+        return 0;
+    return error_set(error, -EEXIST, "%s It was a member of a pool before that, and is no longer.",
+                     contents.text);
+}
+
 int WAITS scan_drive(const char *name, struct pool_identity *identity, struct error *error)
 {
     struct device *device;
     int err = device_open(name, DEVICE_SCAN, &device, error);
     if (err)
         return err;
-    err = pool_identify(device, identity, error);
+    err = scan_identify(device, identity, error);
     if (err == -ENOENT)
         error_set(error, err, "%s is not a member of any pool.", name);
     device->close(device);

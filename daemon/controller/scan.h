@@ -32,7 +32,10 @@ bool scan_leaves_doubt(int err);
 int WAITS scan_check_not_own(struct controller *controller, const char *const *names, size_t count,
                              struct error *error);
 
-/* Results are device_open's and pool_identify's. */
+/* pool_identify, but -EEXIST for a member that another program has formatted since: mkfs and its
+ * like spare the label at the far end. This one may run on any loop. */
+int WAITS scan_identify(struct device *device, struct pool_identity *identity, struct error *error);
+/* Results are device_open's and scan_identify's. */
 int WAITS scan_drive(const char *name, struct pool_identity *identity, struct error *error);
 
 /* Drives that a user named, each of which must have a label. */

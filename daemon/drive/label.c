@@ -39,6 +39,14 @@ int WAITS label_read(struct device *device, struct drive_label *label)
     return far == -ENOENT ? near : far;
 }
 
+bool WAITS label_start_is_overwritten(struct device *device)
+{
+    AUTO_FREE struct drive_label *start = alloc_blocks(FIRST_ROOT_OFFSET / BLOCK_BYTES);
+    const char *gap = (const char *)(start + 1);
+    return read_label_at(device, 0, start) || device_read(device, 0, FIRST_ROOT_OFFSET, start) ||
+           *gap || memcmp(gap, gap + 1, FIRST_ROOT_OFFSET - BLOCK_BYTES - 1) != 0;
+}
+
 static int WAITS write_both_ends(struct drive *drive, uint64_t offset, size_t length,
                                  const void *data)
 {

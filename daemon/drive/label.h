@@ -48,6 +48,10 @@ static inline uint64_t label_far_offset(uint64_t size_bytes)
  *   others            the device cannot be read */
 int WAITS label_read(struct device *device, struct drive_label *label);
 
+/* True if the first label is gone, or the zeros that follow it are. Either is damage, or else the
+ * work of a program that has formatted the drive and left its far end as it was. */
+bool WAITS label_start_is_overwritten(struct device *device);
+
 /* Wipes both ends, with whatever another program left there, then writes `root` and the labels. */
 int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root);
 

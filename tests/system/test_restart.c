@@ -44,6 +44,38 @@ static void strangers_and_copies_are_left_alone(void **state)
     assert_string_equal(fingerprint(daemon, "copy d1"), before);
 }
 
+static void member_that_was_formatted_since_is_left_alone(void **state)
+{
+    /* The second begins an md superblock, which lies after the first block. */
+    static const char *const formats[] = {
+        "mkfs.ext4 -q -E nodiscard d1",
+        "printf '\\374\\116\\053\\251\\1' | dd of=d1 bs=1 seek=4096 conv=notrunc &&"
+        "printf '\\10' | dd of=d1 bs=1 seek=4240 conv=notrunc",
+    };
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    mark_volume(daemon, "tank/db", 1);
+    daemon_stop(daemon);
+    run_ok(daemon, "mkdir away && cp d1 away");
+
+    for (size_t i = 0; i < ARRAY_COUNT(formats); i++) {
+        run_ok(daemon, "cp away/d1 . && %s", formats[i]);
+        const char *before = fingerprint(daemon, "d1");
+        daemon_start(daemon, NULL);
+        assert_string_equal(pool_text(daemon, "tank", "drives.1.state"), "missing");
+        assert_marked(daemon, "tank/db", 1);
+        run_refused(daemon, "d1 holds", "lunctl pool import d0 d1 d2");
+        run_refused(daemon, "d1 holds", "lunctl pool create new --level 0 d1");
+        daemon_stop(daemon);
+        assert_string_equal(fingerprint(daemon, "d1"), before);
+    }
+
+    /* Mere damage is not a reason to give up a member. */
+    run_ok(daemon, "cp away/d1 . && dd if=/dev/zero of=d1 bs=4K count=1 conv=notrunc");
+    daemon_start(daemon, NULL);
+    assert_string_equal(pool_text(daemon, "tank", "drives.1.state"), "online");
+}
+
 static void pool_without_enough_drives_names_them_and_opens_when_they_return(void **state)
 {
     struct daemon *daemon = *state;
@@ -255,6 +287,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         daemon_test(members_are_known_by_label_wherever_they_are),
         daemon_test(strangers_and_copies_are_left_alone),
+        daemon_test(member_that_was_formatted_since_is_left_alone),
         daemon_test(pool_without_enough_drives_names_them_and_opens_when_they_return),
         host_test(pool_that_failed_in_use_reopens_when_its_drives_return),
         host_test(import_reopens_a_failed_pool_on_the_drives_that_it_names),
