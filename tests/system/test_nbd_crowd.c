@@ -6,7 +6,7 @@
 
 #include "common/limits.h"
 #include "pool/pool.h"
-#include "tests/support/exports.h"
+#include "tests/support/control.h"
 #include "tests/support/wire.h"
 
 static uint64_t peak_resident_bytes(struct daemon *daemon)
@@ -44,6 +44,35 @@ static void stalled_clients_up_to_the_limit_take_bounded_memory(void **state)
     nbd_close(simple);
 }
 
+static void full_queues_are_answered_however_much_memory_there_is(void **state)
+{
+    enum { CLIENTS = 400, DEPTH = 128 };
+    struct daemon *daemon = *state;
+    start_array(daemon, "memory = \"16G\";");
+    mark_volume(daemon, "tank/db", 1);
+    int fds[CLIENTS];
+    for (unsigned i = 0; i < CLIENTS; i++)
+        fds[i] = wire_open("tank/db");
+    await_true(count_users(daemon, "tank/db") >= CLIENTS);
+
+    struct nbd_wire_request reads[DEPTH];
+    for (unsigned i = 0; i < DEPTH; i++)
+        reads[i] = wire_request(NBD_CMD_READ, 0, SECTOR_BYTES);
+    /* So that lund finds them all in one turn. */
+    kill(daemon->pid, SIGSTOP);
+    for (unsigned i = 0; i < CLIENTS; i++)
+        wire_send(fds[i], reads, sizeof reads);
+    kill(daemon->pid, SIGCONT);
+
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        for (unsigned reply = 0; reply < DEPTH; reply++) {
+            assert_int_equal(wire_await_reply(fds[i]), 0);
+            wire_receive(fds[i], (char[SECTOR_BYTES]){}, SECTOR_BYTES);
+        }
+        close(fds[i]);
+    }
+}
+
 static int allow_many_sockets(void **state)
 {
     struct rlimit limit = {};
@@ -56,6 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(stalled_clients_up_to_the_limit_take_bounded_memory),
+        daemon_test(full_queues_are_answered_however_much_memory_there_is),
     };
     return cmocka_run_group_tests(tests, allow_many_sockets, NULL);
 }

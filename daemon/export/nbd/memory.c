@@ -4,6 +4,14 @@
 
 #include "common/alloc.h"
 
+enum {
+    /* What a running piece takes besides its buffer, most of it the stack of its fiber. */
+    PIECE_OVERHEAD_BYTES = 12 * 1024,
+    /* A stack is two of the 65,530 mappings that Linux allows a process. So with much memory,
+     * pieces are charged more than they take. */
+    MAX_BORROWING_PIECES = 4096,
+};
+
 struct nbd_volume_account {
     struct link link;
     const struct lun *lun;
@@ -12,7 +20,11 @@ struct nbd_volume_account {
 
 void nbd_memory_init(struct nbd_memory *memory, size_t bytes)
 {
-    *memory = (struct nbd_memory){ .buffers = buffer_pool_create(bytes), .free_bytes = bytes };
+    *memory = (struct nbd_memory){
+        .buffers = buffer_pool_create(bytes),
+        .free_bytes = bytes,
+        .piece_overhead_bytes = MAX(PIECE_OVERHEAD_BYTES, bytes / MAX_BORROWING_PIECES),
+    };
     /* An empty pool lends its lowest address. */
     memory->origin = buffer_try_acquire(memory->buffers, BLOCK_BYTES);
     buffer_release(memory->buffers, memory->origin);

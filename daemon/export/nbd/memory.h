@@ -13,6 +13,7 @@ struct nbd_memory {
     struct buffer_pool *buffers;
     char *origin;
     size_t free_bytes;
+    size_t piece_overhead_bytes; /* What a piece is charged besides its buffer. */
     struct list volumes;
 };
 

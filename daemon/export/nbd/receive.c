@@ -12,8 +12,6 @@
 enum {
     SMALL_WRITE_BYTES = 32 * 1024,
     LARGE_INBOX_BYTES = 256 * 1024,
-    /* What a running piece takes besides its buffer, most of it the stack of its fiber. */
-    PIECE_OVERHEAD_BYTES = 12 * 1024,
 };
 
 /* The most that libnbd sends. A payload up to this size is skipped and refused. */
@@ -107,7 +105,8 @@ static bool find_room(struct nbd_connection *connection, size_t *bytes, struct n
     unsigned piece_count = connection->ledger->piece_slots.used_count;
     if (piece_count == NBD_MAX_PIECES)
         return false;
-    while (!nbd_borrow(&connection->account, *bytes, PIECE_OVERHEAD_BYTES, loan)) {
+    size_t overhead_bytes = connection->server->memory.piece_overhead_bytes;
+    while (!nbd_borrow(&connection->account, *bytes, overhead_bytes, loan)) {
         if (piece_count)
             return false;
         if (*bytes <= NBD_OWN_PIECE_BYTES)
