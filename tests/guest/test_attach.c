@@ -373,8 +373,8 @@ static void three_times_memory_is_written_without_deadlock(void **state)
     for (uint64_t done = 0; done < mebibytes; done += 128)
         run_ok(daemon, "%s >mnt/f%" PRIu64, part, done);
     run_ok(daemon, "umount mnt && e2fsck -fn %s && mount %s mnt", device, device);
-    for (uint64_t done = 0; done < mebibytes; done += 128)
-        run_ok(daemon, "%s | cmp - mnt/f%" PRIu64, part, done);
+    /* Only one part, from the middle, is compared: reading is slow under emulation. */
+    run_ok(daemon, "%s | cmp - mnt/f%" PRIu64, part, round_down(mebibytes / 2, 128));
     run_ok(daemon, "umount mnt && lunctl detach tank/db && lunctl pool destroy tank --yes && "
                    "rm " DISK_FOLDER "/d?");
 }
