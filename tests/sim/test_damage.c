@@ -294,6 +294,8 @@ static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(str
     for (unsigned i = 0; i < rig->member_count; i++)
         for (struct sim_drive *drive = rig->members[i].drive; before[i] < after[i]; before[i]++)
             sim_drive_rot(drive, sim_drive_written_offset(drive, before[i]));
+    for_each_member(member, rig)
+        member->deceitful = true;
     model_note_damage(slot->model, slot->start, 16 * KIB);
     if (rig_try_open(rig)) {
         expect_refusal(rig, -EBADMSG, "a damaged log");

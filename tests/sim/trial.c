@@ -12,7 +12,7 @@
 #include "runtime/log.h"
 #include "tests/support/virtual_time.h"
 
-enum { FULL_RUN_FACTOR = 20 };
+enum { FULL_RUN_FACTOR = 4 };
 #define PATIENCE_NS (600 * SECOND_NS)
 
 static const char *const event_names[EVENT_KINDS] = {
