@@ -45,12 +45,12 @@ struct drive {
 
 struct drive_io {
     struct device_io request; /* The caller sets operation, offset, length and data. */
-    bool may_skip; /* Not worth waiting for room, or failing a drive that the pool needs. */
 
     /* Runs once, perhaps before drive_submit returns, and must not wait. */
     void (*done)(struct drive_io *io);
     void *context;
-    int result; /* 0 or a negative errno. */
+    int result;    /* 0 or a negative errno. */
+    bool may_skip; /* Not worth waiting for room, or failing a drive that the pool needs. */
 
     bool starved;
     struct drive *drive;

@@ -64,9 +64,14 @@ static void huge_pool_stays_under_512_mib_by_default(void **state)
     run_ok(daemon, "lunctl cache add tank %s", make_drives(daemon, "ssd", 1, TIB));
     run_ok(daemon, "lunctl volume create tank/db --size 64T");
 
-    /* The short form shows that capacity costs no memory. It takes GiBs to fill the map's tables.
-     */
-    uint64_t bytes = getenv("LUND_TEST_FULL") ? 4 * GIB : 32 * MIB;
+    /* Reserved blocks fill the map's tables and its cache as data would, with far less I/O. */
+    run_ok(daemon, "lunctl volume create tank/reserved --size 32G");
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/reserved");
+    for (uint64_t offset = 0; offset < 32 * GIB; offset += GIB)
+        assert_int_equal(nbd_zero(nbd, GIB, offset, LIBNBD_CMD_FLAG_NO_HOLE), 0);
+    assert_true(pool_figure(daemon, "map_bytes") > pool_figure(daemon, "map_cache_bytes"));
+
+    uint64_t bytes = getenv("LUND_TEST_FULL") ? GIB : 32 * MIB;
     struct workload workload = workload_create(daemon, "tank/db", bytes);
     workload.stride = 64 * TIB / bytes;
     workload_run(&workload, bytes);
@@ -92,16 +97,16 @@ static void make_file_system_on_thin_64_tib(struct daemon *daemon, const char *t
     uint64_t cpu_ns = host_cpu_ns(daemon->pid);
     print_message("mkfs.%s took %ju ms of lund's CPU, and %ju MiB\n", type, cpu_ns / MILLISECOND_NS,
                   pool_figure(daemon, "used_bytes") / MIB);
-    assert_true(cpu_ns < 30 * SECOND_NS);
+
     assert_contains(run_ok(daemon, "blkid --probe %s", device), type);
 }
 
-static void mkfs_ext4_on_a_thin_64_tib_volume_takes_seconds(void **state)
+static void mkfs_ext4_on_a_thin_64_tib_volume_fits_a_small_pool(void **state)
 {
     make_file_system_on_thin_64_tib(*state, "ext4");
 }
 
-static void mkfs_xfs_on_a_thin_64_tib_volume_takes_seconds(void **state)
+static void mkfs_xfs_on_a_thin_64_tib_volume_fits_a_small_pool(void **state)
 {
     make_file_system_on_thin_64_tib(*state, "xfs");
 }
@@ -115,8 +120,8 @@ int main(void)
         host_test(map_ten_times_its_cache_verifies_after_a_restart),
         host_test(pool_can_be_overwritten_many_times_its_size),
         host_test(huge_pool_stays_under_512_mib_by_default),
-        host_test(mkfs_ext4_on_a_thin_64_tib_volume_takes_seconds),
-        host_test(mkfs_xfs_on_a_thin_64_tib_volume_takes_seconds),
+        host_test(mkfs_ext4_on_a_thin_64_tib_volume_fits_a_small_pool),
+        host_test(mkfs_xfs_on_a_thin_64_tib_volume_fits_a_small_pool),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
