@@ -173,6 +173,7 @@ static int WAITS open_members(struct kept_pool *kept, const struct sightings *me
     struct pool_options options = take_memory(kept, &fair_bytes);
     options.rename = kept->record.unfinished == UNFINISHED_IMPORT_AS ? kept->record.name : NULL;
     options.known_generation = kept->record.generation;
+    options.answered_below = kept->record.answered_below;
     options.accept_damaged_log = accept_damaged_log;
     err = service_open(&kept->service, kept->record.id, paths, members->count, &options, error);
     return finish_opening(kept, err ?: adopt_name(kept, error), fair_bytes);

@@ -239,7 +239,8 @@ static int WAITS describe_on_worker(struct service *service, void *argument)
     struct pool_record *record = argument;
     *record = (struct pool_record){ .id = report.id,
                                     .level = report.plan.shape.level,
-                                    .generation = report.generation };
+                                    .generation = report.generation,
+                                    .answered_below = report.answered_below };
     memcpy(record->name, report.name, sizeof record->name);
 
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {

@@ -102,6 +102,8 @@ int WAITS pool_read(struct pool *pool, struct block_range range, void *data, boo
     fetch.count = 0;
     fetch.first_key = map_key(range.volume, range.first);
     fetch.data = data;
+    if (range.count == 1 && range.first == pool->echo.block)
+        pool->echo.volume = pool_volume(pool, range.volume);
 
     int err = pool->error ?: locate(pool, &fetch, range.count);
     if (!err && fetch.count && pool->cache)

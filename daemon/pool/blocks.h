@@ -38,6 +38,8 @@ int WAITS pool_punch(struct pool *pool, struct block_range range);
 
 /* Makes every change that has been answered durable. */
 int WAITS pool_flush(struct pool *pool);
+/* The same for a volume's host, which also hears, once, of writes lost: see `answered_below`. */
+int WAITS pool_flush_volume(struct pool *pool, unsigned number);
 
 /* Space held for a change under way. Nothing is held while `pool` is NULL. */
 struct claim {

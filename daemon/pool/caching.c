@@ -40,8 +40,23 @@ static unsigned count_cache_drives(const struct pool *pool)
     return count;
 }
 
-static int check_newcomers(const struct pool *pool, struct device **devices, unsigned count,
-                           struct error *error)
+/* No name gives away a volume of this pool behind nbdkit or nbdfuse. But reads of it come back. */
+static const struct volume_record *WAITS find_volume_behind(struct pool *pool,
+                                                            struct device *device)
+{
+    AUTO_FREE void *block = alloc_blocks(1);
+    for (int echoes = 0; echoes < 3; echoes++) {
+        pool->echo.block = loop_random() % (device->size_bytes / BLOCK_BYTES);
+        pool->echo.volume = NULL;
+        device_read(device, pool->echo.block * BLOCK_BYTES, BLOCK_BYTES, block);
+        if (!pool->echo.volume)
+            break;
+    }
+    return pool->echo.volume;
+}
+
+static int WAITS check_newcomers(struct pool *pool, struct device **devices, unsigned count,
+                                 struct error *error)
 {
     if (count_cache_drives(pool) + count > POOL_MAX_CACHE_DRIVES)
         return error_set(error, -E2BIG,
@@ -54,6 +69,14 @@ static int check_newcomers(const struct pool *pool, struct device **devices, uns
                 error, -EINVAL,
                 "%s is too small for a cache drive, which needs %s. Nothing was written.",
                 devices[i]->path, units_size(CACHE_DRIVE_MIN_BYTES).text);
+    for (unsigned i = 0; i < count; i++) {
+        const struct volume_record *volume = find_volume_behind(pool, devices[i]);
+        if (volume)
+            return error_set(error, -ELOOP,
+                             "%s leads to %s/%s, a LUN of this very pool. Nothing was written. Use "
+                             "another drive.",
+                             devices[i]->path, pool->set.name, volume->settings.name);
+    }
     return pool_check_changeable(pool, error);
 }
 

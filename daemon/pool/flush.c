@@ -60,6 +60,13 @@ int WAITS pool_flush(struct pool *pool)
     return flush_below(pool, pool->log.content_below);
 }
 
+int WAITS pool_flush_volume(struct pool *pool, unsigned number)
+{
+    bool lost = pool->volumes[number]->may_have_lost_writes;
+    pool->volumes[number]->may_have_lost_writes = false;
+    return pool_flush(pool) ?: lost ? -EIO : 0;
+}
+
 void WAITS write_log_run_flusher(void *argument)
 {
     struct pool *pool = argument;

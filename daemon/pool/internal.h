@@ -36,6 +36,11 @@ struct pool {
 
     struct cache *cache;
     struct latch cache_readers;
+    /* A block being read from a would-be cache drive, and the volume that was then asked for it. */
+    struct {
+        uint64_t block;
+        const struct volume_record *volume;
+    } echo;
 
     /* -EIO once it has failed, or -ESHUTDOWN if a write was given up so that it could close.
      * From then on nothing is answered and no root is written. */

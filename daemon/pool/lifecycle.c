@@ -219,6 +219,16 @@ static void note_drives_at_open(struct pool *pool)
     }
 }
 
+static void note_lost_writes(struct pool *pool)
+{
+    log_error("Pool %s: its drives have lost writes that were answered but not flushed. The next "
+              "flush of each volume will fail: check the file systems on them.",
+              pool->set.name);
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            pool->volumes[number]->may_have_lost_writes = true;
+}
+
 static int WAITS open_assembled(struct pool *pool, struct error *error)
 {
     build_layers(pool);
@@ -236,6 +246,8 @@ static int WAITS open_assembled(struct pool *pool, struct error *error)
     if (err)
         return err;
     note_drives_at_open(pool);
+    if (sequence < pool->options.answered_below)
+        note_lost_writes(pool);
     if (pool->options.rename)
         set_name(pool, pool->options.rename);
     pool->options.rename = NULL;

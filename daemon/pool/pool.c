@@ -144,6 +144,7 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .state = state_of(pool),
         .starved = pool->set.starved_count,
         .generation = pool->generation,
+        .answered_below = pool->log.content_below,
         .used_bytes = pool->space.used_blocks * BLOCK_BYTES,
         .repaired_blocks = pool->raid->repaired_blocks,
         .lost_blocks = pool->map->tally.lost_blocks + pool->unreadable.entry_count,

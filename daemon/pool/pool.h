@@ -71,6 +71,9 @@ struct pool_options {
     /* The newest generation that the caller has seen, or 0. If members are missing and those
      * present are all older, they are a stale half of the pool, and it is not opened. */
     uint64_t known_generation;
+    /* `answered_below` of the pool's last report, or 0. If writes answered before then turn out to
+     * be gone, their hosts may still be running: so each volume's next flush fails. */
+    uint64_t answered_below;
     bool accept_damaged_log; /* Go on though flushed writes, or map pages, are beyond repair. */
     /* A drive has left the pool, and the others now say so; or the pool has failed. Must not wait.
      */
@@ -124,6 +127,7 @@ struct pool_report {
     enum pool_state state;
     bool starved; /* Writes wait, because the file system under a drive is full. */
     uint64_t generation;
+    uint64_t answered_below; /* A place in the log. */
     /* Overwrites and trims are refunded by the next checkpoint; pool_settle brings that forward. */
     uint64_t used_bytes, provisioned_bytes;
     uint64_t repaired_blocks, lost_blocks;

@@ -13,6 +13,7 @@ struct pool_volume {
     /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
      * active table, and in the frozen one. */
     uint64_t claimed, active, frozen;
+    bool may_have_lost_writes; /* And no flush has said so yet. */
 };
 
 struct space {

@@ -257,13 +257,14 @@ static int WAITS list_extents(struct volume *volume, struct request *request)
 
 static int WAITS flush_if_asked(struct volume *volume, const struct request *request)
 {
-    return request->flags & REQUEST_FUA ? pool_flush(volume->pool) : 0;
+    return request->flags & REQUEST_FUA ? pool_flush_volume(volume->pool, volume->record->number)
+                                        : 0;
 }
 
 int WAITS volume_execute(struct volume *volume, struct request *request)
 {
     if (request->operation == REQUEST_FLUSH)
-        return pool_flush(volume->pool);
+        return pool_flush_volume(volume->pool, volume->record->number);
 
     uint64_t size_bytes = volume->record->settings.size_bytes;
     assert(request->length && (request->offset | request->length) % SECTOR_BYTES == 0);

@@ -49,6 +49,15 @@ static void plugin_passes_on_every_ability(void **state)
                     "\nthread_model=parallel\n");
 }
 
+static void pool_refuses_its_own_lun_behind_the_plugin(void **state)
+{
+    pid_t nbdkit = start_nbdkit(*state, PLUGIN " volume=tank/db");
+    run_refused(*state, "tank/db, a LUN of this very pool",
+                "lunctl cache add tank '" NBDKIT_URI("") "'");
+    assert_int_equal(json_number_at(lunctl_json(*state, "volume show tank/db"), "used_bytes"), 0);
+    stop_nbdkit(*state, nbdkit);
+}
+
 static void parallel_requests_match_a_model(void **state)
 {
     pid_t nbdkit = start_nbdkit(*state, PLUGIN);
@@ -163,6 +172,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(plugin_passes_on_every_ability),
+        daemon_test(pool_refuses_its_own_lun_behind_the_plugin),
         daemon_test(parallel_requests_match_a_model),
         daemon_test(nbdcopy_and_fio_work_through_the_plugin),
         daemon_test(request_longer_than_lund_takes_is_split),

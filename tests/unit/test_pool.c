@@ -303,6 +303,22 @@ VIRTUAL_TEST(trimming_what_was_never_written_writes_nothing)
     }
 }
 
+VIRTUAL_TEST(a_flush_fails_once_if_the_drives_alone_lost_power_and_answered_writes)
+{
+    for (int power_cut = false; power_cut <= true; power_cut++) {
+        CLEANUP(destroy) struct array *array = create(RAID_5, 3, 100);
+        for (unsigned block = 0; block < FILLED_BLOCKS; block += PIECE_BLOCKS)
+            assert_int_equal(put(array, block, PIECE_BLOCKS, 1), 0);
+        for (unsigned i = 0; i < array->drive_count; i++)
+            (power_cut ? sim_drive_cut_power : sim_drive_disconnect)(array->drives[i]);
+        array->options.answered_below = report(array).answered_below;
+        assert_int_equal(reopen(array, 0), 0);
+        struct request flush = { REQUEST_FLUSH };
+        assert_int_equal(volume_execute(array->volume, &flush), power_cut ? -EIO : 0);
+        assert_int_equal(volume_execute(array->volume, &flush), 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -311,6 +327,7 @@ int main(void)
         cmocka_unit_test(a_page_that_an_absent_drive_could_repair_is_given_up_only_on_request),
         cmocka_unit_test(losing_the_first_header_of_a_segment_does_not_hide_the_log),
         cmocka_unit_test(trimming_what_was_never_written_writes_nothing),
+        cmocka_unit_test(a_flush_fails_once_if_the_drives_alone_lost_power_and_answered_writes),
         cmocka_unit_test(an_old_image_of_a_drive_is_brought_up_to_date),
         cmocka_unit_test(writes_during_merges_never_take_more_than_the_usable_size),
         cmocka_unit_test(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_needed),
