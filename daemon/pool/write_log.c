@@ -6,6 +6,8 @@
 #include "common/alloc.h"
 #include "pool/internal.h"
 
+enum { LARGE_COMMIT_BLOCKS = 64 };
+
 struct log_slot {
     struct stripe stripe;
     struct pool *pool;
@@ -211,6 +213,23 @@ static bool prepare_commit(struct pool *pool)
     return log->head.successor;
 }
 
+/* A commit costs each drive a request, however small it is. So while some are being written, the
+ * next waits until it is as large as they are together, or large in itself. */
+static bool is_worth_a_commit(const struct pool *pool)
+{
+    const struct write_log *log = &pool->log;
+    if (log->head.sequence - log->applied.sequence == pool->options.budget.commits_in_flight)
+        return false;
+    uint64_t writing = 0, queued = log->marker_due;
+    for (uint64_t sequence = log->applied.sequence; sequence < log->head.sequence; sequence++)
+        writing += slot_of(pool, sequence)->header.head.block_count;
+    uint64_t enough = MAX(1, MIN(writing, LARGE_COMMIT_BLOCKS));
+    list_for_each(change, &log->queue, struct change, link)
+        if ((queued += change->type == RECORD_DATA ? change->count : 1) >= enough)
+            break;
+    return queued >= enough;
+}
+
 static void WAITS run_writer(void *argument)
 {
     struct pool *pool = argument;
@@ -220,8 +239,7 @@ static void WAITS run_writer(void *argument)
         if (pool->error)
             answer(log, &log->queue, pool->error);
 
-        if (!pool_is_running(pool) || (list_is_empty(&log->queue) && !log->marker_due) ||
-            log->head.sequence - log->applied.sequence == pool->options.budget.commits_in_flight) {
+        if (!pool_is_running(pool) || !is_worth_a_commit(pool)) {
             if (!pool->stopping)
                 condition_wait(&log->work);
         } else if (prepare_commit(pool)) {
