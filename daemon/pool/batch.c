@@ -75,7 +75,9 @@ void batch_fill(struct pool *pool, struct batch *batch, struct segment *segment,
         list_append(&batch->changes, list_take_first(queue));
 
     commit_begin(&batch->stripe, segment, head);
-    for (unsigned i = 0; i < head->block_count; i++)
+    for (unsigned i = 0; i < head->block_count; i++) {
+        assert(draft.blocks[i]);
         memcpy(commit_block(&batch->stripe, head, i), draft.blocks[i], BLOCK_BYTES);
+    }
     commit_seal(&batch->stripe, head);
 }

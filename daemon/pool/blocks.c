@@ -119,6 +119,8 @@ int WAITS pool_read(struct pool *pool, struct block_range range, void *data, boo
     fetch.count = 0;
     fetch.first_key = map_key(range.volume, range.first);
     fetch.data = data;
+    if (range.count == 1 && range.first == pool->echo.block)
+        pool->echo.volume = pool_volume(pool, range.volume);
 
     int err = pool->error ?: locate(pool, &fetch, range.count);
     if (!err && fetch.count && pool->cache)
@@ -196,6 +198,12 @@ int WAITS pool_reserve(struct pool *pool, struct block_range range)
 
 int WAITS pool_punch(struct pool *pool, struct block_range range)
 {
+    /* mkfs and fstrim trim mostly what was never written. */
+    enum block_state state;
+    uint64_t count;
+    int err = pool_probe(pool, range, &state, &count);
+    if (err || (state == BLOCK_HOLE && count == range.count))
+        return err;
     struct change change = change_of(RECORD_HOLE, range);
     return write_log_append(pool, &change);
 }

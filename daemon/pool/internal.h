@@ -43,6 +43,11 @@ struct pool {
     struct mutex cache_mutex; /* For changes to the cache drives, or to their use. */
     struct write_back write_back;
     struct bypass bypass;
+    /* A block being read from a would-be cache drive, and the volume that was then asked for it. */
+    struct {
+        uint64_t block;
+        const struct volume_record *volume;
+    } echo;
 
     /* -EIO once it has failed, or -ESHUTDOWN if a write was given up so that it could close.
      * From then on nothing is answered and no root is written. */

@@ -13,7 +13,8 @@ struct pool_volume {
     /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
      * active table, and in the frozen one. */
     uint64_t claimed, active, frozen;
-    struct meter *meter; /* See pool_meter_volume. */
+    struct meter *meter;       /* See pool_meter_volume. */
+    bool may_have_lost_writes; /* And no flush has said so yet. */
 };
 
 struct space {
@@ -21,6 +22,7 @@ struct space {
     /* The volume that is being made thick, or grown as such, and its size then; or 0. */
     unsigned holder;
     uint64_t held_blocks;
+    struct latch guesses; /* Changes under way that were charged without a lookup. */
     unsigned waiter_count;
     uint64_t refund_count;
     struct condition changed;

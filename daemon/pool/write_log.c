@@ -5,6 +5,8 @@
 #include "common/alloc.h"
 #include "pool/internal.h"
 
+enum { LARGE_COMMIT_BLOCKS = 64 };
+
 struct log_slot {
     struct batch batch;
     struct pool *pool;
@@ -177,12 +179,26 @@ static bool prepare_commit(struct pool *pool)
     return log->head.successor;
 }
 
-static bool has_work(const struct pool *pool)
+/* A commit costs each drive a request, however small it is. So while some are being written, the
+ * next waits until it is as large as they are together, or large in itself. */
+static bool is_worth_a_commit(const struct pool *pool)
 {
     const struct write_log *log = &pool->log;
-    return pool_is_running(pool) &&
-           log->head.sequence - log->applied.sequence < pool->options.budget.commits_in_flight &&
-           (!list_is_empty(&log->queue) || log->marker_due || must_leave_segment(pool));
+    if (log->head.sequence - log->applied.sequence == pool->options.budget.commits_in_flight)
+        return false;
+    uint64_t writing = 0, queued = log->marker_due || must_leave_segment(pool);
+    for (uint64_t sequence = log->applied.sequence; sequence < log->head.sequence; sequence++)
+        writing += slot_of(pool, sequence)->batch.header.head.block_count;
+    uint64_t enough = MAX(1, MIN(writing, LARGE_COMMIT_BLOCKS));
+    list_for_each(change, &log->queue, struct change, link)
+        if ((queued += change->type == RECORD_DATA ? change->count : 1) >= enough)
+            break;
+    return queued >= enough;
+}
+
+static bool has_work(const struct pool *pool)
+{
+    return pool_is_running(pool) && is_worth_a_commit(pool);
 }
 
 static void WAITS run_writer(void *argument)

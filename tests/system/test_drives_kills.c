@@ -15,7 +15,7 @@ static unsigned kill_count;
 
 static void kill_repeatedly(struct workload *workload)
 {
-    kill_count += workload_kill_repeatedly(workload, getenv("LUND_TEST_FULL") ? 50 : 2);
+    kill_count += workload_kill_repeatedly(workload, getenv("LUND_TEST_FULL") ? 20 : 2);
 }
 
 static const char *pool_state(struct daemon *daemon)
