@@ -285,10 +285,12 @@ static void tick(struct timer *timer)
             continue;
         }
         unfair |= share->most_jobs >= DEEP_JOBS && is_outpaced(share);
-        if (share->min_iops) {
+        if (share->min_iops)
             limit_lag(share, loop_now_ns() - scheduler->ticked_ns);
+        /* Not for a writer's sake: it can go no faster than the cleaner makes room. */
+        if (share->min_iops && share->has_read)
             window_limit_background(&scheduler->window, shared_room(scheduler));
-        }
+        share->has_read = share->read_count;
         share->most_jobs = share->job_count;
     }
     scheduler->ticked_ns = loop_now_ns();
@@ -355,6 +357,8 @@ void share_submit(struct share *share, struct job *job, const struct request *re
     if (!share->active)
         activate(share);
     share->job_count++;
+    share->read_count += request->operation == REQUEST_READ;
+    share->has_read |= request->operation == REQUEST_READ;
     share->most_jobs = MAX(share->most_jobs, share->job_count);
     *job = (struct job){ .request = request, .state = JOB_WAITING };
 
@@ -388,6 +392,7 @@ void share_finish(struct share *share, struct job *job)
     if (job->state == JOB_OVER)
         return;
     share->job_count--;
+    share->read_count -= job->request->operation == REQUEST_READ;
     if (job->state == JOB_WAITING) {
         leave_lines(share);
         list_remove(&share->waiting, &job->link);

@@ -32,7 +32,7 @@ struct share {
 
     struct list waiting;
     struct place reserved_place, shared_place; /* In line while jobs wait. */
-    unsigned job_count;
+    unsigned job_count, read_count;
     uint64_t reserved_load, shared_load, claimed; /* Its parts of the scheduler's. */
     uint64_t kept; /* The part of `claimed` that no job has at present. */
     struct timer keeping;
@@ -40,6 +40,7 @@ struct share {
 
     struct link link;
     bool active;
+    bool has_read;      /* Since the last tick. */
     unsigned most_jobs; /* At once, since the last tick. */
 };
 

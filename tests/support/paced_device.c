@@ -8,19 +8,21 @@
 struct paced_device {
     struct device device, *inner;
     struct pace pace;
+    size_t depth;
     uint64_t *free_at_ns; /* For each channel. */
 };
 
 struct paced_io {
     struct timer timer;
-    struct device *inner;
+    struct paced_device *device;
     struct device_io *io;
 };
 
 static void pass_on(struct timer *timer)
 {
     AUTO_FREE struct paced_io *paced = CONTAINER_OF(timer, struct paced_io, timer);
-    paced->inner->submit(paced->inner, paced->io);
+    paced->device->depth--;
+    paced->device->inner->submit(paced->device->inner, paced->io);
 }
 
 static void submit(struct device *device, struct device_io *io)
@@ -36,7 +38,8 @@ static void submit(struct device *device, struct device_io *io)
                   io->length * SECOND_NS / pace->bytes_per_second;
 
     struct paced_io *paced = NEW(struct paced_io);
-    *paced = (struct paced_io){ .inner = self->inner, .io = io };
+    *paced = (struct paced_io){ .device = self, .io = io };
+    self->depth++;
     timer_start(&paced->timer, *free_at_ns, pass_on);
 }
 
@@ -51,8 +54,13 @@ static void close_device(struct device *device)
 struct device *paced_device_open(struct device *inner, struct pace pace)
 {
     struct paced_device *self = NEW(struct paced_device);
-    *self = (struct paced_device){ *inner, inner, pace, NEW_ARRAY(uint64_t, pace.channels) };
+    *self = (struct paced_device){ *inner, inner, pace, 0, NEW_ARRAY(uint64_t, pace.channels) };
     self->device.submit = submit;
     self->device.close = close_device;
     return &self->device;
+}
+
+size_t paced_device_depth(const struct device *device)
+{
+    return CONTAINER_OF(device, struct paced_device, device)->depth;
 }

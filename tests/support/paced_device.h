@@ -11,3 +11,6 @@ struct pace {
 
 /* Owns `inner`, which should take no time of its own. */
 struct device *paced_device_open(struct device *inner, struct pace pace);
+
+/* The requests that it has yet to serve. */
+size_t paced_device_depth(const struct device *device);

@@ -15,7 +15,7 @@ struct kind {
 };
 
 static const struct kind disk = { { 1, 4 * MILLISECOND_NS, 150 * MIB }, 3 * SECOND_NS, 32 };
-static const struct kind flash = { { 2, 100 * MICROSECOND_NS, 500 * MIB }, SECOND_NS / 5, 32 };
+static const struct kind flash = { { 2, 100 * MICROSECOND_NS, 250 * MIB }, SECOND_NS / 8, 32 };
 /* Slow to answer but very parallel, like storage across a network. */
 static const struct kind remote = { { 16, 5 * MILLISECOND_NS, 100 * MIB }, SECOND_NS, 128 };
 static const struct kind *const kinds[] = { &disk, &flash, &remote };
@@ -171,6 +171,18 @@ static uint64_t usable_bytes(const struct arena *arena)
     return round_down(report.plan.usable_bytes, MIB);
 }
 
+/* Over the next ten seconds. */
+static size_t WAITS deepest_drive_queue(const struct arena *arena)
+{
+    size_t deepest = 0;
+    for (int step = 0; step < 1000; step++) {
+        fiber_sleep(10 * MILLISECOND_NS);
+        for (unsigned id = 0; id < ARENA_DRIVES; id++)
+            deepest = MAX(deepest, paced_device_depth(pool_drive(arena->pool, id)->device));
+    }
+    return deepest;
+}
+
 VIRTUAL_TEST(minimum_holds_against_the_cleaner)
 {
     struct kind patient = disk;
@@ -184,12 +196,26 @@ VIRTUAL_TEST(minimum_holds_against_the_cleaner)
         fiber_sleep(SECOND_NS);
     arena_stop_all(contest.arena);
 
-    check_floor(&contest, reads(32), write_flood, 0.8 * capacity);
+    check_floor(&contest, reads(32), write_flood, 0.85 * capacity);
     uint64_t moved = moved_blocks(contest.arena);
     settle_and_measure(&contest);
-    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.8 * capacity);
+    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.85 * capacity);
     assert_at_least(contest.arena->tenants[1].operations, 100);
     assert_at_least(moved_blocks(contest.arena), moved + 1000);
+    assert_at_most(deepest_drive_queue(contest.arena), 48);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for)
+{
+    struct contest contest = { &remote, arena_open(remote.pace, 128 * MIB) };
+    contest.db = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 32 * MIB);
+    arena_start(contest.arena, contest.db, write_flood);
+    while (moved_blocks(contest.arena) < 200000)
+        fiber_sleep(SECOND_NS);
+    double without = arena_measure(contest.arena, 20 * SECOND_NS);
+    set_minimum(contest.db, 10 * without);
+    assert_at_least(arena_measure(contest.arena, 20 * SECOND_NS), 0.92 * without);
     arena_close(contest.arena);
 }
 
@@ -247,7 +273,7 @@ VIRTUAL_TEST(beyond_minimums_volumes_share_equally_whatever_their_connections)
     check_equal_shares(&disk, reads(64));
     check_equal_shares(&disk, large_writes);
     check_equal_shares(&flash, reads(64));
-    check_equal_shares(&flash, (struct habit){ REQUEST_WRITE, 4 * KIB, 256 });
+    check_equal_shares(&flash, (struct habit){ REQUEST_WRITE, 4 * KIB, 512 });
 }
 
 VIRTUAL_TEST(oversubscribed_minimums_shrink_in_proportion_and_nobody_starves)
@@ -392,6 +418,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(minimum_of_reads_holds_against_writes_and_large_requests),
         cmocka_unit_test(minimum_of_writes_holds_against_reads_and_large_writes),
         cmocka_unit_test(minimum_holds_against_the_cleaner),
+        cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
         cmocka_unit_test(unused_minimum_goes_to_the_others_at_once),
         cmocka_unit_test(sharing_costs_writers_little),
         cmocka_unit_test(beyond_minimums_volumes_share_equally_whatever_their_connections),
