@@ -85,6 +85,7 @@ static void apply_next(struct pool *pool, const struct header *header)
 {
     struct write_log *log = &pool->log;
     struct log_position before = log->applied;
+    assert(before.segment);
     unsigned blocks = write_log_apply(pool, before.segment, header);
     log->applied.successor = raid_segment(pool->raid, header->successor.id);
     log_position_advance(&log->applied, header);
