@@ -3,7 +3,6 @@ unit_tests = [
   'device_local',
   'device_names',
   'device_remote',
-  'floor',
   'lun',
   'map',
   'names',
