@@ -11,20 +11,28 @@ enum { WARMING_DRAWS_PER_POSITION = 10 };
 struct zipf_rank {
     double weight_so_far;
     bool cached;
-    struct link link;
+    uint64_t older, newer; /* A ring of those that are cached, through one spare rank at the end. */
 };
 
-static void touch(struct zipf *zipf, struct zipf_rank *rank)
+static void evict(struct zipf *zipf, uint64_t index)
 {
+    struct zipf_rank *rank = &zipf->ranks[index];
+    zipf->ranks[rank->older].newer = rank->newer;
+    zipf->ranks[rank->newer].older = rank->older;
+    rank->cached = false;
+    zipf->lru_room++;
+}
+
+static void touch(struct zipf *zipf, uint64_t index)
+{
+    struct zipf_rank *rank = &zipf->ranks[index], *spare = &zipf->ranks[zipf->count];
     zipf->lru_hits += rank->cached;
-    if (rank->cached)
-        list_remove(&zipf->lru, &rank->link);
-    else if (zipf->lru_room)
-        zipf->lru_room--;
-    else
-        list_pop(&zipf->lru, struct zipf_rank, link)->cached = false;
-    rank->cached = true;
-    list_append(&zipf->lru, &rank->link);
+    if (rank->cached || !zipf->lru_room)
+        evict(zipf, rank->cached ? index : spare->newer);
+    *rank = (struct zipf_rank){ rank->weight_so_far, true, spare->older, zipf->count };
+    zipf->ranks[spare->older].newer = index;
+    spare->older = index;
+    zipf->lru_room--;
 }
 
 uint64_t zipf_next(struct zipf *zipf, uint64_t *random_state)
@@ -38,13 +46,14 @@ uint64_t zipf_next(struct zipf *zipf, uint64_t *random_state)
         else
             high = middle;
     }
-    touch(zipf, &zipf->ranks[low]);
+    touch(zipf, low);
     return low * STRIDE % zipf->count;
 }
 
 void zipf_create(struct zipf *zipf, uint64_t count, uint64_t lru_size, uint64_t *random_state)
 {
-    *zipf = (struct zipf){ NEW_ARRAY(struct zipf_rank, count), count, .lru_room = lru_size };
+    *zipf = (struct zipf){ NEW_ARRAY(struct zipf_rank, count + 1), count, lru_size };
+    zipf->ranks[count].older = zipf->ranks[count].newer = count;
     double weight = 0;
     for (uint64_t i = 0; i < count; i++)
         zipf->ranks[i].weight_so_far = weight += 1.0 / (i + 1);

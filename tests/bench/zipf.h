@@ -2,12 +2,11 @@
  */
 #pragma once
 
-#include "common/list.h"
+#include "common/base.h"
 
 struct zipf {
     struct zipf_rank *ranks;
     uint64_t count;
-    struct list lru;
     uint64_t lru_room, lru_hits;
 };
 
