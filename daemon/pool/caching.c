@@ -69,7 +69,8 @@ static int WAITS check_newcomers(struct pool *pool, struct device **devices, uns
                 error, -EINVAL,
                 "%s is too small for a cache drive, which needs %s. Nothing was written.",
                 devices[i]->path, units_size(CACHE_DRIVE_MIN_BYTES).text);
-    for (unsigned i = 0; i < count; i++) {
+    int err = pool_check_changeable(pool, error);
+    for (unsigned i = 0; i < count && !err; i++) {
         const struct volume_record *volume = find_volume_behind(pool, devices[i]);
         if (volume)
             return error_set(error, -ELOOP,
@@ -77,7 +78,7 @@ static int WAITS check_newcomers(struct pool *pool, struct device **devices, uns
                              "another drive.",
                              devices[i]->path, pool->set.name, volume->settings.name);
     }
-    return pool_check_changeable(pool, error);
+    return err;
 }
 
 /* Moves the cache drives from one set to another. */

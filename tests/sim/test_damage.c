@@ -150,6 +150,8 @@ static void WAITS ruined_drives_give_errors_but_never_wrong_data(struct trial *t
         hosts_run(rig, workload_random(200));
         rig_close(rig);
     }
+    /* A drive that has lost both labels is missing, and for it a damaged map page would wait. */
+    rig->options.accept_damaged_log = true;
     if (rig_open(rig)) {
         hosts_verify(rig);
         /* Once all is rewritten, the past is no excuse. */
