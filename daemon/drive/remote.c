@@ -43,6 +43,7 @@ struct remote {
 struct command {
     struct remote *remote;
     int result;
+    bool answered;
 };
 static_assert(sizeof(struct command) <= sizeof((struct device_io){ 0 }.scratch), "it must fit");
 
@@ -66,6 +67,7 @@ static int note_answer(void *argument, int *code)
         command->result = -ENOSPC;
     else if (*code)
         command->result = -EIO;
+    command->answered = true;
     list_append(&command->remote->answered, &io->link);
     return 1;
 }
@@ -88,7 +90,8 @@ static void issue(struct remote *remote, struct device_io *io)
         cookie = nbd_aio_flush(remote->nbd, answer, 0);
         break;
     }
-    if (cookie < 0)
+    /* If the call has answered the command, libnbd 1.14 returns a cookie from freed memory. */
+    if (cookie < 0 && !command_of(io)->answered)
         note_answer(io, &(int){ is_lost(remote) ? ENOTCONN : EIO });
 }
 
