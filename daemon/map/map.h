@@ -85,7 +85,7 @@ void map_freeze(struct map *map);
 
 enum merge_scope {
     MERGE_CHANGES,  /* Rewrite only the pages that change. */
-    MERGE_RELOCATE, /* Also those in segments that are leaving. */
+    MERGE_RELOCATE, /* Also those in segments that are due to leave. */
     MERGE_REWRITE,  /* Rewrite all, give up discarded cells, and count everything afresh. */
 };
 

@@ -168,7 +168,8 @@ static bool must_open(const struct merge *merge, const struct map_entry *subtree
                       struct key_range range)
 {
     if (merge->scope == MERGE_REWRITE ||
-        (merge->scope == MERGE_RELOCATE && (level || use_at(merge, subtree->address)->leaving)))
+        (merge->scope == MERGE_RELOCATE &&
+         (level || use_at(merge, subtree->address)->fate == SEGMENT_DUE)))
         return true;
     const struct map_changes *changes = &merge->map->frozen;
     const struct map_entry *change = table_from(&changes->entries, range.start);

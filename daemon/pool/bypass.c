@@ -36,7 +36,7 @@ static void WAITS see_through(void *argument)
 
     struct segment *segment = batch->stripe.segment;
     if (!commit_room(segment, commit_end_row(segment, &batch->header.head)))
-        segment->use.open = false;
+        segment->use.stage = SEGMENT_CLOSED;
     write_log_answer(&pool->log, &batch->changes, err);
     bypass->answered++;
     condition_signal(&bypass->work);
@@ -107,5 +107,5 @@ void WAITS bypass_finish(struct pool *pool)
         stripe_free(&bypass->slots[i].batch.stripe);
     free(bypass->slots);
     if (bypass->segment)
-        bypass->segment->use.open = false;
+        bypass->segment->use.stage = SEGMENT_CLOSED;
 }

@@ -1,4 +1,10 @@
-/* Which segment to empty next, and when to ask for the checkpoint that frees it. */
+/* Which segment to empty next, and when to ask for the checkpoint that frees it.
+ *
+ * A writer that is refused a segment always gets one in the end. Each time the mover finds nothing
+ * to do for it, a checkpoint is taken, until none has anything left to count or free. By then every
+ * closed segment has its true count, and they are more than the usable size can fill past
+ * CLEANABLE_PERCENT: so one is worth cleaning, and the mover's reserve has room for it.
+ */
 #include "pool/evacuate.h"
 #include "pool/internal.h"
 
@@ -26,9 +32,10 @@ static struct survey take_survey(const struct pool *pool)
         bool unhealed = pool->rebuilding && raid_needs_healing(pool->raid, segment);
         if (segment->kind == SEGMENT_PAGES)
             survey.unhealed_pages |= unhealed;
-        if (segment->kind != SEGMENT_COMMITS || use->open || use->leaving)
+        if (segment->kind != SEGMENT_COMMITS || use->stage == SEGMENT_OPEN ||
+            use->fate != SEGMENT_STAYING)
             continue;
-        if (!use->counted) {
+        if (use->stage != SEGMENT_COUNTED) {
             survey.uncounted++;
             continue;
         }

@@ -161,15 +161,30 @@ struct backlog {
     uint64_t waiting, destaged;
 };
 
+/* Its bad blocks wait for the absent cache drive until the user removes or replaces that. */
+static bool awaits_a_drive(const struct raid *raid, const struct segment *segment)
+{
+    for (unsigned i = 0; segment->use.spared && i < geometry_width(&segment->geometry); i++) {
+        const struct drive *drive = raid_drive(raid, segment, i);
+        if (drive->state != DRIVE_ONLINE && !drive->leaving)
+            return true;
+    }
+    return false;
+}
+
 static struct backlog survey_backlog(const struct pool *pool)
 {
     struct backlog backlog = { 0 };
     raid_for_each_segment(segment, pool->raid) {
-        if (segment->kind != SEGMENT_CACHE || segment->use.open)
+        if (segment->kind != SEGMENT_CACHE || segment->use.stage == SEGMENT_OPEN)
             continue;
-        *(segment->use.leaving ? &backlog.destaged : &backlog.waiting) += 1;
-        if (!segment->use.leaving && (!backlog.oldest || segment->stamp < backlog.oldest->stamp))
-            backlog.oldest = segment;
+        if (segment->use.fate != SEGMENT_STAYING) {
+            backlog.destaged++;
+        } else if (!awaits_a_drive(pool->raid, segment)) {
+            backlog.waiting++;
+            if (!backlog.oldest || segment->stamp < backlog.oldest->stamp)
+                backlog.oldest = segment;
+        }
     }
     return backlog;
 }
@@ -236,9 +251,9 @@ struct write_back_report write_back_describe(const struct pool *pool)
     };
     raid_for_each_segment(segment, raid)
         if (segment->kind == SEGMENT_CACHE)
-            report.dirty_bytes +=
-                (uint64_t)BLOCK_BYTES *
-                (segment->use.counted ? segment->use.live_cells
-                                      : MAX(segment->use.live_cells, segment->use.logged_cells));
+            report.dirty_bytes += (uint64_t)BLOCK_BYTES *
+                                  (segment->use.stage == SEGMENT_COUNTED
+                                       ? segment->use.live_cells
+                                       : MAX(segment->use.live_cells, segment->use.logged_cells));
     return report;
 }

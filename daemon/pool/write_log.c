@@ -90,7 +90,7 @@ static void apply_next(struct pool *pool, const struct header *header)
     log->applied.successor = raid_segment(pool->raid, header->successor.id);
     log_position_advance(&log->applied, header);
     if (before.segment != log->applied.segment) {
-        before.segment->use.open = false;
+        before.segment->use.stage = SEGMENT_CLOSED;
         condition_broadcast(&pool->progress);
     }
 
@@ -254,9 +254,9 @@ void WAITS write_log_finish(struct pool *pool)
         stripe_free(&log->slots[i].batch.stripe);
     free(log->slots);
     if (log->head.segment)
-        log->head.segment->use.open = false;
+        log->head.segment->use.stage = SEGMENT_CLOSED;
     if (log->head.successor)
-        log->head.successor->use.open = false;
+        log->head.successor->use.stage = SEGMENT_CLOSED;
     log->head = log->applied = (struct log_position){ .sequence = log->head.sequence };
 }
 

@@ -6,7 +6,7 @@ void page_writer_close_segment(struct page_writer *writer)
 {
     assert(!writer->cells);
     if (writer->segment)
-        writer->segment->use.open = false;
+        writer->segment->use.stage = SEGMENT_CLOSED;
     writer->segment = NULL;
 }
 

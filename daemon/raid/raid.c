@@ -294,7 +294,7 @@ struct segment *raid_allocate(struct raid *raid, enum segment_kind kind)
                     : kind == SEGMENT_CACHE ? raid->cache_geometry
                                             : raid->layout.geometry);
     segment->nonce = loop_random();
-    segment->use.open = true;
+
     segment->stamp = raid->set->clock;
 
     unsigned span = kind == SEGMENT_CACHE ? CACHE_SPAN : emptiest_span(raid);
@@ -336,6 +336,7 @@ struct segment *raid_adopt(struct raid *raid, const struct segment_descriptor *d
 
     segment = new_segment(descriptor->id, descriptor->kind, geometry);
     segment->nonce = descriptor->nonce;
+    segment->use.stage = SEGMENT_CLOSED;
     for (unsigned i = 0; i < geometry_width(&geometry); i++) {
         uint64_t stored = descriptor->columns[i];
         segment->columns[i] = (struct column){ stored, stored >> 48 };

@@ -123,14 +123,16 @@ static void conclude_cache(struct rig *rig, int err)
     }
     EXPECT(!err, "the cache was not changed: %s", rig->error.text);
     rig->write_back = rig->intends_write_back;
-    for_each_ssd(ssd, rig) ssd->standing = ssd->intended;
+    for_each_ssd(ssd, rig)
+        ssd->standing = ssd->intended;
     ssds_review_change(rig);
 }
 
 static unsigned count_staying(struct rig *rig)
 {
     unsigned count = 0;
-    for_each_ssd(ssd, rig) count += ssd->intended == SSD_IN;
+    for_each_ssd(ssd, rig)
+        count += ssd->intended == SSD_IN;
     return count;
 }
 
@@ -152,8 +154,7 @@ void WAITS admin_add_ssds(struct rig *rig, unsigned most, bool write_back)
         return;
     struct device *devices[RIG_SSDS];
     unsigned count = 0;
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         if (count == most || ssd_drive(rig, ssd) || ssd->drive->open_handles)
             continue;
         trial_trace("add %s", ssd->drive->path);
@@ -178,8 +179,9 @@ void WAITS admin_remove_ssd(struct rig *rig, struct member *leaver)
     if (!may_begin(rig) || (leaver ? leaver->standing != SSD_IN : !count_staying(rig)))
         return;
     trial_trace("remove %s", leaver ? leaver->drive->path : "the cache");
-    for_each_ssd(ssd, rig) if (ssd->standing == SSD_IN && (!leaver || ssd == leaver))
-        ssd->intended = SSD_LEAVING;
+    for_each_ssd(ssd, rig)
+        if (ssd->standing == SSD_IN && (!leaver || ssd == leaver))
+            ssd->intended = SSD_LEAVING;
     unsigned id = leaver ? ssd_drive(rig, leaver)->id : ALL_CACHE_DRIVES;
     conclude_cache(rig, pool_remove_cache(rig->pool, id, &rig->error));
 }

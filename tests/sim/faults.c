@@ -51,7 +51,8 @@ void faults_shuffle_drives(struct rig *rig)
 {
     assert(!rig->pool);
     struct member *unlucky = any_member(rig);
-    for_each_drive(member, rig) member->absent &= one_in(3);
+    for_each_drive(member, rig)
+        member->absent &= one_in(3);
     if (one_in(4))
         faults_remove_most(rig);
     else if (one_in(3) && is_dispensable(rig, unlucky))
@@ -173,8 +174,7 @@ void faults_end(struct rig *rig)
 {
     rig->strike_rate = 0;
     rig->cut.countdown = 0;
-    for_each_drive(member, rig)
-    {
+    for_each_drive(member, rig) {
         member->drive->faults = (struct sim_faults){ 0 };
         member->troubled |= member->absent;
         member->absent = false;

@@ -34,9 +34,10 @@ bool rig_is_reserved(const struct sim_drive *drive, uint64_t offset)
 static bool reads_clean_copies(struct rig *rig, const struct sim_drive *drive,
                                const struct device_io *io)
 {
-    for_each_ssd(ssd,
-                 rig) if (ssd->drive == drive && io->operation == DEVICE_READ) return io->offset <
-        label_far_offset(drive->size_bytes) - cache_segment_area_bytes(drive->size_bytes);
+    for_each_ssd(ssd, rig)
+        if (ssd->drive == drive && io->operation == DEVICE_READ)
+            return io->offset < label_far_offset(drive->size_bytes) -
+                                    cache_segment_area_bytes(drive->size_bytes);
     return false;
 }
 
@@ -97,8 +98,7 @@ static void choose_shape(struct rig *rig, enum raid_level level, bool wide)
 void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes)
 {
     uint64_t spread = one_in(2) ? 0 : least_bytes / 2 / SECTOR_BYTES;
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         AUTO_FREE char *path = alloc_printf("ssd%td", ssd - rig_ssd(rig, 0));
         if (ssd->drive)
             sim_drive_destroy(ssd->drive);
@@ -153,8 +153,7 @@ void WAITS rig_destroy(struct rig *rig)
     timer_stop(&rig->room_returns);
     for_each_slot(slot, rig)
         model_destroy(slot->model);
-    for_each_drive(member, rig)
-    {
+    for_each_drive(member, rig) {
         trial_count(FULL_FILE_SYSTEMS, member->drive->refusals);
         sim_drive_destroy(member->drive);
     }
@@ -168,8 +167,9 @@ bool rig_is_sound(const struct rig *rig)
 
 bool rig_has_deceit(struct rig *rig)
 {
-    for_each_drive(member, rig) if (member->deceitful &&
-                                    (rig->may_write_back || member < rig_ssd(rig, 0))) return true;
+    for_each_drive(member, rig)
+        if (member->deceitful && (rig->may_write_back || member < rig_ssd(rig, 0)))
+            return true;
     return false;
 }
 
@@ -288,8 +288,7 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
     latch_wait(&rig->outage);
     rig->dead = rig->closing = rig->overwhelmed = false;
     unsigned count = 0;
-    for_each_drive(member, rig)
-    {
+    for_each_drive(member, rig) {
         member->troubled = false;
         member->whole_since = NEVER;
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
@@ -429,7 +428,8 @@ void rig_cut(struct rig *rig, enum cut kind)
     rig->cut.countdown = 0;
 
     void (*cut)(struct sim_drive *) = kind == CUT_KILL ? sim_drive_disconnect : sim_drive_cut_power;
-    for_each_drive(member, rig) cut(member->drive);
+    for_each_drive(member, rig)
+        cut(member->drive);
     for_each_slot(slot, rig)
         if (slot->model && kind == CUT_POWER)
             model_lose_power(slot->model);

@@ -36,8 +36,7 @@ bool ssd_is_dispensable(const struct rig *rig, const struct member *ssd)
 void ssds_review(struct rig *rig)
 {
     uint64_t generation = rig_report(rig).generation;
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         const struct drive *drive = ssd_drive(rig, ssd);
         bool online = drive && drive->state == DRIVE_ONLINE, hurt = ssd->absent || ssd->troubled;
         EXPECT(!drive || online || hurt || ssd->deceitful, "%s is out for no fault of its own",
@@ -65,8 +64,7 @@ void ssds_review_change(struct rig *rig)
 {
     bool write_back = rig_report(rig).write_back.policy.write_back;
     bool as_it_was = true, as_intended = true;
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         enum standing found = standing_of(rig, ssd);
         as_it_was &=
             explains(ssd->standing, found) && (found != SSD_IN || write_back == rig->write_back);
@@ -84,8 +82,7 @@ void ssds_review_change(struct rig *rig)
 void ssds_review_at_open(struct rig *rig)
 {
     ssds_review_change(rig);
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         ssd->standing = ssd->intended = standing_of(rig, ssd);
         ssd->whole_since = 0;
     }
@@ -97,8 +94,7 @@ static bool is_in_order(struct rig *rig)
 {
     struct write_back_report report = rig_report(rig).write_back;
     unsigned online = 0;
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         const struct drive *drive = ssd_drive(rig, ssd);
         if (drive && drive->leaving)
             return false;

@@ -202,8 +202,8 @@ static void WAITS what_the_cache_turns_away_survives_a_cut_at_every_io(struct tr
     admin_create(slot, at + VOLUME_BYTES, false);
     admin_start_write_back(rig, 2);
     ssds_await_order(rig);
-    for_each_drive(member, rig) member->drive->latency_ns =
-        (member < rig_ssd(rig, 0) ? 20000 : 100) * MICROSECOND_NS;
+    for_each_drive(member, rig)
+        member->drive->latency_ns = (member < rig_ssd(rig, 0) ? 20000 : 100) * MICROSECOND_NS;
     host_fill(slot, slot->start, at);
     while (!streams && !rig_report(rig).write_back.bypassed_blocks)
         host_fill(slot, slot->start, VOLUME_BYTES);

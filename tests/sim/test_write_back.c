@@ -75,13 +75,14 @@ static void WAITS finish(struct rig *rig)
 
 static void keep_ssds_away(struct rig *rig, bool away)
 {
-    for_each_ssd(ssd, rig) ssd->absent = away;
+    for_each_ssd(ssd, rig)
+        ssd->absent = away;
 }
 
 static void slow_down_data_drives(struct rig *rig)
 {
-    for_each_drive(member, rig) member->drive->latency_ns =
-        member < rig_ssd(rig, 0) ? SLOW_DRIVE_NS : 100 * MICROSECOND_NS;
+    for_each_drive(member, rig)
+        member->drive->latency_ns = member < rig_ssd(rig, 0) ? SLOW_DRIVE_NS : 100 * MICROSECOND_NS;
 }
 
 static uint64_t count_ios(struct member *first, const struct member *end)
@@ -95,7 +96,8 @@ static uint64_t count_ios(struct member *first, const struct member *end)
 static uint64_t count_writes(struct rig *rig)
 {
     uint64_t count = 0;
-    for_each_drive(member, rig) count += member->drive->writes;
+    for_each_drive(member, rig)
+        count += member->drive->writes;
     return count;
 }
 
@@ -157,6 +159,32 @@ static void WAITS a_power_cut_may_take_all_drives_that_can_be_spared(struct tria
     finish(rig);
 }
 
+static void ruin(struct member *ssd)
+{
+    ssd->deceitful = true;
+    for (uint64_t i = 0; i < sim_drive_written_blocks(ssd->drive); i++) {
+        uint64_t offset = sim_drive_written_offset(ssd->drive, i);
+        if (!rig_is_reserved(ssd->drive, offset))
+            (one_in(8) ? sim_drive_spoil : sim_drive_rot)(ssd->drive, offset);
+    }
+}
+
+static void WAITS bad_dirty_blocks_wait_for_the_ssd_that_is_absent(struct trial *trial)
+{
+    struct rig *rig = start_dirty(rig_level(trial->seed), 2);
+    rig_close(rig);
+    ruin(rig_ssd(rig, 0));
+    rig_ssd(rig, 1)->absent = true;
+    rig_open(rig);
+    fiber_sleep(LONG_IDLE_NS);
+    EXPECT(cache_of(rig).state == WRITE_BACK_DRAINING, "the blocks have been given up");
+    rig_close(rig);
+    rig_ssd(rig, 1)->absent = false;
+    rig_open(rig);
+    ssds_await_order(rig);
+    finish(rig);
+}
+
 static void WAITS a_rotten_ssd_loses_nothing(struct trial *trial)
 {
     struct rig *rig = start_dirty(rig_level(trial->seed), 2);
@@ -164,12 +192,7 @@ static void WAITS a_rotten_ssd_loses_nothing(struct trial *trial)
     bool closed = one_in(2);
     if (closed)
         crash(rig);
-    ssd->deceitful = true;
-    for (uint64_t i = 0; i < sim_drive_written_blocks(ssd->drive); i++) {
-        uint64_t offset = sim_drive_written_offset(ssd->drive, i);
-        if (!rig_is_reserved(ssd->drive, offset))
-            (one_in(8) ? sim_drive_spoil : sim_drive_rot)(ssd->drive, offset);
-    }
+    ruin(ssd);
     if (closed)
         rig_open(rig);
     if (one_in(2))
@@ -194,7 +217,8 @@ static void WAITS without_its_ssds_a_dirty_pool_waits_for_a_current_one(struct t
         rig->overwhelmed = true;
         hosts_start(rig, &workload);
         fiber_sleep(below(MILLISECOND_NS));
-        for_each_ssd(ssd, rig) sim_drive_disconnect(ssd->drive);
+        for_each_ssd(ssd, rig)
+            sim_drive_disconnect(ssd->drive);
         latch_wait(&rig->hosts);
         fiber_sleep(LONG_IDLE_NS);
         EXPECT(rig_report(rig).state == POOL_FAILED, "the pool goes on without what was dirty");
@@ -214,7 +238,8 @@ static void WAITS without_its_ssds_a_dirty_pool_waits_for_a_current_one(struct t
     }
 
     /* With an SSD back, asking to discard it does no harm. */
-    for_each_ssd(ssd, rig) ssd->behind |= ssd != current;
+    for_each_ssd(ssd, rig)
+        ssd->behind |= ssd != current;
     current->absent = false;
     rig->options.discard_cache = one_in(2);
     rig_open(rig);
@@ -241,7 +266,8 @@ static struct rig *WAITS start_bereft(const struct trial *trial, uint64_t bytes,
     hosts_run(rig, workload_random(skewed(requests)));
     crash(rig);
     keep_ssds_away(rig, true);
-    for_each_ssd(ssd, rig) ssd->intended = SSD_OUT;
+    for_each_ssd(ssd, rig)
+        ssd->intended = SSD_OUT;
     return rig;
 }
 
@@ -342,8 +368,7 @@ static void WAITS a_stale_half_of_a_mirror_leaves_the_ssds_alone(struct trial *t
 static uint64_t rot_header(struct rig *rig, uint64_t sequence)
 {
     uint64_t highest = 0;
-    for_each_drive(member, rig)
-    {
+    for_each_drive(member, rig) {
         member->deceitful = true;
         for (uint64_t i = 0; i < sim_drive_written_blocks(member->drive); i++) {
             uint64_t offset = sim_drive_written_offset(member->drive, i);
@@ -426,8 +451,7 @@ static void WAITS a_pool_that_fails_amid_long_bypassed_writes_can_be_closed(stru
     fiber_sleep(below(10 * SLOW_DRIVE_NS));
 
     rig->overwhelmed = true;
-    for_each_ssd(ssd, rig)
-    {
+    for_each_ssd(ssd, rig) {
         ssd->behind = true;
         sim_drive_disconnect(ssd->drive);
     }
@@ -485,7 +509,9 @@ static void WAITS removal_ends_under_a_steady_load_and_across_cuts(struct trial 
     EXPECT(rig->hosts.count, "the load has ended");
     workload.requests = 0;
     latch_wait(&rig->hosts);
-    for_each_ssd(ssd, rig) if (ssd->standing != SSD_IN) faults_remove(ssd);
+    for_each_ssd(ssd, rig)
+        if (ssd->standing != SSD_IN)
+            faults_remove(ssd);
     finish(rig);
 }
 
@@ -595,6 +621,7 @@ int main(int argc, char **argv)
     static const struct scenario scenarios[] = {
         { SCENARIO(write_back_pauses_without_a_mirror_and_resumes_with_one), 18, DESTAGED },
         { SCENARIO(a_power_cut_may_take_all_drives_that_can_be_spared), 36, DESTAGED | BYPASSED },
+        { SCENARIO(bad_dirty_blocks_wait_for_the_ssd_that_is_absent), 9, DESTAGED },
         { SCENARIO(a_rotten_ssd_loses_nothing), 18, DESTAGED | SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(without_its_ssds_a_dirty_pool_waits_for_a_current_one), 36,
           SEEN(REFUSED_OPENS) },
