@@ -148,6 +148,7 @@ static void requests_before_a_goodbye_are_carried_out(void **state)
     /* This one does not wait for them at all. */
     run_ok(daemon, "lunctl volume set tank/db --max-iops 1000");
     send_numbered_writes(fd = wire_open("tank/db"), WRITES);
+    wire_await_readable(fd);
     wire_send_request(fd, NBD_CMD_DISC, 0, 0);
     close(fd);
     struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");

@@ -22,7 +22,11 @@ static ssize_t failure(void)
 ssize_t nbd_stream_receive(struct nbd_stream *stream, int fd, struct iovec *parts, size_t count)
 {
     struct mmsghdr *header = prepare_call(stream, parts, count);
-    if (recvmmsg(fd, header, 1, MSG_DONTWAIT, NULL) < 0)
+    int received = recvmmsg(fd, header, 1, MSG_DONTWAIT, NULL);
+    /* If the client closed with replies unread, this comes once, ahead of its last requests. */
+    if (received < 0 && errno == ECONNRESET)
+        received = recvmmsg(fd, header, 1, MSG_DONTWAIT, NULL);
+    if (received < 0)
         return failure();
     return header->msg_len ? (ssize_t)header->msg_len : -ECONNRESET;
 }
