@@ -1,5 +1,6 @@
 /* The commands on a pool's cache. A change is recorded under the pool's lock. Its answer then
  * waits, without the lock, until the cache has destaged what the change requires. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
@@ -149,11 +150,25 @@ static int WAITS add_on_worker(struct service *service, void *argument)
                           errand->policy, &errand->command->error);
 }
 
+/* The pool may come to need these drives before its record names them. */
+static void WAITS remember_paths(struct kept_pool *kept, const struct intake *intake)
+{
+    struct pool_record newcomers = {};
+    for (unsigned i = 0; i < intake->count; i++)
+        record_add_member(&newcomers, i, DRIVE_CACHE, intake->devices[i]->path);
+    roster_remember_drives(&kept->controller->roster, &newcomers);
+    free(newcomers.members);
+    keeper_save(kept);
+}
+
 static int WAITS take_drives(struct errand *errand, int (*taker)(struct service *, void *))
 {
     struct command *command = errand->command;
-    int err = command_take_drives(command, CACHE_DRIVE_MIN_BYTES, &errand->intake)
-                  ?: visit(errand, taker);
+    int err = command_take_drives(command, CACHE_DRIVE_MIN_BYTES, &errand->intake);
+    if (err)
+        return err;
+    remember_paths(command->kept, &errand->intake);
+    err = visit(errand, taker);
     for (unsigned i = 0; !err && i < errand->intake.count; i++)
         log_info("Pool %s has a new cache drive, %s.", command->kept->record.name,
                  errand->intake.names[i]);

@@ -25,7 +25,7 @@ struct kept_pool {
 
 struct roster {
     struct list pools;
-    json_t *former_drives; /* Paths of exported pools' members, which scans look at too. */
+    json_t *former_drives; /* Paths of members that no record may name. Scans look there too. */
     struct latch keepers;
     struct latch starting; /* Counts the pools that are. */
 

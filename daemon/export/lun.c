@@ -132,7 +132,7 @@ void lun_submit(struct lun_user *user, struct lun_request *request)
     request->user = user;
     request->request.cancelled = false;
     request->request.steps_aside = step_aside;
-    request->job.state = JOB_OVER;
+    request->job = (struct job){ .state = JOB_OVER };
     request->begun_ns = meter_begin(user->lun->meter);
     meter_hold(user->lun->meter);
     throttle_submit(&user->lun->throttle, &user->flow, &request->ticket, &request->request);

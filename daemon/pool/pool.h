@@ -147,7 +147,8 @@ struct write_back_report {
     } state;
     unsigned copies; /* Of what is dirty; or that it would have now; or 0 without a mirror. */
     uint64_t size_bytes;
-    /* What only the cache holds. A block that was rewritten counts twice until a checkpoint. */
+    /* What only the cache holds. A block that was rewritten counts twice until a checkpoint.
+     * While draining, it is what is left to copy. */
     uint64_t dirty_bytes;
     uint64_t destaged_blocks, bypassed_blocks;
 };

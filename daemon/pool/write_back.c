@@ -250,7 +250,8 @@ struct write_back_report write_back_describe(const struct pool *pool)
         .bypassed_blocks = pool->bypass.blocks,
     };
     raid_for_each_segment(segment, raid)
-        if (segment->kind == SEGMENT_CACHE)
+        if (segment->kind == SEGMENT_CACHE &&
+            (pool->write_back.active || segment->use.fate == SEGMENT_STAYING))
             report.dirty_bytes += (uint64_t)BLOCK_BYTES *
                                   (segment->use.stage == SEGMENT_COUNTED
                                        ? segment->use.live_cells

@@ -7,6 +7,7 @@
 #define MAX_LAG_NS (500 * MILLISECOND_NS)
 #define PRESSING_LAG_NS (5 * MILLISECOND_NS)
 #define MAX_KEEP_NS (2 * MILLISECOND_NS)
+#define STUCK_NS (200 * MILLISECOND_NS)
 
 enum {
     TICKS_PER_ADAPTATION = 5,
@@ -34,6 +35,12 @@ static uint64_t pieces_of(const struct job *job, uint64_t piece_bytes)
 static uint64_t operations_of(const struct job *job)
 {
     return pieces_of(job, QOS_OPERATION_BYTES);
+}
+
+static bool is_change(const struct job *job)
+{
+    enum request_operation operation = job->request->operation;
+    return operation == REQUEST_WRITE || operation == REQUEST_ZERO || operation == REQUEST_FLUSH;
 }
 
 static struct job *first_job(const struct share *share)
@@ -163,7 +170,14 @@ static void start_first_job(struct share *share, bool in_turn)
     else
         charge_shared(share, job, in_turn);
     join_lines(share);
-    share->scheduler->start(job);
+
+    struct scheduler *scheduler = share->scheduler;
+    if (is_change(job)) {
+        if (list_is_empty(&scheduler->changes))
+            scheduler->progress_ns = loop_now_ns();
+        list_append(&scheduler->changes, &job->link);
+    }
+    scheduler->start(job);
 }
 
 static struct share *next_reserved(const struct scheduler *scheduler)
@@ -273,10 +287,26 @@ static void give_verdict(struct scheduler *scheduler)
     scheduler->missed = scheduler->promised = 0;
 }
 
+static void leave(struct share *share, struct job *job);
+
+/* While no change ends, as on a full file system, changes keep no drive busy. They leave the
+ * window, or reads would wait for them. */
+static void evict_stuck_changes(struct scheduler *scheduler)
+{
+    const struct link *last = scheduler->changes.last;
+    scheduler->log_is_stuck |= last && loop_now_ns() - scheduler->progress_ns >= STUCK_NS;
+    for (bool more = last && scheduler->log_is_stuck; more;) {
+        struct job *job = list_first(&scheduler->changes, struct job, link);
+        more = &job->link != last;
+        leave(job->share, job);
+    }
+}
+
 static void tick(struct timer *timer)
 {
     struct scheduler *scheduler = CONTAINER_OF(timer, struct scheduler, timer);
     timer_start(timer, loop_now_ns() + TICK_NS, tick);
+    evict_stuck_changes(scheduler);
     window_free_background(&scheduler->window);
     bool unfair = false;
     list_for_each(share, &scheduler->active, struct share, link) {
@@ -360,7 +390,7 @@ void share_submit(struct share *share, struct job *job, const struct request *re
     share->read_count += request->operation == REQUEST_READ;
     share->has_read |= request->operation == REQUEST_READ;
     share->most_jobs = MAX(share->most_jobs, share->job_count);
-    *job = (struct job){ .request = request, .state = JOB_WAITING };
+    *job = (struct job){ .share = share, .request = request, .state = JOB_WAITING };
 
     bool in_line = first_job(share);
     list_append(&share->waiting, &job->link);
@@ -369,9 +399,11 @@ void share_submit(struct share *share, struct job *job, const struct request *re
     serve(share);
 }
 
-static void give_back(struct share *share, const struct job *job)
+static void give_back(struct share *share, struct job *job)
 {
     struct scheduler *scheduler = share->scheduler;
+    if (is_change(job))
+        list_remove(&scheduler->changes, &job->link);
     if (job->request->operation == REQUEST_READ)
         window_note_read(&scheduler->window, &share->reads, loop_now_ns() - job->started_ns);
     if (job->state == JOB_SHARED) {
@@ -387,10 +419,8 @@ static void give_back(struct share *share, const struct job *job)
         unclaim(share, job->claim);
 }
 
-void share_finish(struct share *share, struct job *job)
+static void leave(struct share *share, struct job *job)
 {
-    if (job->state == JOB_OVER)
-        return;
     share->job_count--;
     share->read_count -= job->request->operation == REQUEST_READ;
     if (job->state == JOB_WAITING) {
@@ -402,6 +432,16 @@ void share_finish(struct share *share, struct job *job)
         serve(share);
     }
     job->state = JOB_OVER;
+}
+
+void share_finish(struct share *share, struct job *job)
+{
+    if (job->request && job->state != JOB_WAITING && is_change(job)) {
+        share->scheduler->progress_ns = loop_now_ns();
+        share->scheduler->log_is_stuck = false;
+    }
+    if (job->state != JOB_OVER)
+        leave(share, job);
 }
 
 unsigned scheduler_minimums_percent(const struct scheduler *scheduler)

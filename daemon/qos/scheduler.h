@@ -19,6 +19,7 @@
 /* A request, from when its volume's limits let it go until it ends. */
 struct job {
     struct link link;
+    struct share *share;
     const struct request *request;
     enum { JOB_OVER, JOB_WAITING, JOB_RESERVED, JOB_SHARED } state;
     uint64_t started_ns, price, claim;
@@ -59,6 +60,11 @@ struct scheduler {
     uint64_t reserved_load, shared_load, claimed;
     /* While the shared line has stood still: the reserved operations, and the ticks. */
     uint64_t passed_operations, passed_ticks;
+
+    /* The jobs in the window that go through the log, and when that last made progress. */
+    struct list changes;
+    uint64_t progress_ns;
+    bool log_is_stuck;
 
     struct timer timer; /* Runs while any share is active. */
     uint64_t ticks, ticked_ns;

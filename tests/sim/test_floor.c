@@ -348,6 +348,27 @@ VIRTUAL_TEST(writes_that_wait_for_space_hold_up_nobody)
     arena_close(contest.arena);
 }
 
+VIRTUAL_TEST(writes_that_wait_for_a_full_file_system_hold_up_no_reader)
+{
+    for (uint64_t minimum = 0; minimum <= 100; minimum += 100) {
+        struct contest contest = open_contest(&disk, 1);
+        double capacity = read_capacity(&contest);
+        set_minimum(contest.others[0], 10000);
+        set_minimum(contest.db, minimum);
+        contest.arena->drives[0]->faults.room = SIM_ROOM_NONE;
+        const struct tenant *writer =
+            arena_start(contest.arena, contest.others[0], (struct habit){ REQUEST_WRITE, MIB, 64 });
+        const struct tenant *db = arena_start(contest.arena, contest.db, read_flood);
+        settle_and_measure(&contest);
+        assert_int_equal(writer->operations, 0);
+        assert_at_least(db->iops, 0.8 * capacity);
+        contest.arena->drives[0]->faults.room = SIM_ROOM_PLENTY;
+        settle_and_measure(&contest);
+        assert_true(writer->operations > 0);
+        arena_close(contest.arena);
+    }
+}
+
 VIRTUAL_TEST(cache_hits_are_not_held_to_the_pace_of_the_disks)
 {
     struct contest contest = open_contest(&disk, 2);
@@ -426,6 +447,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(change_takes_effect_within_100_ms_and_without_a_pause),
         cmocka_unit_test(throttled_volume_does_not_delay_the_others),
         cmocka_unit_test(writes_that_wait_for_space_hold_up_nobody),
+        cmocka_unit_test(writes_that_wait_for_a_full_file_system_hold_up_no_reader),
         cmocka_unit_test(cache_hits_are_not_held_to_the_pace_of_the_disks),
         cmocka_unit_test(floods_leave_buffers_to_a_volume_with_a_minimum),
     };

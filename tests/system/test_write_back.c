@@ -55,6 +55,19 @@ static void single_ssd_writes_back_only_with_the_flag(void **state)
     assert_contains(run_ok(daemon, "lunctl status"), "paused for lack of a mirror");
 }
 
+static void ssds_are_found_if_a_kill_kept_them_out_of_the_record(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    run_ok(daemon, "mkdir away && truncate -s 32M away/0 away/1");
+    run_ok(daemon, "lunctl cache add tank --mode write-back away/0 away/1");
+    daemon_kill(daemon);
+    run_ok(daemon, "jq 'del(.pools[].drives[] | select(.path | contains(\"/away/\")))' pools.json "
+                   ">cut && ! cmp -s cut pools.json && mv cut pools.json");
+    daemon_start(daemon, NULL);
+    assert_string_equal(json_text_at(lunctl_json(daemon, "pool show tank"), "state"), "healthy");
+}
+
 static void cache_that_survives_less_than_its_pool_says_so(void **state)
 {
     struct daemon *daemon = *state;
@@ -335,7 +348,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(single_ssd_writes_back_only_with_the_flag),
-        daemon_test(cache_that_survives_less_than_its_pool_says_so),
+        daemon_test(ssds_are_found_if_a_kill_kept_them_out_of_the_record),
+daemon_test(cache_that_survives_less_than_its_pool_says_so),
         daemon_test(advised_memory_indexes_the_whole_ssd),
         daemon_test(cache_drives_are_named_by_path_link_or_id),
         daemon_test(dump_and_apply_carry_the_mode_and_the_opt_out),
