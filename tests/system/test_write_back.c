@@ -349,7 +349,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         daemon_test(single_ssd_writes_back_only_with_the_flag),
         daemon_test(ssds_are_found_if_a_kill_kept_them_out_of_the_record),
-daemon_test(cache_that_survives_less_than_its_pool_says_so),
+        daemon_test(cache_that_survives_less_than_its_pool_says_so),
         daemon_test(advised_memory_indexes_the_whole_ssd),
         daemon_test(cache_drives_are_named_by_path_link_or_id),
         daemon_test(dump_and_apply_carry_the_mode_and_the_opt_out),
