@@ -89,7 +89,7 @@ static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
 
     fetch->count = 0;
     for (size_t i = 0, asked = 0; i < count; i++) {
-        if (!is_dirty(pool, &fetch->reads[i]) && blocks[asked++].hit)
+        if (asked < clean && blocks[asked].data == fetch->reads[i].data && blocks[asked++].hit)
             unpin(pool, &fetch->reads[i]);
         else
             fetch->reads[fetch->count++] = fetch->reads[i];
