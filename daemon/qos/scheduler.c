@@ -293,13 +293,14 @@ static void leave(struct share *share, struct job *job);
  * window, or reads would wait for them. */
 static void evict_stuck_changes(struct scheduler *scheduler)
 {
-    const struct link *last = scheduler->changes.last;
-    scheduler->log_is_stuck |= last && loop_now_ns() - scheduler->progress_ns >= STUCK_NS;
-    for (bool more = last && scheduler->log_is_stuck; more;) {
-        struct job *job = list_first(&scheduler->changes, struct job, link);
-        more = &job->link != last;
+    struct list stuck = scheduler->changes;
+    scheduler->log_is_stuck |=
+        !list_is_empty(&stuck) && loop_now_ns() - scheduler->progress_ns >= STUCK_NS;
+    if (!scheduler->log_is_stuck)
+        return;
+    scheduler->changes = (struct list){ 0 };
+    list_for_each(job, &stuck, struct job, link)
         leave(job->share, job);
-    }
 }
 
 static void tick(struct timer *timer)
@@ -399,11 +400,9 @@ void share_submit(struct share *share, struct job *job, const struct request *re
     serve(share);
 }
 
-static void give_back(struct share *share, struct job *job)
+static void give_back(struct share *share, const struct job *job)
 {
     struct scheduler *scheduler = share->scheduler;
-    if (is_change(job))
-        list_remove(&scheduler->changes, &job->link);
     if (job->request->operation == REQUEST_READ)
         window_note_read(&scheduler->window, &share->reads, loop_now_ns() - job->started_ns);
     if (job->state == JOB_SHARED) {
@@ -439,6 +438,8 @@ void share_finish(struct share *share, struct job *job)
     if (job->request && job->state != JOB_WAITING && is_change(job)) {
         share->scheduler->progress_ns = loop_now_ns();
         share->scheduler->log_is_stuck = false;
+        if (job->state != JOB_OVER)
+            list_remove(&share->scheduler->changes, &job->link);
     }
     if (job->state != JOB_OVER)
         leave(share, job);
