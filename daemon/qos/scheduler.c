@@ -435,7 +435,9 @@ static void leave(struct share *share, struct job *job)
 
 void share_finish(struct share *share, struct job *job)
 {
-    if (job->request && job->state != JOB_WAITING && is_change(job)) {
+    if (!job->request)
+        return; /* It never got past its limits. */
+    if (job->state != JOB_WAITING && is_change(job)) {
         share->scheduler->progress_ns = loop_now_ns();
         share->scheduler->log_is_stuck = false;
         if (job->state != JOB_OVER)
