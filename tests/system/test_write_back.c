@@ -271,6 +271,11 @@ static const char *run_under_load(struct daemon *daemon, struct workload *worklo
     return read_file(daemon, "out");
 }
 
+static bool records_an_ssd(struct daemon *daemon)
+{
+    return strstr(run_ok(daemon, "jq '.pools[].drives[].path' pools.json"), "/ssd");
+}
+
 static void every_change_finishes_under_a_steady_write_load(void **state)
 {
     struct daemon *daemon = *state;
@@ -292,7 +297,8 @@ static void every_change_finishes_under_a_steady_write_load(void **state)
     assert_string_equal(run_under_load(daemon, &workload, "--json cache remove tank"), "null\n");
     assert_int_equal(count_users(daemon, "tank/busy"), 1);
 
-    run_ok(daemon, "rm ssd2 ssd3 && ! grep ssd pools.json");
+    run_ok(daemon, "rm ssd2 ssd3");
+    assert_false(records_an_ssd(daemon));
     daemon_restart(daemon, SIGKILL);
     workload_verify(&workload);
     workload_destroy(&workload);
@@ -325,7 +331,7 @@ static void removal_shows_progress_and_survives_a_kill(void **state)
     unlink("hold");
     daemon_start(daemon, NULL);
     await_true(json_is_null(lunctl_json(daemon, "cache show tank")));
-    await_true(!strstr(read_file(daemon, "pools.json"), "ssd.sock"));
+    await_true(!records_an_ssd(daemon));
     reap(daemon, ssd.pid, SIGKILL);
     daemon_restart(daemon, SIGKILL);
     scatter_read(daemon_connect(daemon, "tank/db"), 0, 256, 1);
