@@ -3,7 +3,6 @@
 
 #include "cli/command_line.h"
 #include "cli/output.h"
-#include "common/tally_json.h"
 
 enum { EXIT_DONE, EXIT_REFUSED, EXIT_USAGE };
 
@@ -15,7 +14,7 @@ static int run(const struct invocation *invocation, struct error *error)
                            : client_call(&invocation->paths, command->operation - operations,
                                          invocation->arguments, &result, error);
     if (result && argument_flag(invocation->options, "json")) {
-        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_SHORT_REALS);
+        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY);
         putchar('\n');
     } else if (result) {
         command->print(invocation, result);

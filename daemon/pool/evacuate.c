@@ -11,7 +11,7 @@ struct evacuation {
     struct evacuator *evacuator;
     struct pool *pool;
     struct segment *victim;
-    bool is_last_try, incomplete;
+    bool incomplete;
 
     /* Cells of the victim that may be live. */
     struct map_entry *batch;
@@ -85,18 +85,6 @@ static void WAITS keep_live_cells(struct evacuation *evacuation)
     evacuation->count = kept;
 }
 
-/* Cleaning gives back more than it takes, so it alone may use the mover's reserve. */
-static struct segment *WAITS take_destination(struct evacuation *evacuation)
-{
-    struct pool *pool = evacuation->pool;
-    if (evacuation->victim->kind != SEGMENT_CACHE)
-        return space_spare_segments(pool) > 0 ? raid_allocate(pool->raid, SEGMENT_COMMITS) : NULL;
-    struct segment *segment = NULL;
-    while (may_go_on(evacuation) && !(segment = space_take_segment(pool)))
-        condition_wait(&pool->progress);
-    return segment;
-}
-
 static bool WAITS prepare_destination(struct evacuation *evacuation)
 {
     struct pool *pool = evacuation->pool;
@@ -104,8 +92,10 @@ static bool WAITS prepare_destination(struct evacuation *evacuation)
         condition_wait(&pool->progress);
 
     struct segment **destination = &evacuation->evacuator->destination;
-    if (may_go_on(evacuation) && !*destination)
-        *destination = take_destination(evacuation);
+    if (may_go_on(evacuation) && !*destination && space_spare_segments(pool) > 0) {
+        *destination = raid_allocate(pool->raid, SEGMENT_COMMITS);
+        (*destination)->use.open = true;
+    }
     evacuation->incomplete |= !*destination;
     return may_go_on(evacuation);
 }
@@ -126,14 +116,14 @@ static unsigned fill_header(struct header *header, const struct segment *destina
     }
 }
 
-/* Giving a block up is for good. So where an absent drive might bring it back, it is left in its
- * segment the first time, and that segment is not chosen again until there is no other way. */
-static bool spares_bad_block(struct evacuation *evacuation)
+/* Giving a block up is for good, so a segment is first spared for as long as others will do. */
+static bool gives_up_on_blocks(struct evacuation *evacuation)
 {
     struct segment *victim = evacuation->victim;
-    if (evacuation->is_last_try || !raid_lacks_a_drive(evacuation->pool->raid, victim))
-        return false;
-    return victim->use.spared = true;
+    if (victim->use.spared || !raid_lacks_a_drive(evacuation->pool->raid, victim))
+        return true;
+    victim->use.spared = evacuation->incomplete = true;
+    return false;
 }
 
 static void WAITS switch_addresses(struct evacuation *evacuation, const struct map_entry *cells,
@@ -143,16 +133,14 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
     const struct commit_head *head = &evacuation->header->head;
     for (unsigned i = 0; i < head->block_count; i++) {
         struct map_entry moved = cells[i];
-        if (!is_live(pool, &moved) || (reads[i].result && spares_bad_block(evacuation)))
+        if (!is_live(pool, &moved))
             continue;
         if (reads[i].result) {
             moved = (struct map_entry){ moved.key, ADDRESS_LOST };
             table_erase(&pool->unreadable, moved.key, moved.key + 1);
         } else {
             moved.address = commit_address(evacuation->evacuator->destination, head, i);
-            evacuation->evacuator->moved_blocks++;
-            if (evacuation->victim->kind == SEGMENT_CACHE && pool->cache)
-                cache_offer(pool->cache, moved.key, reads[i].data);
+            pool->moved_blocks++;
         }
         map_put(pool->map, moved);
         checkpoint_note_change(pool);
@@ -174,8 +162,8 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     for (unsigned i = 0; i < count; i++)
         reads[i] = (struct block_read){ cells[i].address, cells[i].checksum,
                                         commit_block(stripe, head, i) };
-    raid_read(pool->raid, reads, count);
-    if (!may_go_on(evacuation))
+    if ((raid_read(pool->raid, reads, count) && !gives_up_on_blocks(evacuation)) ||
+        !may_go_on(evacuation))
         return 0;
 
     commit_seal(stripe, head);
@@ -188,7 +176,7 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     destination->use.rows_used = commit_end_row(destination, head);
     switch_addresses(evacuation, cells, reads);
     if (!commit_room(destination, destination->use.rows_used)) {
-        destination->use.stage = SEGMENT_CLOSED;
+        destination->use.open = false;
         evacuation->evacuator->destination = NULL;
     }
     return count;
@@ -245,8 +233,7 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     AUTO_FREE struct map_entry *batch = alloc_resize(NULL, capacity, sizeof *batch);
     AUTO_FREE struct header *header = alloc_blocks(1);
     struct evacuation evacuation = {
-        evacuator,        pool, victim, victim->use.spared, .batch = batch, .capacity = capacity,
-        .header = header,
+        evacuator, pool, victim, .batch = batch, .capacity = capacity, .header = header,
     };
 
     raid_pin(victim);
@@ -258,10 +245,9 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     }
     move_batch(&evacuation);
 
-    if (may_go_on(&evacuation) && !victim->released &&
-        victim->use.spared == evacuation.is_last_try) {
-        victim->use.fate = SEGMENT_LEAVING;
-        pool->space.leaving_segments += victim->kind == SEGMENT_COMMITS;
+    if (may_go_on(&evacuation) && !victim->released) {
+        victim->use.leaving = true;
+        pool->space.leaving_segments++;
         checkpoint_note_change(pool);
         condition_broadcast(&pool->progress);
     }
@@ -272,5 +258,5 @@ void WAITS evacuator_free(struct evacuator *evacuator)
 {
     stripe_free(&evacuator->stripe);
     if (evacuator->destination)
-        evacuator->destination->use.stage = SEGMENT_CLOSED;
+        evacuator->destination->use.open = false;
 }

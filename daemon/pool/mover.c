@@ -1,10 +1,4 @@
-/* Which segment to empty next, and when to ask for the checkpoint that frees it.
- *
- * A writer that is refused a segment always gets one in the end. Each time the mover finds nothing
- * to do for it, a checkpoint is taken, until none has anything left to count or free. By then every
- * closed segment has its true count, and they are more than the usable size can fill past
- * CLEANABLE_PERCENT: so one is worth cleaning, and the mover's reserve has room for it.
- */
+/* Which segment to empty next, and when to ask for the checkpoint that frees it. */
 #include "pool/evacuate.h"
 #include "pool/internal.h"
 
@@ -32,10 +26,9 @@ static struct survey take_survey(const struct pool *pool)
         bool unhealed = pool->rebuilding && raid_needs_healing(pool->raid, segment);
         if (segment->kind == SEGMENT_PAGES)
             survey.unhealed_pages |= unhealed;
-        if (segment->kind != SEGMENT_COMMITS || use->stage == SEGMENT_OPEN ||
-            use->fate != SEGMENT_STAYING)
+        if (segment->kind == SEGMENT_PAGES || use->open || use->leaving)
             continue;
-        if (use->stage != SEGMENT_COUNTED) {
+        if (!use->counted) {
             survey.uncounted++;
             continue;
         }
@@ -62,6 +55,12 @@ static int64_t outlook(const struct pool *pool)
     return space_spare_segments(pool) + pool->space.leaving_segments;
 }
 
+/* The log is waiting, and for lack of segments. */
+static bool starves_log(const struct pool *pool)
+{
+    return pool->log.stalled && !pool->log.head.successor && !space_admits_log_segment(pool);
+}
+
 static struct segment *choose_victim(const struct pool *pool, const struct survey *survey)
 {
     const struct space *space = &pool->space;
@@ -74,7 +73,7 @@ static struct segment *choose_victim(const struct pool *pool, const struct surve
     bool nothing_to_hope_for = !space->leaving_segments && !survey->uncounted &&
                                !pool->checkpointer.dirty &&
                                pool->checkpointer.started == pool->checkpointer.finished;
-    return space->starving && nothing_to_hope_for ? survey->spared : NULL;
+    return starves_log(pool) && nothing_to_hope_for ? survey->spared : NULL;
 }
 
 static bool wants_checkpoint(const struct pool *pool, const struct survey *survey, bool can_move)
@@ -95,28 +94,25 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
         return false;
     if (pool->rebuilding && (space->leaving_segments || survey->unhealed_pages))
         return true;
-    return space->starving &&
+    return starves_log(pool) &&
            (space->leaving_segments || survey->uncounted || pool->checkpointer.dirty);
 }
 
 void WAITS mover_run(void *argument)
 {
-    fiber_enter_background();
     struct pool *pool = argument;
-    pool->mover.pool = pool;
+    CLEANUP(evacuator_free) struct evacuator evacuator = { pool };
     while (pool_is_running(pool)) {
         struct survey survey = { 0 };
-        pool->space.starving &= !space_admits_segment(pool);
         if (pool->rebuilding || outlook(pool) < pool->space.target)
             survey = take_survey(pool);
         struct segment *victim = choose_victim(pool, &survey);
-        bool can_move = victim && evacuator_has_room(&pool->mover, victim);
+        bool can_move = victim && evacuator_has_room(&evacuator, victim);
         if (wants_checkpoint(pool, &survey, can_move))
             checkpoint_request(pool);
         if (can_move)
-            evacuate(&pool->mover, victim);
+            evacuate(&evacuator, victim);
         else
             condition_wait(&pool->progress);
     }
-    evacuator_free(&pool->mover);
 }

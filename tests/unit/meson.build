@@ -14,10 +14,8 @@ unit_tests = [
   'qos',
   'raid',
   'runtime',
-  'scheduler',
   'settings_file',
   'sim_drive',
-  'stats',
   'table',
   'units',
 ]
