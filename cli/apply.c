@@ -24,7 +24,11 @@ static int make_change(const struct paths *paths, json_t *change, json_t *notes,
     int err = operation_find(text_of(change, "operation"), &id, error)
                   ?: client_call(paths, id, json_object_get(change, "arguments"), &result, error);
     size_t i;
-    json_t *user;
+    json_t *user, *warning;
+    json_array_foreach(json_object_get(result, "warnings"), i, warning)
+        json_array_append_new(
+            notes, json_sprintf("%s: %s", text_of(json_object_get(change, "arguments"), "pool"),
+                                json_string_value(warning)));
     json_array_foreach(json_object_get(result, "must_reconnect"), i, user)
         json_array_append_new(notes,
                               json_sprintf("%s must reconnect to see the new size of %s.",

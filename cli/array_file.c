@@ -30,7 +30,7 @@ json_t *reported_drives(const json_t *pool, const char *role)
     json_t *paths = json_array(), *drive;
     size_t i;
     json_array_foreach(json_object_get(pool, "drives"), i, drive) {
-        if (!strcmp(text_of(drive, "role"), role))
+        if (!strcmp(text_of(drive, "role"), role) && !argument_flag(drive, "leaving"))
             json_array_append(paths, json_object_get(drive, "path"));
     }
     return paths;
@@ -153,6 +153,7 @@ static int complete_volume(struct wanted *volume, struct error *error)
             SECTOR_BYTES);
 
     struct qos_limits limits = {
+        .min_iops = number_of(arguments, "min_iops"),
         .max_iops = number_of(arguments, "max_iops"),
         .burst_iops = number_of(arguments, "burst_iops"),
         .burst_seconds = number_of(arguments, "burst_seconds"),

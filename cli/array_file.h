@@ -34,7 +34,7 @@ bool array_file_has_key(const struct parameter *parameter);
 /* That key's value in a POOL, CACHE or VOLUME. */
 json_t *reported_value(const json_t *report, const struct parameter *parameter);
 
-/* The paths of a POOL's drives in one role, as a new array. */
+/* The paths of a POOL's drives in one role, less those that are leaving, as a new array. */
 json_t *reported_drives(const json_t *pool, const char *role);
 
 /* The index of a drive in an array of names, through any symbolic links, or -1. */

@@ -1,5 +1,6 @@
 #include "cli/client.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -7,7 +8,7 @@
 
 #include "common/alloc.h"
 
-enum { PATIENCE_SECONDS = 30 };
+enum { PATIENCE_SECONDS = 30, WATCH_MS = 500 };
 
 static int explain_silence(struct error *error)
 {
@@ -97,8 +98,8 @@ static int receive_answer(FILE *stream, bool only_reads, json_t **result, struct
     return *result ? 0 : error_set(error, -EPROTO, "What answers on the socket is not lund.");
 }
 
-int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
-                struct error *error)
+int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
+                        struct watcher *watcher, json_t **result, struct error *error)
 {
     const struct operation *operation = &operations[id];
     FILE *stream = NULL;
@@ -106,7 +107,15 @@ int client_call(const struct paths *paths, enum operation_id id, json_t *argumen
     if (err)
         return err;
     send_request(fileno(stream), operation, arguments);
+    while (watcher && !poll(&(struct pollfd){ fileno(stream), POLLIN }, 1, WATCH_MS))
+        watcher->look(watcher);
     err = receive_answer(stream, operation->only_reads, result, error);
     fclose(stream);
     return err;
+}
+
+int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
+                struct error *error)
+{
+    return client_call_watched(paths, id, arguments, NULL, result, error);
 }

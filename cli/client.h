@@ -9,6 +9,14 @@
 int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
                 struct error *error);
 
+struct watcher {
+    void (*look)(struct watcher *watcher);
+};
+
+/* The same, but calls the watcher twice a second while there is no answer. */
+int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
+                        struct watcher *watcher, json_t **result, struct error *error);
+
 /* A result's fields are read as a request's are. These give "" and 0 for one that is absent. */
 
 static inline const char *text_of(const json_t *object, const char *key)
@@ -19,6 +27,11 @@ static inline const char *text_of(const json_t *object, const char *key)
 static inline uint64_t number_of(const json_t *object, const char *key)
 {
     return argument_number(object, key, 0);
+}
+
+static inline double real_of(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
 }
 
 /* A pool that is not open reports no volumes or cache, whatever it holds. */

@@ -229,7 +229,7 @@ static int take_operands(struct line *line, struct invocation *invocation, struc
     parameters_for_each(parameter, operation->parameters) {
         if (!parameter->positional || !has_words(line))
             break;
-        if (parameter->type == PARAMETER_DRIVES) {
+        if (parameter_is_list(parameter)) {
             json_t *names = json_array();
             while (has_words(line))
                 json_array_append_new(names, json_string_nocheck(line->words[line->words_taken++]));
@@ -258,10 +258,11 @@ static int check_value(const struct parameter *parameter, json_t *arguments, str
         return 0;
 
     int err = 0;
+    bool is_drives = parameter->type == PARAMETER_DRIVES;
     json_auto_t *drives = json_array();
-    for (size_t i = 0; i < json_array_size(value) && !err; i++)
+    for (size_t i = 0; is_drives && i < json_array_size(value) && !err; i++)
         err = drives_append(drives, json_string_value(json_array_get(value, i)), error);
-    err = err ?: parameter_check(parameter, json_is_array(value) ? drives : value, &checked, error);
+    err = err ?: parameter_check(parameter, is_drives ? drives : value, &checked, error);
     if (!err)
         json_object_set_new(arguments, parameter->name, checked);
     else if (!parameter->positional)

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "cli/apply.h"
+#include "cli/cache.h"
 #include "cli/dump.h"
 #include "cli/reports.h"
+#include "cli/top.h"
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/units.h"
@@ -98,10 +100,13 @@ static const struct parameter yes = { "yes", PARAMETER_FLAG, NULL, "Do not ask f
 
 const struct command commands[COMMAND_COUNT] = {
     { OPERATION(STATUS), print_status, run_status, &check },
+    { &top_operation, NULL, top_run },
+    { OPERATION(STATS), print_stats },
     { OPERATION(CONTROLLER_LIST), print_controllers },
     { OPERATION(POOL_CREATE), print_pool_created },
     { OPERATION(POOL_LIST), print_pools },
     { OPERATION(POOL_SHOW), print_pool },
+    { OPERATION(POOL_LOST), print_losses },
     { OPERATION(POOL_IMPORT), print_pool_imported },
     { OPERATION(POOL_EXPORT), print_pool_exported },
     { OPERATION(POOL_DESTROY), print_destroyed, run_destroy, &yes },
@@ -109,13 +114,16 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(VOLUME_CREATE), print_volume_created },
     { OPERATION(VOLUME_LIST), print_volumes },
     { OPERATION(VOLUME_SHOW), print_volume },
+    { OPERATION(VOLUME_LOST), print_loss },
     { OPERATION(VOLUME_SET), print_volume },
     { OPERATION(VOLUME_RESIZE), print_volume_resized },
     { OPERATION(VOLUME_RENAME), print_volume_renamed },
     { OPERATION(VOLUME_DESTROY), print_destroyed, run_destroy, &yes },
-    { OPERATION(CACHE_ADD), print_cache_added },
+    { OPERATION(CACHE_ADD), print_cache_changed, cache_change_run },
     { OPERATION(CACHE_SHOW), print_cache },
-    { OPERATION(CACHE_REMOVE), print_cache_removed },
+    { OPERATION(CACHE_SET), print_cache_changed, cache_change_run },
+    { OPERATION(CACHE_REPLACE), print_cache_changed, cache_change_run },
+    { OPERATION(CACHE_REMOVE), print_cache_changed, cache_change_run },
     { OPERATION(ATTACH), print_attached },
     { OPERATION(DETACH), print_detached },
     { &dump_operation, dump_print, dump_run },

@@ -22,7 +22,7 @@ struct command {
     const struct parameter *own_option;
 };
 
-enum { COMMAND_COUNT = OPERATION_COUNT + 2 };
+enum { COMMAND_COUNT = OPERATION_COUNT + 3 };
 extern const struct command commands[COMMAND_COUNT];
 
 /* Those of every command. Ends with NULL. */

@@ -30,7 +30,7 @@ static json_t *describe_pool(const json_t *pool)
     json_object_set_new(group, "drives", reported_drives(pool, "data"));
 
     const json_t *cache = json_object_get(pool, "cache");
-    if (json_is_object(cache)) {
+    if (json_array_size(json_object_get(cache, "drives"))) {
         json_t *settings = add_settings(json_object(), OPERATION_CACHE_ADD, cache);
         json_object_set_new(settings, "drives", reported_drives(pool, "cache"));
         json_object_set_new(group, "cache", settings);

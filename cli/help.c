@@ -9,8 +9,7 @@ static char *synopsis(const struct parameter *parameter)
 {
     struct spelling spelling = parameter_spelling(parameter);
     if (parameter->positional || parameter->type == PARAMETER_FLAG)
-        return alloc_printf("%s%s", spelling.text,
-                            parameter->type == PARAMETER_DRIVES ? "..." : "");
+        return alloc_printf("%s%s", spelling.text, parameter_is_list(parameter) ? "..." : "");
     return alloc_printf("%s %s", spelling.text, parameter->placeholder);
 }
 

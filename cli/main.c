@@ -3,6 +3,7 @@
 
 #include "cli/command_line.h"
 #include "cli/output.h"
+#include "common/tally_json.h"
 
 enum { EXIT_DONE, EXIT_REFUSED, EXIT_USAGE };
 
@@ -14,7 +15,7 @@ static int run(const struct invocation *invocation, struct error *error)
                            : client_call(&invocation->paths, command->operation - operations,
                                          invocation->arguments, &result, error);
     if (result && argument_flag(invocation->options, "json")) {
-        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY);
+        json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_SHORT_REALS);
         putchar('\n');
     } else if (result) {
         command->print(invocation, result);

@@ -5,6 +5,7 @@
 #include <libsmartcols.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/alloc.h"
 #include "common/error.h"
@@ -21,6 +22,24 @@ static char *join(const json_t *strings)
     return joined;
 }
 
+/* With a decimal only where it matters. */
+static char *format_real(double value, const char *unit)
+{
+    return alloc_printf("%.*f%s", value > 0 && value < 9.95, value, unit);
+}
+
+static char *format_duration(double microseconds)
+{
+    static const struct {
+        const char *name;
+        double microseconds;
+    } units[] = { { "d", 86400e6 }, { "h", 3600e6 }, { "min", 60e6 }, { "s", 1e6 }, { "ms", 1e3 } };
+    for (size_t i = 0; i < ARRAY_COUNT(units); i++)
+        if (microseconds >= units[i].microseconds)
+            return format_real(microseconds / units[i].microseconds, units[i].name);
+    return alloc_printf("%.0fus", microseconds);
+}
+
 static char *format_value(const json_t *value, enum field_format format)
 {
     if (json_is_array(value))
@@ -29,6 +48,9 @@ static char *format_value(const json_t *value, enum field_format format)
         return alloc_printf("%s", json_is_true(value) ? "yes" : "no");
     if (json_string_length(value))
         return alloc_printf("%s", json_string_value(value));
+    if (json_is_real(value))
+        return format == FIELD_PERCENT ? alloc_printf("%.0f%%", 100 * json_real_value(value))
+                                       : format_real(json_real_value(value), "");
 
     uint64_t number = json_integer_value(value);
     if (!json_is_integer(value) ||
@@ -36,7 +58,21 @@ static char *format_value(const json_t *value, enum field_format format)
         return alloc_printf("-");
     if (format == FIELD_SIZE || format == FIELD_BANDWIDTH)
         return alloc_printf("%s%s", units_size(number).text, format == FIELD_SIZE ? "" : "/s");
+    if (format == FIELD_MICROSECONDS || format == FIELD_NANOSECONDS)
+        return format_duration((double)number / (format == FIELD_NANOSECONDS ? 1e3 : 1));
     return alloc_printf("%" PRIu64, number);
+}
+
+static const json_t *value_at(const json_t *object, const char *key)
+{
+    for (const char *dot; (dot = strchr(key, '.')); key = dot + 1)
+        object = json_object_getn(object, key, dot - key);
+    return json_object_get(object, key);
+}
+
+char *output_cell(const json_t *object, const struct field *field)
+{
+    return format_value(value_at(object, field->key), field->format);
 }
 
 static struct libscols_table *start_table(void)
@@ -54,7 +90,7 @@ static void finish_table(struct libscols_table *table)
     scols_unref_table(table);
 }
 
-void output_table(const json_t *rows, const struct field *fields)
+static struct libscols_table *make_table(const json_t *rows, const struct field *fields)
 {
     struct libscols_table *table = start_table();
     for (const struct field *field = fields; field->key; field++)
@@ -62,12 +98,26 @@ void output_table(const json_t *rows, const struct field *fields)
                                field->format == FIELD_TEXT ? 0 : SCOLS_FL_RIGHT);
     for (size_t row = 0; row < json_array_size(rows); row++) {
         struct libscols_line *line = scols_table_new_line(table, NULL);
-        for (const struct field *field = fields; field->key; field++) {
-            const json_t *value = json_object_get(json_array_get(rows, row), field->key);
-            scols_line_refer_data(line, field - fields, format_value(value, field->format));
-        }
+        for (const struct field *field = fields; field->key; field++)
+            scols_line_refer_data(line, field - fields,
+                                  output_cell(json_array_get(rows, row), field));
     }
-    finish_table(table);
+    return table;
+}
+
+void output_table(const json_t *rows, const struct field *fields)
+{
+    finish_table(make_table(rows, fields));
+}
+
+char *output_table_text(const json_t *rows, const struct field *fields)
+{
+    struct libscols_table *table = make_table(rows, fields);
+    char *text = NULL;
+    scols_print_table_to_string(table, &text);
+    scols_unref_table(table);
+    assert(text);
+    return text;
 }
 
 void output_record(const json_t *object, const struct field *fields)
@@ -77,7 +127,7 @@ void output_record(const json_t *object, const struct field *fields)
     scols_table_new_column(table, "FIELD", 0, 0);
     scols_table_new_column(table, "VALUE", 0, 0);
     for (const struct field *field = fields; field->key; field++) {
-        const json_t *value = json_object_get(object, field->key);
+        const json_t *value = value_at(object, field->key);
         if (!value || json_is_null(value))
             continue;
         struct libscols_line *line = scols_table_new_line(table, NULL);

@@ -12,9 +12,13 @@ enum field_format {
     FIELD_SIZE,
     FIELD_LIMIT,     /* A number, where 0 is none. */
     FIELD_BANDWIDTH, /* Bytes a second, where 0 is none. */
+    FIELD_RATE,      /* A real. */
+    FIELD_PERCENT,   /* A real, from 0 to 1. */
+    FIELD_MICROSECONDS,
+    FIELD_NANOSECONDS,
 };
 
-/* A list of these ends with an empty one. */
+/* A list of these ends with an empty one. A key such as "latency_us.p99" looks inside an object. */
 struct field {
     const char *title, *key;
     enum field_format format;
@@ -22,6 +26,12 @@ struct field {
 
 /* A column for each field, and a row for each object of the array. */
 void output_table(const json_t *rows, const struct field *fields);
+
+/* The same as text, without the last line's end. There is at least one row. */
+char *output_table_text(const json_t *rows, const struct field *fields);
+
+/* What a table shows for one field: "-" if there is nothing. */
+char *output_cell(const json_t *object, const struct field *field);
 
 /* A line for each field that is not null. */
 void output_record(const json_t *object, const struct field *fields);

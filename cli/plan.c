@@ -42,9 +42,9 @@ static struct units_text show_value(const struct parameter *parameter, const jso
     return shown;
 }
 
-/* Has lund check the drives of a request. */
-static int try_drives(const struct paths *paths, enum operation_id id, const struct wanted *wanted,
-                      json_t **result, struct error *error)
+/* Has lund check a request, and its drives. */
+static int try_request(const struct paths *paths, enum operation_id id, const struct wanted *wanted,
+                       json_t **result, struct error *error)
 {
     json_auto_t *trial = json_copy(wanted->arguments);
     json_object_set_new(trial, "dry_run", json_true());
@@ -68,7 +68,7 @@ static int plan_new_pool(const struct paths *paths, const struct wanted *pool, j
                 "There is no pool %s, and to create it the key \"%s\" is needed.", name,
                 parameter->name);
     }
-    int err = try_drives(paths, OPERATION_POOL_CREATE, pool, layout, error);
+    int err = try_request(paths, OPERATION_POOL_CREATE, pool, layout, error);
     if (err)
         return err;
 
@@ -128,6 +128,28 @@ static int check_pool(const struct wanted *pool, const json_t *report, struct pl
     return 0;
 }
 
+/* What the file leaves out stays as it is. The flag `risk_data_loss` only permits a mode. */
+static int plan_cache_mode(const struct paths *paths, const struct wanted *cache,
+                           const json_t *report, struct plan *plan, struct error *error)
+{
+    const char *mode = argument_text(cache->arguments, "mode");
+    bool ends_pause = argument_flag(cache->arguments, "risk_data_loss") &&
+                      !strcmp(text_of(report, "state"), "paused") &&
+                      json_array_size(json_object_get(report, "drives")) == 1 &&
+                      !argument_flag(report, "risk_data_loss");
+    if (!mode || (!strcmp(mode, text_of(report, "mode")) && !ends_pause))
+        return 0;
+
+    json_auto_t *arguments = json_copy(cache->arguments), *result = NULL;
+    json_object_del(arguments, "drives");
+    json_array_append_new(plan->changes,
+                          new_change(OPERATION_CACHE_SET, arguments,
+                                     json_sprintf("set the cache of pool %s to %s",
+                                                  text_of(arguments, "pool"), mode)));
+    return try_request(paths, OPERATION_CACHE_SET, &(struct wanted){ cache->place, arguments },
+                       &result, error);
+}
+
 static int plan_cache(const struct paths *paths, const struct wanted_pool *pool,
                       const json_t *report, struct plan *plan, struct error *error)
 {
@@ -144,7 +166,7 @@ static int plan_cache(const struct paths *paths, const struct wanted_pool *pool,
         return 0;
     }
     if (!json_array_size(added))
-        return 0;
+        return plan_cache_mode(paths, &pool->cache, json_object_get(report, "cache"), plan, error);
 
     json_auto_t *arguments = json_copy(pool->cache.arguments), *result = NULL;
     json_object_set(arguments, "drives", added);
@@ -153,8 +175,8 @@ static int plan_cache(const struct paths *paths, const struct wanted_pool *pool,
         new_change(OPERATION_CACHE_ADD, arguments,
                    json_sprintf("add %zu cache drive%s to pool %s", json_array_size(added),
                                 json_array_size(added) > 1 ? "s" : "", name)));
-    return try_drives(paths, OPERATION_CACHE_ADD, &(struct wanted){ pool->cache.place, arguments },
-                      &result, error);
+    return try_request(paths, OPERATION_CACHE_ADD, &(struct wanted){ pool->cache.place, arguments },
+                       &result, error);
 }
 
 static bool becomes_thin(const struct wanted *volume, const json_t *report)

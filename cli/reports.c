@@ -81,6 +81,7 @@ static const struct field volume_columns[] = {
     { "SIZE", "size_bytes", FIELD_SIZE },
     { "USED", "used_bytes", FIELD_SIZE },
     { "THICK", "thick" },
+    { "MIN IOPS", "min_iops", FIELD_LIMIT },
     { "MAX IOPS", "max_iops", FIELD_LIMIT },
     { "MAX BANDWIDTH", "max_bandwidth", FIELD_BANDWIDTH },
     { "DEVICE", "device" },
@@ -92,10 +93,13 @@ static const struct field volume_fields[] = {
     { "Size", "size_bytes", FIELD_SIZE },
     { "Used", "used_bytes", FIELD_SIZE },
     { "Thick", "thick" },
+    { "Uncached", "uncached" },
     { "When full", "when_full" },
+    { "Min IOPS", "min_iops", FIELD_LIMIT },
     { "Max IOPS", "max_iops", FIELD_LIMIT },
     { "Burst IOPS", "burst_iops", FIELD_LIMIT },
     { "Burst seconds", "burst_seconds", FIELD_LIMIT },
+    { "Burst credit", "burst_credit", FIELD_NUMBER },
     { "Max bandwidth", "max_bandwidth", FIELD_BANDWIDTH },
     { "NBD URI", "uri" },
     { "Device", "device" },
@@ -103,15 +107,65 @@ static const struct field volume_fields[] = {
     {},
 };
 
+static const struct field cache_columns[] = {
+    { "CACHE OF", "pool" },
+    { "MODE", "mode" },
+    { "STATE", "state" },
+    { "SIZE", "size_bytes", FIELD_SIZE },
+    { "USED", "used_bytes", FIELD_SIZE },
+    { "DIRTY", "dirty_bytes", FIELD_SIZE },
+    { "HITS", "hits", FIELD_NUMBER },
+    { "MISSES", "misses", FIELD_NUMBER },
+    {},
+};
+
 static const struct field cache_fields[] = {
     { "Cache", "mode" },
-    { "Size", "size_bytes", FIELD_SIZE },
+    { "State", "state" },
+    { "Size for reads", "size_bytes", FIELD_SIZE },
     { "Usable", "usable_bytes", FIELD_SIZE },
     { "Used", "used_bytes", FIELD_SIZE },
     { "Hits", "hits", FIELD_NUMBER },
     { "Misses", "misses", FIELD_NUMBER },
+    { "Size for writes", "dirty_limit_bytes", FIELD_SIZE },
+    { "Dirty", "dirty_bytes", FIELD_SIZE },
+    { "Copies", "copies", FIELD_LIMIT },
     { "Drives", "drives" },
+    { "Leaving", "leaving" },
     {},
+};
+
+static const struct field range_columns[] = {
+    { "VOLUME", "name" },
+    { "OFFSET", "offset_bytes", FIELD_NUMBER },
+    { "BYTES", "length_bytes", FIELD_NUMBER },
+    {},
+};
+
+#define TOTAL(key) "stats.total." key
+#define TOTAL_COLUMNS                                                                              \
+    { "TIME", TOTAL("elapsed_ns"), FIELD_NANOSECONDS }, { "READS", TOTAL("reads"), FIELD_NUMBER }, \
+        { "READ", TOTAL("read_bytes"), FIELD_SIZE }, { "WRITES", TOTAL("writes"), FIELD_NUMBER },  \
+        { "WRITTEN", TOTAL("write_bytes"), FIELD_SIZE },                                           \
+        { "ERRORS", TOTAL("errors"), FIELD_NUMBER },                                               \
+        { "P50", TOTAL("latency_us.p50"), FIELD_MICROSECONDS },                                    \
+    {                                                                                              \
+        "P99", TOTAL("latency_us.p99"), FIELD_MICROSECONDS                                         \
+    }
+
+static const struct field volume_total_columns[] = {
+    { "VOLUME", "name" },
+    TOTAL_COLUMNS,
+    { "THROTTLED", TOTAL("throttled_ns"), FIELD_NANOSECONDS },
+    { "HITS", TOTAL("cache_hits"), FIELD_NUMBER },
+    { "MISSES", TOTAL("cache_misses"), FIELD_NUMBER },
+    {},
+};
+
+static const struct field drive_total_columns[] = {
+    { "POOL", "pool" }, { "ID", "id", FIELD_NUMBER },
+    TOTAL_COLUMNS,      { "BUSY", TOTAL("busy_ns"), FIELD_NANOSECONDS },
+    { "PATH", "path" }, {},
 };
 
 #define NO_POOLS "There are no pools. Make one with: lunctl pool create NAME --level 6 DRIVE..."
@@ -133,6 +187,23 @@ static void print_section(const struct invocation *invocation, printer *print, j
     }
 }
 
+static void print_warnings(const char *pool, const json_t *cache)
+{
+    size_t i;
+    json_t *warning;
+    json_array_foreach(json_object_get(cache, "warnings"), i, warning)
+        output_line(stdout, "%s: %s", pool, json_string_value(warning));
+}
+
+static void print_caches(const struct invocation *invocation, json_t *caches)
+{
+    output_table(caches, cache_columns);
+    size_t i;
+    json_t *cache;
+    json_array_foreach(caches, i, cache)
+        print_warnings(text_of(cache, "pool"), cache);
+}
+
 void print_controllers(const struct invocation *invocation, json_t *controllers)
 {
     output_table(controllers, controller_columns);
@@ -141,9 +212,14 @@ void print_controllers(const struct invocation *invocation, json_t *controllers)
 void print_status(const struct invocation *invocation, json_t *status)
 {
     json_t *pools = json_object_get(status, "pools"), *pool, *drive;
-    json_auto_t *troubled = json_array(), *volumes = json_array();
+    json_auto_t *troubled = json_array(), *caches = json_array(), *volumes = json_array();
     size_t i, j;
     json_array_foreach(pools, i, pool) {
+        json_t *cache = json_object_get(pool, "cache");
+        if (json_is_object(cache)) {
+            json_object_set(cache, "pool", json_object_get(pool, "name"));
+            json_array_append(caches, cache);
+        }
         json_array_extend(volumes, json_object_get(pool, "volumes"));
         json_array_foreach(json_object_get(pool, "drives"), j, drive) {
             if (strcmp(text_of(drive, "state"), "online") != 0)
@@ -154,8 +230,25 @@ void print_status(const struct invocation *invocation, json_t *status)
     print_controllers(invocation, json_object_get(status, "controllers"));
     putchar('\n');
     print_pools(invocation, pools);
+    print_section(invocation, print_caches, caches);
     print_section(invocation, print_drives, troubled);
     print_section(invocation, print_volumes, volumes);
+}
+
+void print_stats(const struct invocation *invocation, json_t *pools)
+{
+    json_auto_t *volumes = json_array(), *drives = json_array();
+    size_t i;
+    json_t *pool;
+    json_array_foreach(pools, i, pool) {
+        json_array_extend(volumes, json_object_get(pool, "volumes"));
+        json_array_extend(drives, json_object_get(pool, "drives"));
+    }
+    if (json_array_size(volumes)) {
+        output_table(volumes, volume_total_columns);
+        putchar('\n');
+    }
+    print_list(drives, drive_total_columns, NO_POOLS);
 }
 
 void print_drives(const struct invocation *invocation, json_t *drives)
@@ -175,6 +268,15 @@ void print_destroyed(const struct invocation *invocation, json_t *result)
     printf("Destroyed %s.\n", text_of(result, "name"));
 }
 
+static void print_oversubscription(const json_t *pool)
+{
+    if (argument_flag(pool, "oversubscribed"))
+        output_line(stdout,
+                    "%s: The minimums add up to more than the pool can do, and have shrunk to "
+                    "%" PRIu64 "%%. Lower them with: lunctl volume set POOL/VOLUME --min-iops N",
+                    text_of(pool, "name"), number_of(pool, "minimums_percent"));
+}
+
 void print_pools(const struct invocation *invocation, json_t *pools)
 {
     print_list(pools, pool_columns, NO_POOLS);
@@ -183,16 +285,18 @@ void print_pools(const struct invocation *invocation, json_t *pools)
     json_array_foreach(pools, i, pool) {
         if (*text_of(pool, "reason"))
             output_line(stdout, "%s: %s", text_of(pool, "name"), text_of(pool, "reason"));
+        print_oversubscription(pool);
     }
 }
 
 void print_pool(const struct invocation *invocation, json_t *pool)
 {
     output_record(pool, pool_fields);
+    print_oversubscription(pool);
     print_section(invocation, print_drives, json_object_get(pool, "drives"));
     if (json_is_object(json_object_get(pool, "cache"))) {
         putchar('\n');
-        output_record(json_object_get(pool, "cache"), cache_fields);
+        print_cache(invocation, json_object_get(pool, "cache"));
     }
     print_section(invocation, print_volumes, json_object_get(pool, "volumes"));
 }
@@ -225,15 +329,49 @@ void print_pool_created(const struct invocation *invocation, json_t *pool)
     print_layout(pool);
 }
 
+#define NO_LOSSES "No block is recorded as lost."
+
+void print_loss(const struct invocation *invocation, json_t *loss)
+{
+    json_t *ranges = json_object_get(loss, "ranges"), *range;
+    size_t i;
+    json_array_foreach(ranges, i, range)
+        json_object_set(range, "name", json_object_get(loss, "name"));
+    print_list(ranges, range_columns, NO_LOSSES);
+    if (number_of(loss, "more_from"))
+        printf("There are more: lunctl volume lost %s --from %" PRIu64 "\n", text_of(loss, "name"),
+               number_of(loss, "more_from"));
+}
+
+void print_losses(const struct invocation *invocation, json_t *losses)
+{
+    puts(json_array_size(losses) ? "These ranges give I/O errors until they are written again:"
+                                 : NO_LOSSES);
+    size_t i;
+    json_t *loss;
+    json_array_foreach(losses, i, loss)
+        print_loss(invocation, loss);
+}
+
 void print_pool_imported(const struct invocation *invocation, json_t *result)
 {
-    if (json_is_array(result))
+    if (json_is_array(result)) {
         print_list(
             result, candidate_columns,
             "The scan found no pool to import. Name its drives: lunctl pool import DRIVE...");
-    else
-        printf("Imported pool %s, which is %s.\n", text_of(result, "name"),
-               text_of(result, "state"));
+        return;
+    }
+
+    printf("Imported pool %s, which is %s.\n", text_of(result, "name"), text_of(result, "state"));
+    if (*text_of(result, "cache_discarded_to")) {
+        printf("Its cache is discarded. The pool is as of its checkpoint of %s, and may lack any "
+               "later write.\n",
+               text_of(result, "cache_discarded_to"));
+        print_losses(invocation, json_object_get(result, "lost"));
+        printf("To list lost blocks again: lunctl pool lost %s\n", text_of(result, "name"));
+    } else if (argument_flag(invocation->arguments, "discard_cache")) {
+        puts("Nothing had to be discarded.");
+    }
 }
 
 void print_pool_exported(const struct invocation *invocation, json_t *result)
@@ -290,23 +428,29 @@ void print_cache(const struct invocation *invocation, json_t *cache)
         output_record(cache, cache_fields);
     else
         printf("Pool %s has no cache. Add one with: lunctl cache add %s DRIVE...\n", pool, pool);
+    print_warnings(pool, cache);
 }
 
-void print_cache_added(const struct invocation *invocation, json_t *cache)
+void print_cache_changed(const struct invocation *invocation, json_t *cache)
 {
     const char *pool = text_of(invocation->arguments, "pool");
-    if (argument_flag(cache, "dry_run")) {
+    if (json_is_null(cache)) {
+        printf("Removed the cache of pool %s.\n", pool);
+    } else if (!argument_flag(cache, "dry_run")) {
+        size_t count = json_array_size(json_object_get(cache, "drives"));
+        printf("Pool %s has a %s cache of %s", pool, text_of(cache, "mode"),
+               units_size(number_of(cache, "size_bytes")).text);
+        if (number_of(cache, "dirty_limit_bytes"))
+            printf(" for reads and %s for writes",
+                   units_size(number_of(cache, "dirty_limit_bytes")).text);
+        printf(", on %zu drive%s.\n", count, count == 1 ? "" : "s");
+        print_warnings(pool, cache);
+    } else if (json_object_get(cache, "drives")) {
         printf("Nothing was written. The cache of pool %s would gain:\n", pool);
         output_table(json_object_get(cache, "drives"), planned_drive_columns);
     } else {
-        printf("Pool %s has a %s cache of %s.\n", pool, text_of(cache, "mode"),
-               units_size(number_of(cache, "size_bytes")).text);
+        puts("Nothing was written. The change would be accepted.");
     }
-}
-
-void print_cache_removed(const struct invocation *invocation, json_t *result)
-{
-    printf("Removed the cache of pool %s.\n", text_of(result, "name"));
 }
 
 void print_attached(const struct invocation *invocation, json_t *attachment)

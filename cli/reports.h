@@ -5,11 +5,12 @@
 
 typedef void printer(const struct invocation *invocation, json_t *result);
 
-printer print_status, print_controllers, print_drives, print_destroyed;
+printer print_status, print_stats, print_controllers, print_drives, print_destroyed;
 printer print_pools, print_pool, print_pool_created, print_pool_imported, print_pool_exported;
 printer print_volumes, print_volume, print_volume_created, print_volume_resized,
     print_volume_renamed;
-printer print_cache, print_cache_added, print_cache_removed;
+printer print_cache, print_cache_changed;
+printer print_losses, print_loss;
 printer print_attached, print_detached;
 
 /* One sentence on the level, the size and the redundancy of a POOL or a PLAN. */

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/alloc.h"
 #include "common/level.h"
 #include "common/names.h"
 #include "common/operations.h"
@@ -50,7 +51,16 @@ static int check_drive(const json_t *drive, struct error *error)
     return 0;
 }
 
-static int check_drives(const json_t *drives, struct error *error)
+static int check_member(const json_t *member, struct error *error)
+{
+    if (!json_string_length(member))
+        return error_set(error, -EINVAL,
+                         "Name a drive by its path, id or serial number, as a string.");
+    return 0;
+}
+
+static int check_drives(const json_t *drives, int (*check)(const json_t *, struct error *),
+                        struct error *error)
 {
     size_t count = json_array_size(drives);
     if (!count)
@@ -61,7 +71,7 @@ static int check_drives(const json_t *drives, struct error *error)
                          count, POOL_MAX_DATA_DRIVES, POOL_MAX_CACHE_DRIVES);
     int err = 0;
     for (size_t i = 0; i < count && !err; i++)
-        err = check_drive(json_array_get(drives, i), error);
+        err = check(json_array_get(drives, i), error);
     return err;
 }
 
@@ -136,10 +146,12 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
                     struct error *error)
 {
     enum parameter_type type = parameter->type;
-    if (type == PARAMETER_FLAG || type == PARAMETER_DRIVES) {
+    if (type == PARAMETER_FLAG || type == PARAMETER_MEMBER || parameter_is_list(parameter)) {
         int err = 0;
-        if (type == PARAMETER_DRIVES)
-            err = check_drives(value, error);
+        if (parameter_is_list(parameter))
+            err = check_drives(value, type == PARAMETER_DRIVES ? check_drive : check_member, error);
+        else if (type == PARAMETER_MEMBER)
+            err = check_member(value, error);
         else if (!json_is_boolean(value))
             err = error_set(error, -EINVAL, "It must be true or false.");
         if (!err)
@@ -215,4 +227,17 @@ uint64_t argument_number(const json_t *arguments, const char *name, uint64_t oth
 {
     const json_t *value = json_object_get(arguments, name);
     return value ? (uint64_t)json_integer_value(value) : otherwise;
+}
+
+json_t *text_to_json(const char *text)
+{
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+
+    AUTO_FREE char *ascii = alloc_printf("%s", text);
+    for (char *at = ascii; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    return json_string(ascii);
 }

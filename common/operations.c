@@ -14,8 +14,16 @@
     OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A block device, an existing file or an NBD URI")
 #define FORCE FLAG("force", "Erase drives that hold a file system or an exported pool")
 
+#define CACHE_MODE(...)                                                                            \
+    PARAMETER("mode", PARAMETER_CHOICE, "MODE", "write-through or write-back",                     \
+              CHOICES("write-through", "write-back"), __VA_ARGS__)
+#define RISK_DATA_LOSS                                                                             \
+    FLAG("risk_data_loss", "Write back on a single SSD, whose failure loses data")
+
 #define VOLUME_SETTINGS                                                                            \
     FLAG("thick", "Reserve the whole size; --thick=no is thin, the default"),                      \
+        FLAG("uncached", "Keep its data out of the SSD cache"),                                    \
+        PARAMETER("min_iops", PARAMETER_COUNT, "N", "Requests a second guaranteed; 0 is none"),    \
         PARAMETER("max_iops", PARAMETER_COUNT, "N", "Requests a second; 0 is no limit"),           \
         PARAMETER("burst_iops", PARAMETER_COUNT, "N", "Requests a second during a burst"),         \
         PARAMETER("burst_seconds", PARAMETER_COUNT, "N", "How long a burst may last"),             \
@@ -26,6 +34,8 @@
 // clang-format off
 const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_STATUS] = { "status", "Show the controllers, pools and volumes", {}, ONLY_READS },
+    [OPERATION_STATS] = { "stats", "Show what volumes and drives have done so far", { ANY_POOL },
+                          ONLY_READS },
     [OPERATION_CONTROLLER_LIST] = { "controller.list", "List the controllers", {}, ONLY_READS },
 
     [OPERATION_POOL_CREATE] = { "pool.create", "Make a pool out of drives", {
@@ -41,11 +51,13 @@ const struct operation operations[OPERATION_COUNT] = {
     } },
     [OPERATION_POOL_LIST] = { "pool.list", "List the pools", {}, ONLY_READS },
     [OPERATION_POOL_SHOW] = { "pool.show", "Show all about a pool", { POOL }, ONLY_READS },
+    [OPERATION_POOL_LOST] = { "pool.lost", "List a pool's lost blocks, by volume", { POOL } },
     [OPERATION_POOL_IMPORT] = { "pool.import", "Open a pool, or list those that could be opened", {
         OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name or id"),
         OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "Use these drives, and do not scan"),
         PARAMETER("as", PARAMETER_POOL, "NEW", "Give the pool this name from now on"),
         FLAG("accept_damaged_log", "Open it even though flushed writes are lost"),
+        FLAG("discard_cache", "Open it without its write-back cache, and lose what that held"),
     } },
     [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", { POOL } },
     [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
@@ -59,6 +71,10 @@ const struct operation operations[OPERATION_COUNT] = {
     } },
     [OPERATION_VOLUME_LIST] = { "volume.list", "List the volumes", { ANY_POOL }, ONLY_READS },
     [OPERATION_VOLUME_SHOW] = { "volume.show", "Show all about a volume", { VOLUME }, ONLY_READS },
+    [OPERATION_VOLUME_LOST] = { "volume.lost", "List a volume's lost blocks", {
+        VOLUME,
+        PARAMETER("from", PARAMETER_SIZE, "SIZE", "Start at this offset"),
+    } },
     [OPERATION_VOLUME_SET] = { "volume.set", "Change a volume's settings", {
         VOLUME,
         VOLUME_SETTINGS,
@@ -78,13 +94,28 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_CACHE_ADD] = { "cache.add", "Give a pool SSDs as its cache", {
         POOL,
         DRIVES,
-        PARAMETER("mode", PARAMETER_CHOICE, "write-through", "The kind of cache",
-                  CHOICES("write-through")),
+        CACHE_MODE(),
+        RISK_DATA_LOSS,
         FORCE,
         FLAG("dry_run", "Check the drives, and write nothing"),
     } },
     [OPERATION_CACHE_SHOW] = { "cache.show", "Show a pool's cache", { POOL }, ONLY_READS },
-    [OPERATION_CACHE_REMOVE] = { "cache.remove", "Release a pool's cache drives", { POOL } },
+    [OPERATION_CACHE_SET] = { "cache.set", "Change a cache's mode", {
+        POOL,
+        CACHE_MODE(.required = true),
+        RISK_DATA_LOSS,
+        FLAG("dry_run", "Check the change, and do not make it"),
+    } },
+    [OPERATION_CACHE_REPLACE] = { "cache.replace", "Put another SSD in the place of a cache drive", {
+        POOL,
+        OPERAND("old", PARAMETER_MEMBER, "OLD", "The cache drive's path, id or serial number"),
+        OPERAND("drives", PARAMETER_DRIVES, "NEW", "A block device, an existing file or an NBD URI"),
+        FORCE,
+    } },
+    [OPERATION_CACHE_REMOVE] = { "cache.remove", "Release some or all of a pool's cache drives", {
+        POOL,
+        OPTIONAL_OPERAND("members", PARAMETER_MEMBERS, "DRIVE", "Its path, id or serial number"),
+    } },
 
     [OPERATION_ATTACH] = { "attach", "Make a volume a block device, and print its path", {
         VOLUME,

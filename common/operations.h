@@ -25,6 +25,8 @@ enum parameter_type {
     PARAMETER_NEW_SIZE, /* A size, "+5G" or "-5G", as text for units_parse_new_size. */
     PARAMETER_DRIVES,   /* An array of 1 to POOL_MAX_DRIVES absolute paths or URIs, none longer
                          * than DRIVE_PATH_MAX_BYTES or with a control character. */
+    PARAMETER_MEMBER,   /* A pool's drive, by its path, id or serial number, as text. */
+    PARAMETER_MEMBERS,  /* An array of 1 to POOL_MAX_DRIVES of those. */
 };
 
 struct parameter {
@@ -36,6 +38,11 @@ struct parameter {
     const char *const *choices; /* Ends with NULL. */
 };
 
+static inline bool parameter_is_list(const struct parameter *parameter)
+{
+    return parameter->type == PARAMETER_DRIVES || parameter->type == PARAMETER_MEMBERS;
+}
+
 /* Over an array of pointers that ends with NULL. */
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define parameters_for_each(item, array)                                                           \
@@ -44,10 +51,12 @@ struct parameter {
 
 enum operation_id {
     OPERATION_STATUS,
+    OPERATION_STATS,
     OPERATION_CONTROLLER_LIST,
     OPERATION_POOL_CREATE,
     OPERATION_POOL_LIST,
     OPERATION_POOL_SHOW,
+    OPERATION_POOL_LOST,
     OPERATION_POOL_IMPORT,
     OPERATION_POOL_EXPORT,
     OPERATION_POOL_DESTROY,
@@ -55,12 +64,15 @@ enum operation_id {
     OPERATION_VOLUME_CREATE,
     OPERATION_VOLUME_LIST,
     OPERATION_VOLUME_SHOW,
+    OPERATION_VOLUME_LOST,
     OPERATION_VOLUME_SET,
     OPERATION_VOLUME_RESIZE,
     OPERATION_VOLUME_RENAME,
     OPERATION_VOLUME_DESTROY,
     OPERATION_CACHE_ADD,
     OPERATION_CACHE_SHOW,
+    OPERATION_CACHE_SET,
+    OPERATION_CACHE_REPLACE,
     OPERATION_CACHE_REMOVE,
     OPERATION_ATTACH,
     OPERATION_DETACH,
@@ -97,3 +109,6 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
 bool argument_flag(const json_t *arguments, const char *name);
 const char *argument_text(const json_t *arguments, const char *name);
 uint64_t argument_number(const json_t *arguments, const char *name, uint64_t otherwise);
+
+/* A JSON string. Where `text` is not UTF-8, the bytes outside ASCII become '?'. */
+json_t *text_to_json(const char *text);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 #include "common/names.h"
 
@@ -180,5 +181,14 @@ struct units_text units_exact_size(uint64_t bytes)
         steps++;
     snprintf(result.text, sizeof result.text, "%" PRIu64 "%.*s", bytes, !!steps,
              prefixes + MAX(steps - 1, 0));
+    return result;
+}
+
+struct units_text units_time(uint64_t unix_seconds)
+{
+    struct tm parts = {};
+    gmtime_r(&(time_t){ unix_seconds }, &parts);
+    struct units_text result = {};
+    strftime(result.text, sizeof result.text, "%F %T UTC", &parts);
     return result;
 }

@@ -28,3 +28,6 @@ struct units_text units_size(uint64_t bytes);
 
 /* What units_parse_size reads back exactly: "10G", "1536M", "4608". */
 struct units_text units_exact_size(uint64_t bytes);
+
+/* "2026-03-01 14:05:09 UTC" */
+struct units_text units_time(uint64_t unix_seconds);

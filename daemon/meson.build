@@ -1,6 +1,7 @@
 # Each layer includes only those before it here.
 daemon_sources = []
 subdir('runtime')
+subdir('stats')
 subdir('drive')
 subdir('raid')
 subdir('cache')

@@ -51,3 +51,78 @@ stop() {
         wait "$1"
     } 2>/dev/null || true
 }
+
+# What the benchmarks share.
+
+# shellcheck disable=SC2016,SC2034 # For the scripts' jq programs.
+jq_figures='
+    def median: sort | (.[length / 2 | floor] + .[(length - 1) / 2 | floor]) / 2;
+    def rounded($unit): . * $unit | round / $unit;
+    def spread: "\((max - min) / median * 100 | round)%";'
+
+# parse_benchmark_arguments TABLE ARGUMENT...: an option must be a key of `settings`, and changes its
+# number. Any other word must be a key of the array named TABLE, and is added to `chosen`.
+parse_benchmark_arguments() {
+    local -n table=$1
+    shift
+    chosen=()
+    while (($#)); do
+        if [[ -n $1 && -n ${settings[$1]-} && ${2-} =~ ^[1-9][0-9]{0,6}$ ]]; then
+            settings["$1"]=$2
+            shift
+        elif [[ -n $1 && -n ${table[$1]-} ]]; then
+            chosen+=("$1")
+        elif [[ $1 == --help || $1 == -h ]]; then
+            usage && exit
+        else
+            usage >&2 && exit 2
+        fi
+        shift
+    done
+}
+
+# Builds the programs, puts nbdload on the PATH, and moves to a new $LUND_DIR under $TMPDIR. At exit,
+# lund and those of server_pids are stopped, and those of scratch_dirs removed.
+begin_benchmark() {
+    scripts/install-packages bench
+    build_programs
+    ninja -C build --quiet tests/bench/nbdload
+    PATH=$PWD/build/tests/bench:$PATH
+
+    LUND_DIR=$(mktemp -d "$(realpath "${TMPDIR:-/var/tmp}")/lund-bench-XXXXXX")
+    export LUND_DIR
+    lund_pid='' server_pids=() scratch_dirs=("$LUND_DIR")
+    trap end_benchmark EXIT
+    cd "$LUND_DIR" || exit
+    echo "$(nproc) cores of$(grep -m 1 'model name' /proc/cpuinfo | cut -d : -f 2)," \
+        "Linux $(uname -r), $(findmnt -no FSTYPE -T .)"
+}
+
+end_benchmark() {
+    local pid
+    for pid in "$lund_pid" "${server_pids[@]}"; do
+        stop "$pid"
+    done
+    rm -rf "${scratch_dirs[@]}"
+}
+
+# write_through FILE MIB: direct writes into holes would run at half speed.
+write_through() {
+    dd if=/dev/zero of="$1" bs=1M count="$2" oflag=direct conv=fsync status=none
+}
+
+# start_slow_drives PREFIX COUNT MIB: sets slow_drives to the URIs of stand-ins for hard disks. Each
+# serves one request at a time, in 4 ms and at 150 MiB/s. It has no seek, and keeps its data in
+# memory, so a flush is free.
+start_slow_drives() {
+    local i
+    slow_drives=()
+    for ((i = 0; i < $2; i++)); do
+        nbdkit --foreground --unix "$1$i.sock" --pidfile "$1$i.pid" \
+            --filter=noparallel --filter=rate --filter=delay memory "$3M" \
+            serialize=all-requests rate=1200M rdelay=4ms wdelay=4ms &
+        server_pids+=($!)
+        await $! test -s "$1$i.pid" || die "nbdkit did not start."
+        slow_drives+=("nbd+unix:///?socket=$PWD/$1$i.sock")
+    done
+}

@@ -1,5 +1,6 @@
 #include "controller/command.h"
 
+#include "controller/losses.h"
 #include "controller/report.h"
 
 static int WAITS status(struct command *command)
@@ -7,7 +8,7 @@ static int WAITS status(struct command *command)
     /* The controller comes first: if it is ready, what follows is from after that. */
     json_t *controller = report_controller(command->controller);
     command->result = json_pack("{s[o] so}", "controllers", controller, "pools",
-                                report_all_pools(command->controller, true));
+                                report_all_pools(command->controller, REPORT_SETTLED));
     return 0;
 }
 
@@ -19,21 +20,33 @@ static int list_controllers(struct command *command)
 
 static int WAITS list_pools(struct command *command)
 {
-    command->result = report_all_pools(command->controller, true);
+    command->result = report_all_pools(command->controller, REPORT_SETTLED);
     return 0;
 }
 
 static int WAITS show_pool(struct command *command)
 {
-    command->result = report_pool(command->kept, true);
+    command->result = report_pool(command->kept, REPORT_SETTLED);
     return 0;
 }
 
-/* Joins one list of every pool, or of the one that was named. */
-static int WAITS list_part(struct command *command, const char *part, bool settle)
+/* Every pool, or the one that was named. */
+static json_t *WAITS chosen_pools(const struct command *command, enum report_detail detail)
 {
-    json_auto_t *pools = command->kept ? json_pack("[o]", report_pool(command->kept, settle))
-                                       : report_all_pools(command->controller, settle);
+    return command->kept ? json_pack("[o]", report_pool(command->kept, detail))
+                         : report_all_pools(command->controller, detail);
+}
+
+static int WAITS show_stats(struct command *command)
+{
+    command->result = chosen_pools(command, REPORT_HISTOGRAMS);
+    return 0;
+}
+
+/* Joins one list of each. */
+static int WAITS list_part(struct command *command, const char *part, enum report_detail detail)
+{
+    json_auto_t *pools = chosen_pools(command, detail);
     command->result = json_array();
     for (size_t i = 0; i < json_array_size(pools); i++)
         json_array_extend(command->result, json_object_get(json_array_get(pools, i), part));
@@ -42,7 +55,7 @@ static int WAITS list_part(struct command *command, const char *part, bool settl
 
 static int WAITS list_drives(struct command *command)
 {
-    return list_part(command, "drives", false);
+    return list_part(command, "drives", REPORT_QUICK);
 }
 
 static int WAITS list_volumes(struct command *command)
@@ -50,12 +63,12 @@ static int WAITS list_volumes(struct command *command)
     /* An empty list would say that the pool has no volumes. */
     if (command->kept && !command->kept->open)
         return roster_explain_closed(command->kept, &command->error);
-    return list_part(command, "volumes", true);
+    return list_part(command, "volumes", REPORT_SETTLED);
 }
 
-static int show_cache(struct command *command)
+static int WAITS list_losses(struct command *command)
 {
-    command->result = report_cache(&command->kept->service);
+    command->result = losses_of_pool(command->kept->service.pool);
     return 0;
 }
 
@@ -70,10 +83,12 @@ static const struct handler {
     unsigned needs;
 } handlers[OPERATION_COUNT] = {
     [OPERATION_STATUS] = { status },
+    [OPERATION_STATS] = { show_stats, NEEDS_POOL },
     [OPERATION_CONTROLLER_LIST] = { list_controllers },
     [OPERATION_POOL_CREATE] = { command_pool_create },
     [OPERATION_POOL_LIST] = { list_pools },
     [OPERATION_POOL_SHOW] = { show_pool, NEEDS_POOL },
+    [OPERATION_POOL_LOST] = { list_losses, NEEDS_VISIT },
     [OPERATION_POOL_IMPORT] = { command_pool_import },
     [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_LOCK },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
@@ -81,13 +96,16 @@ static const struct handler {
     [OPERATION_VOLUME_CREATE] = { command_volume_create, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_LIST] = { list_volumes, NEEDS_POOL },
     [OPERATION_VOLUME_SHOW] = { command_volume_show, NEEDS_VISIT },
+    [OPERATION_VOLUME_LOST] = { command_volume_lost, NEEDS_VISIT },
     [OPERATION_VOLUME_SET] = { command_volume_set, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RESIZE] = { command_volume_resize, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RENAME] = { command_volume_rename, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_CACHE_ADD] = { command_cache_add },
-    [OPERATION_CACHE_SHOW] = { show_cache, NEEDS_VISIT },
-    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_LOCK },
+    [OPERATION_CACHE_SHOW] = { command_cache_show, NEEDS_POOL },
+    [OPERATION_CACHE_SET] = { command_cache_set, NEEDS_POOL },
+    [OPERATION_CACHE_REPLACE] = { command_cache_replace, NEEDS_POOL },
+    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_POOL },
     [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_DETACH] = { command_detach },
 };

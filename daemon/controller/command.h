@@ -3,7 +3,7 @@
 
 #include "common/names.h"
 #include "common/operations.h"
-#include "controller/controller.h"
+#include "controller/intake.h"
 
 /* Takes a request as it was sent, and gives its answer: a result or an error. */
 json_t *WAITS command_answer(struct controller *controller, const char *request, size_t length);
@@ -26,6 +26,9 @@ int WAITS command_lock(struct command *command);
 /* Fills `names` with the "drives" argument, and returns how many there are. */
 unsigned command_drives(const struct command *command, const char *names[POOL_MAX_DRIVES]);
 
+/* Takes those drives for formatting, as intake_take does. */
+int WAITS command_take_drives(struct command *command, uint64_t min_bytes, struct intake *intake);
+
 /* Runs a handler on the worker of the command's pool, or says why the pool is not open. */
 int WAITS command_visit(struct command *command, int (*handler)(struct command *));
 
@@ -35,12 +38,16 @@ int WAITS command_pool_import(struct command *command);
 int WAITS command_pool_export(struct command *command);
 int WAITS command_pool_destroy(struct command *command);
 int WAITS command_cache_add(struct command *command);
+int WAITS command_cache_show(struct command *command);
+int WAITS command_cache_set(struct command *command);
+int WAITS command_cache_replace(struct command *command);
 int WAITS command_cache_remove(struct command *command);
 int WAITS command_detach(struct command *command);
 
 /* These run on the pool's worker, and of `kept` may touch only the service. */
 int WAITS command_volume_create(struct command *command);
 int WAITS command_volume_show(struct command *command);
+int WAITS command_volume_lost(struct command *command);
 int WAITS command_volume_set(struct command *command);
 int WAITS command_volume_resize(struct command *command);
 int WAITS command_volume_rename(struct command *command);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/tally_json.h"
 #include "controller/command.h"
 #include "runtime/ring.h"
 
@@ -50,7 +51,7 @@ static void evict(struct client *client)
 /* Takes the answer's reference. */
 static int WAITS send_answer(int fd, json_t *answer, uint64_t deadline_ns)
 {
-    AUTO_FREE char *text = json_dumps(answer, JSON_COMPACT);
+    AUTO_FREE char *text = json_dumps(answer, JSON_COMPACT | JSON_SHORT_REALS);
     json_decref(answer);
     assert(text);
     size_t length = strlen(text) + 1;

@@ -3,6 +3,7 @@
 
 #include "controller/command.h"
 #include "controller/keeper.h"
+#include "controller/losses.h"
 #include "controller/report.h"
 
 /* A member that has lost its roots knows only its pool's id. */
@@ -11,22 +12,21 @@ static bool knows_its_pool(const struct pool_identity *identity)
     return identity->name[0];
 }
 
+/* A cache drive has no say: it may have left its pool long ago, without being told. */
 static bool is_candidate(const struct roster *roster, const struct pool_identity *identity)
 {
-    return knows_its_pool(identity) && !identity->abandoned && !roster_by_id(roster, identity->id);
+    return identity->role == DRIVE_DATA && knows_its_pool(identity) && !identity->abandoned &&
+           !roster_by_id(roster, identity->id);
 }
 
-static void add_to_candidates(json_t *by_id, const struct sighting *sighting)
+static void add_to_candidates(json_t *by_id, const struct pool_identity *identity)
 {
-    const struct pool_identity *identity = &sighting->identity;
     struct pool_id_text id = pool_id_text(identity->id);
     if (!json_object_get(by_id, id.text))
         json_object_set_new(by_id, id.text,
                             json_pack("{so ss ss si s[]}", "name", text_to_json(identity->name),
                                       "id", id.text, "level", level_name(identity->level),
                                       "drive_count", identity->drive_count, "drives"));
-    json_array_append_new(json_object_get(json_object_get(by_id, id.text), "drives"),
-                          text_to_json(sighting->path));
 }
 
 static int WAITS list_candidates(struct command *command)
@@ -39,7 +39,13 @@ static int WAITS list_candidates(struct command *command)
     json_auto_t *by_id = json_object();
     for (unsigned i = 0; i < found.count; i++)
         if (is_candidate(&command->controller->roster, &found.items[i].identity))
-            add_to_candidates(by_id, &found.items[i]);
+            add_to_candidates(by_id, &found.items[i].identity);
+    for (unsigned i = 0; i < found.count; i++) {
+        json_t *candidate = json_object_get(by_id, pool_id_text(found.items[i].identity.id).text);
+        if (candidate)
+            json_array_append_new(json_object_get(candidate, "drives"),
+                                  text_to_json(found.items[i].path));
+    }
 
     command->result = json_array();
     for (void *at = json_object_iter(by_id); at; at = json_object_iter_next(by_id, at))
@@ -137,8 +143,9 @@ static int WAITS find_by_drives(struct command *command, const char *name, struc
 
 static int WAITS open_pool(struct command *command, const struct sightings *members)
 {
-    bool accept_damaged_log = argument_flag(command->arguments, "accept_damaged_log");
-    return keeper_open(command->kept, members, accept_damaged_log, &command->error);
+    struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
+                                        argument_flag(command->arguments, "discard_cache") };
+    return keeper_open(command->kept, members, accepted, &command->error);
 }
 
 /* For a pool that is kept here but is not open, or has failed, import is another try, with the
@@ -164,7 +171,7 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
                       "Pool %s is already known. To rename it, run `lunctl pool export %s` first.",
                       kept->record.name, kept->record.name);
     else if (!(err = open_pool(command, members)))
-        command->result = report_pool(kept, false);
+        command->result = report_pool(kept, REPORT_QUICK);
     mutex_unlock(&kept->changes);
     keeper_wake(kept);
     return err;
@@ -204,13 +211,14 @@ static bool hold_known(struct command *command, const char *name)
     return !roster_hold(&command->controller->roster, name, &command->kept, &ignored);
 }
 
-int WAITS command_pool_import(struct command *command)
+static int WAITS import(struct command *command)
 {
     const char *name = argument_text(command->arguments, "pool");
     bool has_drives = json_object_get(command->arguments, "drives");
     bool renames = argument_text(command->arguments, "as");
     if (!name && !has_drives) {
-        if (renames || argument_flag(command->arguments, "accept_damaged_log"))
+        if (renames || argument_flag(command->arguments, "accept_damaged_log") ||
+            argument_flag(command->arguments, "discard_cache"))
             return error_set(&command->error, -EINVAL,
                              "Name the pool to import, or its drives. `lunctl pool import` alone "
                              "lists the pools.");
@@ -228,4 +236,18 @@ int WAITS command_pool_import(struct command *command)
     if (hold_known(command, pool_id_text(identity.id).text))
         return open_again(command, &members);
     return open_new(command, &members, &identity);
+}
+
+static int WAITS add_losses(struct command *command)
+{
+    json_object_set_new(command->result, "lost", losses_of_pool(command->kept->service.pool));
+    return 0;
+}
+
+int WAITS command_pool_import(struct command *command)
+{
+    int err = import(command);
+    if (!err && json_is_string(json_object_get(command->result, "cache_discarded_to")))
+        err = command_visit(command, add_losses);
+    return err;
 }

@@ -46,7 +46,8 @@ static int check_not_member(const struct roster *roster, const char *name,
                             const struct pool_identity *identity, struct error *error)
 {
     const struct kept_pool *owner = roster_by_id(roster, identity->id);
-    if (!owner || !record_member(&owner->record, identity->drive_id))
+    /* The record of a closed pool may lack a cache drive that joined just before a kill. */
+    if (!owner || (owner->open && !record_has_member(&owner->record, identity)))
         return 0;
     return error_set(error, -EBUSY,
                      "%s belongs to pool %s, and is in use. Nothing was written. To reuse the "
@@ -85,6 +86,9 @@ static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigne
                          units_size(intake->min_bytes).text);
     if (inspection.labelled && check_not_member(roster, name, &inspection.identity, error))
         return -EBUSY;
+    if (inspection.labelled && roster_by_id(roster, inspection.identity.id))
+        error_set(error, 0, "%s has left pool %s, which will never use what it holds.", name,
+                  roster_by_id(roster, inspection.identity.id)->record.name);
     if (inspection.occupied && !intake->force)
         return error_set(error, -EEXIST, "%s Nothing was written. Add --force to erase it.",
                          error->text);
@@ -117,4 +121,13 @@ static int WAITS close_devices(void *argument)
 void WAITS intake_release(struct kept_pool *kept, struct intake *intake)
 {
     worker_call(kept->service.worker, close_devices, intake);
+}
+
+json_t *intake_describe(const struct kept_pool *kept, const struct intake *intake)
+{
+    json_t *drives = json_array();
+    for (unsigned i = 0; i < intake->count; i++)
+        json_array_append_new(drives, json_pack("{ss sI}", "path", intake->names[i], "size_bytes",
+                                                (json_int_t)intake->devices[i]->size_bytes));
+    return json_pack("{sb ss so}", "dry_run", true, "name", kept->record.name, "drives", drives);
 }

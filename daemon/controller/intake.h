@@ -16,5 +16,8 @@ struct intake {
 /* From the main thread, while the pool's worker runs. Writes nothing; takes all drives or none. */
 int WAITS intake_take(struct kept_pool *kept, struct intake *intake, struct error *error);
 
+/* The result of a dry run. */
+json_t *intake_describe(const struct kept_pool *kept, const struct intake *intake);
+
 /* Closes the drives of an intake that will not be used. */
 void WAITS intake_release(struct kept_pool *kept, struct intake *intake);

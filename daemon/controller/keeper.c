@@ -53,12 +53,9 @@ bool WAITS keeper_note(struct kept_pool *kept)
 static uint64_t memory_share(const struct kept_pool *kept, uint64_t *fair_bytes)
 {
     uint64_t total = kept->controller->config.memory_bytes, left = total;
-    unsigned pools = 1;
-    list_for_each(other, &kept->controller->roster.pools, struct kept_pool, link) {
-        pools += other != kept;
+    list_for_each(other, &kept->controller->roster.pools, struct kept_pool, link)
         left -= MIN(left, other->memory_bytes);
-    }
-    *fair_bytes = total / pools;
+    *fair_bytes = total / roster_count(&kept->controller->roster);
     return MAX(MIN(*fair_bytes, left), POOL_MIN_MEMORY_BYTES);
 }
 
@@ -110,7 +107,7 @@ int WAITS keeper_create(struct kept_pool *kept, const struct pool_shape *shape,
 static void mark_found(struct pool_record *record, const struct sightings *found)
 {
     for (unsigned i = 0; i < record->member_count; i++)
-        record->members[i].found = sightings_include(found, record->members[i].id);
+        record->members[i].found = sightings_include(found, &record->members[i]);
 }
 
 static int refuse_without_drives(const struct pool_record *record, struct error *error)
@@ -157,7 +154,7 @@ static int WAITS adopt_name(struct kept_pool *kept, struct error *error)
 }
 
 static int WAITS open_members(struct kept_pool *kept, const struct sightings *members,
-                              bool accept_damaged_log, struct error *error)
+                              struct accepted_losses accepted, struct error *error)
 {
     if (!members->count)
         return refuse_without_drives(&kept->record, error);
@@ -174,20 +171,21 @@ static int WAITS open_members(struct kept_pool *kept, const struct sightings *me
     options.rename = kept->record.unfinished == UNFINISHED_IMPORT_AS ? kept->record.name : NULL;
     options.known_generation = kept->record.generation;
     options.answered_below = kept->record.answered_below;
-    options.accept_damaged_log = accept_damaged_log;
+    options.accept_damaged_log = accepted.damaged_log;
+    options.discard_cache = accepted.cache;
     err = service_open(&kept->service, kept->record.id, paths, members->count, &options, error);
     return finish_opening(kept, err ?: adopt_name(kept, error), fair_bytes);
 }
 
 int WAITS keeper_open(struct kept_pool *kept, const struct sightings *members,
-                      bool accept_damaged_log, struct error *error)
+                      struct accepted_losses accepted, struct error *error)
 {
     AUTO_SIGHTINGS struct sightings found = {};
     int err = members ? 0 : scan_members(kept->controller, &kept->record, &found, error);
     members = members ?: &found;
     mark_found(&kept->record, members);
     if (!err)
-        err = open_members(kept, members, accept_damaged_log, error);
+        err = open_members(kept, members, accepted, error);
 
     if (members->trouble && members->trouble != err) {
         if (err)
@@ -286,7 +284,7 @@ static void WAITS try_opening(struct keeper *keeper)
         return;
 
     if (!err)
-        err = keeper_open(kept, &found, false, &error);
+        err = keeper_open(kept, &found, (struct accepted_losses){}, &error);
     keeper->hopeless_with = err == -EBADMSG || err == -EEXIST ? found.count : 0;
     if (err == -EBUSY && may_still_wait(keeper, LOCK_WAIT_NS)) {
         error_set(&kept->reason, 0, "It waits for a drive that is still locked.");
@@ -306,7 +304,8 @@ static void WAITS try_opening(struct keeper *keeper)
         set_reason(keeper, &error);
 }
 
-/* True if a data drive that was out answers again, or if none is out. */
+/* True if a data drive that was out answers again, or if none is out. Also if a drive that wrote
+ * back is out, since an attempt to open the pool says what is at stake. */
 static bool WAITS may_recover(const struct kept_pool *kept)
 {
     AUTO_SIGHTINGS struct sightings found = {};
@@ -316,9 +315,11 @@ static bool WAITS may_recover(const struct kept_pool *kept)
     bool any_out = false;
     for (unsigned i = 0; i < kept->record.member_count; i++) {
         const struct member *member = &kept->record.members[i];
+        if (member->writes_back && !member->online)
+            return true;
         if (member->role != DRIVE_DATA || member->online)
             continue;
-        if (sightings_include(&found, member->id))
+        if (sightings_include(&found, member))
             return true;
         any_out = true;
     }

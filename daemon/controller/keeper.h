@@ -16,9 +16,14 @@ void WAITS keeper_stop_all(struct roster *roster);
 int WAITS keeper_create(struct kept_pool *kept, const struct pool_shape *shape,
                         struct device **devices, struct error *error);
 
+/* What the user has agreed to lose, if the pool cannot be opened otherwise. */
+struct accepted_losses {
+    bool damaged_log, cache;
+};
+
 /* Opens the pool on `members`, or if that is NULL, on those that a scan finds. */
 int WAITS keeper_open(struct kept_pool *kept, const struct sightings *members,
-                      bool accept_damaged_log, struct error *error);
+                      struct accepted_losses accepted, struct error *error);
 
 /* Results are service_close's. */
 int WAITS keeper_close(struct kept_pool *kept, enum service_ending ending, struct error *error);

@@ -1,4 +1,6 @@
 controller_sources = files(
+  'cache_commands.c',
+  'cache_report.c',
   'command.c',
   'config.c',
   'control.c',
@@ -8,6 +10,7 @@ controller_sources = files(
   'intake.c',
   'keeper.c',
   'listener.c',
+  'losses.c',
   'main.c',
   'pool_commands.c',
   'record.c',

@@ -1,10 +1,8 @@
-/* The commands that make and end pools and their caches. Import has a file of its own. */
+/* The commands that make and end pools. Import has a file of its own. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/units.h"
 #include "controller/command.h"
-#include "controller/intake.h"
 #include "controller/keeper.h"
 #include "controller/report.h"
 
@@ -34,13 +32,13 @@ void WAITS command_finish_pool(struct command *command)
     struct kept_pool *kept = command->kept;
     kept->listed = kept->open;
     if (kept->open)
-        command->result = report_pool(kept, false);
+        command->result = report_pool(kept, REPORT_QUICK);
     else
         keeper_forget(kept);
     mutex_unlock(&kept->changes);
 }
 
-static int WAITS take_named(struct command *command, uint64_t min_bytes, struct intake *intake)
+int WAITS command_take_drives(struct command *command, uint64_t min_bytes, struct intake *intake)
 {
     *intake = (struct intake){ .min_bytes = min_bytes,
                                .force = argument_flag(command->arguments, "force") };
@@ -67,15 +65,6 @@ static int plan_pool(struct command *command, const struct intake *intake, struc
     return err;
 }
 
-static json_t *dry_run_json(const struct kept_pool *kept, const struct intake *intake)
-{
-    json_t *drives = json_array();
-    for (unsigned i = 0; i < intake->count; i++)
-        json_array_append_new(drives, json_pack("{ss sI}", "path", intake->names[i], "size_bytes",
-                                                (json_int_t)intake->devices[i]->size_bytes));
-    return json_pack("{sb ss so}", "dry_run", true, "name", kept->record.name, "drives", drives);
-}
-
 static int WAITS create_pool(struct command *command)
 {
     struct kept_pool *kept = command->kept;
@@ -83,7 +72,7 @@ static int WAITS create_pool(struct command *command)
     if (err)
         return err;
     struct intake intake;
-    if ((err = take_named(command, DRIVE_MIN_BYTES, &intake))) {
+    if ((err = command_take_drives(command, DRIVE_MIN_BYTES, &intake))) {
         service_stop(&kept->service);
         return err;
     }
@@ -92,7 +81,7 @@ static int WAITS create_pool(struct command *command)
     struct pool_plan plan;
     err = plan_pool(command, &intake, &shape, &plan);
     if (!err && argument_flag(command->arguments, "dry_run")) {
-        command->result = dry_run_json(kept, &intake);
+        command->result = intake_describe(kept, &intake);
         json_object_update_new(command->result, report_plan(&plan));
     } else if (!err) {
         kept->record.level = shape.level;
@@ -193,95 +182,4 @@ int WAITS command_pool_destroy(struct command *command)
     }
     keeper_forget(kept);
     return succeed_with_name(command, "Destroyed");
-}
-
-struct cache_addition {
-    struct command *command;
-    struct intake intake;
-};
-
-static int WAITS add_cache(struct service *service, void *argument)
-{
-    struct cache_addition *addition = argument;
-    int err = pool_add_cache(service->pool, addition->intake.devices, addition->intake.count,
-                             &addition->command->error);
-    if (err)
-        return err;
-
-    struct pool_report report;
-    pool_describe(service->pool, &report);
-    log_info("Pool %s has %s of cache, of which its memory can index %s.", report.name,
-             units_size(report.cache.size_bytes).text, units_size(report.cache.usable_bytes).text);
-    addition->command->result = report_cache(service);
-    return 0;
-}
-
-static int WAITS try_cache(struct command *command)
-{
-    struct intake intake;
-    int err = take_named(command, CACHE_DRIVE_MIN_BYTES, &intake);
-    if (err)
-        return err;
-    command->result = dry_run_json(command->kept, &intake);
-    intake_release(command->kept, &intake);
-    return 0;
-}
-
-/* `lunctl apply` checks the cache drives of a pool before it creates that pool. */
-static int WAITS try_cache_of_new_pool(struct command *command, const char *name)
-{
-    int err = command_add_pool(command, (struct pool_id){ { loop_random(), loop_random() } }, name);
-    if (err)
-        return err;
-    err = service_start(&command->kept->service, command->kept->record.name, &command->error);
-    if (!err) {
-        err = try_cache(command);
-        service_stop(&command->kept->service);
-    }
-    command_finish_pool(command);
-    return err;
-}
-
-static int WAITS give_cache(struct command *command)
-{
-    struct kept_pool *kept = command->kept;
-    if (!kept->open)
-        return roster_explain_closed(kept, &command->error);
-    if (argument_flag(command->arguments, "dry_run"))
-        return try_cache(command);
-
-    struct cache_addition addition = { command };
-    int err = take_named(command, CACHE_DRIVE_MIN_BYTES, &addition.intake);
-    if (err)
-        return err;
-    err = service_visit(&kept->service, add_cache, &addition);
-    keeper_note(kept);
-    return err;
-}
-
-int WAITS command_cache_add(struct command *command)
-{
-    const char *name = argument_text(command->arguments, "pool");
-    int err = roster_hold(&command->controller->roster, name, &command->kept, &command->error);
-    if (err && argument_flag(command->arguments, "dry_run"))
-        return try_cache_of_new_pool(command, name);
-    if (err || (err = command_lock(command)))
-        return err;
-    err = give_cache(command);
-    mutex_unlock(&command->kept->changes);
-    return err;
-}
-
-static int WAITS remove_cache(struct command *command)
-{
-    return pool_remove_cache(command->kept->service.pool, &command->error);
-}
-
-int WAITS command_cache_remove(struct command *command)
-{
-    int err = command_visit(command, remove_cache);
-    if (err)
-        return err;
-    keeper_note(command->kept);
-    return succeed_with_name(command, "Removed the cache of");
 }

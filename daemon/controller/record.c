@@ -54,49 +54,43 @@ struct member *record_add_member(struct pool_record *record, unsigned id, enum d
     return member;
 }
 
-struct member *record_member(const struct pool_record *record, unsigned id)
+bool member_is(const struct member *member, const struct pool_identity *identity)
 {
-    for (unsigned i = 0; i < record->member_count; i++)
-        if (record->members[i].id == id)
-            return &record->members[i];
-    return NULL;
+    return member->id == identity->drive_id && (!member->tag || member->tag == identity->drive_tag);
 }
 
-json_t *text_to_json(const char *text)
+bool record_has_member(const struct pool_record *record, const struct pool_identity *identity)
 {
-    json_t *string = json_string(text);
-    if (string)
-        return string;
-
-    AUTO_FREE char *ascii = alloc_printf("%s", text);
-    for (char *at = ascii; *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    return json_string(ascii);
+    for (unsigned i = 0; i < record->member_count; i++)
+        if (member_is(&record->members[i], identity))
+            return true;
+    return false;
 }
 
 static json_t *member_to_json(const struct member *member)
 {
-    return json_pack("{si so so sb si sI sb sb}",                          //
+    return json_pack("{si so so sb si sI sb sb sI}",                       //
                      "id", member->id, "path", text_to_json(member->path), //
                      "serial", text_to_json(member->serial), "cache", member->role == DRIVE_CACHE,
                      "span", member->span, "size_bytes", (json_int_t)member->size_bytes, //
-                     "online", member->online, "block_device", member->is_block_device);
+                     "online", member->online, "block_device", member->is_block_device, "tag",
+                     (json_int_t)member->tag);
 }
 
 static bool add_member_from_json(struct pool_record *record, json_t *json)
 {
     int id, cache, span, online, is_block_device;
     const char *path, *serial;
-    json_int_t size_bytes;
-    if (json_unpack(json, "{si ss ss sb si sI sb sb}", "id", &id, "path", &path, "serial", &serial,
-                    "cache", &cache, "span", &span, "size_bytes", &size_bytes, "online", &online,
-                    "block_device", &is_block_device) ||
+    json_int_t size_bytes, tag = 0;
+    if (json_unpack(json, "{si ss ss sb si sI sb sb s?I}", "id", &id, "path", &path, "serial",
+                    &serial, "cache", &cache, "span", &span, "size_bytes", &size_bytes, "online",
+                    &online, "block_device", &is_block_device, "tag", &tag) ||
         record->member_count == POOL_MAX_DRIVES)
         return false;
 
     struct member *member = record_add_member(record, id, cache ? DRIVE_CACHE : DRIVE_DATA, path);
     snprintf(member->serial, sizeof member->serial, "%s", serial);
+    member->tag = tag;
     member->span = span;
     member->size_bytes = size_bytes;
     member->online = online;

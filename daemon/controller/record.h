@@ -4,8 +4,7 @@
  * to look first, and how new its members must be. */
 #pragma once
 
-#include <jansson.h>
-
+#include "common/operations.h"
 #include "pool/pool.h"
 
 enum { MAX_POOLS = 64 };
@@ -13,12 +12,14 @@ enum { MAX_POOLS = 64 };
 struct member {
     unsigned id, span;
     enum drive_role role;
+    uint64_t tag; /* Tells it from a former holder of its id. 0 until it is known. */
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
     bool online;          /* When the pool was last open. */
     bool is_block_device; /* Which may be late at boot. */
     bool found;           /* By the last attempt to open the pool. Not saved. */
+    bool writes_back;     /* When the pool was last open. Not saved. */
 };
 
 /* A command that changes both the record and the drives is noted here first. If it is cut off, the
@@ -53,8 +54,8 @@ struct pool_id_text pool_id_text(struct pool_id id);
 /* The pointer lasts until the next is added. */
 struct member *record_add_member(struct pool_record *record, unsigned id, enum drive_role role,
                                  const char *path);
-/* NULL if there is none. */
-struct member *record_member(const struct pool_record *record, unsigned id);
+bool member_is(const struct member *member, const struct pool_identity *identity);
+bool record_has_member(const struct pool_record *record, const struct pool_identity *identity);
 
 json_t *record_to_json(const struct pool_record *record);
 /* False if it is malformed. Either way, free the members. */
@@ -62,6 +63,3 @@ bool record_from_json(json_t *json, struct pool_record *record);
 
 /* Blocks. After a crash the file is the old one or the new, and on 0 it is the new. */
 int record_write_file(const char *path, const char *text);
-
-/* A JSON string. Where `text` is not UTF-8, the bytes outside ASCII become '?'. */
-json_t *text_to_json(const char *text);

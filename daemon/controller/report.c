@@ -6,9 +6,14 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/tally_json.h"
+#include "common/units.h"
+#include "controller/cache_report.h"
 #include "controller/gateway.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
+
+enum { VOLUMES_BETWEEN_YIELDS = 16 };
 
 static void put(json_t *object, const char *key, json_t *value)
 {
@@ -71,7 +76,23 @@ json_t *report_attachment(const struct attach_report *attachment)
     return json;
 }
 
-static json_t *drive_json(const char *pool_name, const struct drive *drive)
+static json_t *stats_json(struct meter *meter, enum report_detail detail)
+{
+    if (!meter)
+        return json_null();
+    struct tally recent;
+    meter_read(meter, &recent);
+
+    json_t *json = json_object();
+    put_number(json, "started_ns", meter->started_ns);
+    put_number(json, "in_flight", meter->in_flight);
+    put(json, "recent", tally_rates(&recent));
+    put(json, "total", tally_to_json(&meter->total, detail == REPORT_HISTOGRAMS));
+    return json;
+}
+
+static json_t *drive_json(const char *pool_name, const struct drive *drive,
+                          enum report_detail detail)
 {
     static const char *const states[] = {
         [DRIVE_ONLINE] = "online", [DRIVE_MISSING] = "missing", [DRIVE_FAILED] = "failed"
@@ -83,6 +104,7 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive)
     put_text(json, "serial", drive->serial);
     put_text(json, "role", drive->role == DRIVE_CACHE ? "cache" : "data");
     put_text(json, "state", states[drive->state]);
+    put(json, "leaving", json_boolean(drive->leaving));
     put_number(json, "span", drive->span);
     put_number(json, "size_bytes", drive->size_bytes);
     put_number(json, "reads", drive->counters.reads);
@@ -93,32 +115,7 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive)
     put_number(json, "read_errors", drive->counters.read_errors);
     put_number(json, "write_errors", drive->counters.write_errors);
     put_number(json, "checksum_errors", drive->counters.checksum_errors);
-    return json;
-}
-
-json_t *report_cache(const struct service *service)
-{
-    struct pool_report report;
-    pool_describe(service->pool, &report);
-    if (!report.has_cache)
-        return json_null();
-
-    json_t *paths = json_array();
-    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
-        const struct drive *drive = pool_drive(service->pool, id);
-        if (drive && drive->role == DRIVE_CACHE)
-            json_array_append_new(paths, text_to_json(drive->path));
-    }
-
-    json_t *json = json_object();
-    put_text(json, "mode", "write-through");
-    put_number(json, "hits", report.cache.hits);
-    put_number(json, "misses", report.cache.misses);
-    put_number(json, "dirty_bytes", 0);
-    put_number(json, "size_bytes", report.cache.size_bytes);
-    put_number(json, "usable_bytes", report.cache.usable_bytes);
-    put_number(json, "used_bytes", report.cache.used_bytes);
-    put(json, "drives", paths);
+    put(json, "stats", stats_json(drive->meter, detail));
     return json;
 }
 
@@ -128,7 +125,8 @@ struct attachments {
 };
 
 static json_t *volume_json(struct service *service, const char *pool_name,
-                           const struct volume_record *volume, const struct attachments *attached)
+                           const struct volume_record *volume, const struct attachments *attached,
+                           enum report_detail detail)
 {
     const struct volume_settings *settings = &volume->settings;
     AUTO_FREE char *name = alloc_printf("%s/%s", pool_name, settings->name);
@@ -149,13 +147,18 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put_number(json, "size_bytes", settings->size_bytes);
     put_number(json, "used_bytes", pool_volume_used_bytes(service->pool, volume->number));
     put(json, "thick", json_boolean(settings->thick));
+    put(json, "uncached", json_boolean(settings->uncached));
     put_text(json, "when_full", settings->when_full == WHEN_FULL_WAIT ? "wait" : "error");
+    put_number(json, "min_iops", settings->limits.min_iops);
     put_number(json, "max_iops", settings->limits.max_iops);
     put_number(json, "burst_iops", settings->limits.burst_iops);
     put_number(json, "burst_seconds", settings->limits.burst_seconds);
     put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
     put(json, "users", users);
     put_text(json, "device", device);
+    put(json, "burst_credit",
+        lun && settings->limits.burst_iops ? json_integer(lun_burst_credit(lun)) : json_null());
+    put(json, "stats", stats_json(lun ? lun_meter(lun) : NULL, detail));
     return json;
 }
 
@@ -167,31 +170,37 @@ json_t *WAITS report_volume(struct service *service, const char *name)
     struct pool_report report;
     pool_describe(service->pool, &report);
     const struct volume_record *volume = pool_find_volume(service->pool, name);
-    json_t *json = volume ? volume_json(service, report.name, volume, &attached) : NULL;
+    json_t *json =
+        volume ? volume_json(service, report.name, volume, &attached, REPORT_QUICK) : NULL;
     free(attached.reports);
     return json;
 }
 
-static int compare_volumes(const void *first, const void *second)
+static int compare_names(const void *first, const void *second)
 {
-    return strcmp((*(const struct volume_record *const *)first)->settings.name,
-                  (*(const struct volume_record *const *)second)->settings.name);
+    return strcmp(json_string_value(json_object_get(*(json_t *const *)first, "name")),
+                  json_string_value(json_object_get(*(json_t *const *)second, "name")));
 }
 
-static json_t *volumes_json(struct service *service, const char *pool_name,
-                            const struct attachments *attached)
+/* Lets I/O go on meanwhile, or watching a thousand volumes would spoil their latency. */
+static json_t *WAITS volumes_json(struct service *service, const char *pool_name,
+                                  const struct attachments *attached, enum report_detail detail)
 {
-    AUTO_FREE const struct volume_record **volumes =
-        NEW_ARRAY(const struct volume_record *, VOLUME_NUMBERS);
+    AUTO_FREE json_t **volumes = NEW_ARRAY(json_t *, VOLUME_NUMBERS);
     size_t count = 0;
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool_volume(service->pool, number))
-            volumes[count++] = pool_volume(service->pool, number);
-    qsort(volumes, count, sizeof volumes[0], compare_volumes);
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+        const struct volume_record *volume = pool_volume(service->pool, number);
+        if (!volume)
+            continue;
+        volumes[count++] = volume_json(service, pool_name, volume, attached, detail);
+        if (count % VOLUMES_BETWEEN_YIELDS == 0)
+            fiber_yield();
+    }
+    qsort(volumes, count, sizeof(json_t *), compare_names);
 
     json_t *json = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(json, volume_json(service, pool_name, volumes[i], attached));
+        json_array_append_new(json, volumes[i]);
     return json;
 }
 
@@ -209,6 +218,8 @@ static json_t *pool_json(const struct controller *controller, const struct pool_
     put_number(json, "provisioned_bytes", report->provisioned_bytes);
     put_number(json, "repaired_blocks", report->repaired_blocks);
     put_number(json, "lost_blocks", report->lost_blocks);
+    put_text(json, "cache_discarded_to",
+             report->discarded_since ? units_time(report->discarded_since).text : NULL);
     put_number(json, "moved_blocks", report->moved_blocks);
     put_number(json, "checkpoints", report->checkpoints);
     put_number(json, "generation", report->generation);
@@ -234,6 +245,12 @@ static json_t *open_pool_json(const struct controller *controller, const struct 
     return pool_json(controller, report, states[report->state], NULL);
 }
 
+static void put_minimums(json_t *pool, unsigned percent)
+{
+    put(pool, "oversubscribed", json_boolean(percent < 100));
+    put_number(pool, "minimums_percent", percent);
+}
+
 static json_t *closed_pool_json(const struct kept_pool *kept)
 {
     const struct pool_record *record = &kept->record;
@@ -250,7 +267,7 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
                                .size_bytes = member->size_bytes };
         memcpy(drive.path, member->path, sizeof drive.path);
         memcpy(drive.serial, member->serial, sizeof drive.serial);
-        json_array_append_new(drives, drive_json(record->name, &drive));
+        json_array_append_new(drives, drive_json(record->name, &drive, REPORT_QUICK));
     }
 
     bool passing = kept->starting || kept->open || kept->gone || kept->controller->stopping;
@@ -258,6 +275,7 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
         pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
     put(json, "drives", drives);
     put(json, "cache", json_null());
+    put_minimums(json, 100);
     put(json, "volumes", json_array());
     return json;
 }
@@ -269,14 +287,15 @@ void WAITS report_settle(struct service *service)
 
 struct inquiry {
     struct kept_pool *kept;
-    bool settle;
+    enum report_detail detail;
+    struct memory_share memory;
     json_t *json;
 };
 
 static int WAITS inquire_on_worker(struct service *service, void *argument)
 {
     struct inquiry *inquiry = argument;
-    if (inquiry->settle)
+    if (inquiry->detail == REPORT_SETTLED)
         report_settle(service);
     struct attachments attached;
     attached.count = attach_list(service->run_directory, &attached.reports);
@@ -286,12 +305,14 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     json_t *drives = json_array();
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
         if (pool_drive(service->pool, id))
-            json_array_append_new(drives, drive_json(report.name, pool_drive(service->pool, id)));
+            json_array_append_new(
+                drives, drive_json(report.name, pool_drive(service->pool, id), inquiry->detail));
 
     inquiry->json = open_pool_json(inquiry->kept->controller, &report);
     put(inquiry->json, "drives", drives);
-    put(inquiry->json, "cache", report_cache(service));
-    put(inquiry->json, "volumes", volumes_json(service, report.name, &attached));
+    put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
+    put(inquiry->json, "volumes", volumes_json(service, report.name, &attached, inquiry->detail));
+    put_minimums(inquiry->json, lun_table_minimums_percent(service->luns));
     free(attached.reports);
     return 0;
 }
@@ -299,24 +320,25 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
 static void WAITS inquire(void *argument)
 {
     struct inquiry *inquiry = argument;
+    inquiry->memory = memory_share_of(inquiry->kept);
     if (service_visit(&inquiry->kept->service, inquire_on_worker, inquiry))
         inquiry->json = closed_pool_json(inquiry->kept);
 }
 
-json_t *WAITS report_pool(struct kept_pool *kept, bool settle)
+json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail)
 {
-    struct inquiry inquiry = { kept, settle };
+    struct inquiry inquiry = { kept, detail };
     inquire(&inquiry);
     return inquiry.json;
 }
 
-json_t *WAITS report_all_pools(const struct controller *controller, bool settle)
+json_t *WAITS report_all_pools(const struct controller *controller, enum report_detail detail)
 {
     CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
     struct inquiry inquiries[MAX_POOLS] = {};
     struct latch running = {};
     for (unsigned i = 0; i < held.count; i++) {
-        inquiries[i] = (struct inquiry){ held.pools[i], settle };
+        inquiries[i] = (struct inquiry){ held.pools[i], detail };
         latch_spawn(&running, inquire, &inquiries[i]);
     }
     latch_wait(&running);

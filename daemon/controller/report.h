@@ -7,9 +7,14 @@
 
 json_t *report_controller(const struct controller *controller);
 
-/* With `settle`, used space is exact unless the pool is busy or stuck. */
-json_t *WAITS report_pool(struct kept_pool *kept, bool settle);
-json_t *WAITS report_all_pools(const struct controller *controller, bool settle);
+enum report_detail {
+    REPORT_QUICK,
+    REPORT_SETTLED,    /* Used space is exact, unless the pool is busy or stuck. */
+    REPORT_HISTOGRAMS, /* Quick, and with every latency bucket. */
+};
+
+json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail);
+json_t *WAITS report_all_pools(const struct controller *controller, enum report_detail detail);
 
 /* The fields that a POOL shares with a PLAN. */
 json_t *report_plan(const struct pool_plan *plan);
@@ -21,4 +26,3 @@ json_t *report_attachment(const struct attach_report *attachment);
 void WAITS report_settle(struct service *service);
 /* NULL if there is no such volume. `name` is without the pool's. */
 json_t *WAITS report_volume(struct service *service, const char *name);
-json_t *report_cache(const struct service *service);

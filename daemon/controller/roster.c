@@ -34,6 +34,14 @@ struct kept_pool *roster_by_id(const struct roster *roster, struct pool_id id)
     return NULL;
 }
 
+unsigned roster_count(const struct roster *roster)
+{
+    unsigned count = 0;
+    list_for_each(kept, &roster->pools, struct kept_pool, link)
+        count++;
+    return count;
+}
+
 static int check_vacancy(const struct controller *controller, struct pool_id id, const char *name,
                          struct error *error)
 {
@@ -47,10 +55,7 @@ static int check_vacancy(const struct controller *controller, struct pool_id id,
         return error_set(error, -EEXIST, "There is already a pool named %s. Nothing was written.",
                          name);
 
-    unsigned count = 0;
-    list_for_each(kept, &roster->pools, struct kept_pool, link)
-        count++;
-    if (count == MAX_POOLS)
+    if (roster_count(roster) == MAX_POOLS)
         return error_set(error, -ERANGE,
                          "A controller keeps %d pools at most. Nothing was written. Export one "
                          "first.",

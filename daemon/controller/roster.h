@@ -25,7 +25,7 @@ struct kept_pool {
 
 struct roster {
     struct list pools;
-    json_t *former_drives; /* Paths of exported pools' members, which scans look at too. */
+    json_t *former_drives; /* Paths of members that no record may name. Scans look there too. */
     struct latch keepers;
     struct latch starting; /* Counts the pools that are. */
 
@@ -49,6 +49,8 @@ void roster_remove(struct kept_pool *kept);
 void WAITS roster_free_pool(struct kept_pool *kept);
 
 void roster_remember_drives(struct roster *roster, const struct pool_record *record);
+
+unsigned roster_count(const struct roster *roster);
 
 /* These find unlisted pools too, and give NULL if there is none. */
 struct kept_pool *roster_by_name(const struct roster *roster, const char *name);

@@ -31,10 +31,10 @@ void sightings_narrow(struct sightings *sightings, struct pool_id id)
     sightings->count = kept;
 }
 
-bool sightings_include(const struct sightings *sightings, unsigned drive_id)
+bool sightings_include(const struct sightings *sightings, const struct member *member)
 {
     for (unsigned i = 0; i < sightings->count; i++)
-        if (sightings->items[i].identity.drive_id == drive_id)
+        if (member_is(member, &sightings->items[i].identity))
             return true;
     return false;
 }
@@ -245,7 +245,7 @@ void WAITS scan_all(struct controller *controller, struct sightings *found)
 static bool is_complete(const struct sightings *found, const struct pool_record *record)
 {
     for (unsigned i = 0; i < record->member_count; i++)
-        if (!sightings_include(found, record->members[i].id))
+        if (!sightings_include(found, &record->members[i]))
             return false;
     for (unsigned i = 0; i < found->count; i++)
         if (found->items[i].identity.drive_count > found->count)
@@ -271,10 +271,12 @@ int WAITS scan_members(struct controller *controller, const struct pool_record *
     scan_all(controller, &elsewhere);
     sightings_narrow(&elsewhere, record->id);
     unsigned in_place = found->count;
-    for (unsigned i = 0; i < elsewhere.count; i++)
-        if (!sightings_include(&(struct sightings){ found->items, in_place },
-                               elsewhere.items[i].identity.drive_id))
+    for (unsigned i = 0; i < elsewhere.count; i++) {
+        const struct pool_identity *identity = &elsewhere.items[i].identity;
+        struct member claimed = { .id = identity->drive_id, .tag = identity->drive_tag };
+        if (!sightings_include(&(struct sightings){ found->items, in_place }, &claimed))
             sightings_add(found, &elsewhere.items[i]);
+    }
 
     if (is_complete(found, record) || !scan_leaves_doubt(found->trouble))
         return 0;

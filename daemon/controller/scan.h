@@ -23,7 +23,7 @@ void sightings_free(struct sightings *sightings);
 
 /* Keeps one pool's. */
 void sightings_narrow(struct sightings *sightings, struct pool_id id);
-bool sightings_include(const struct sightings *sightings, unsigned drive_id);
+bool sightings_include(const struct sightings *sightings, const struct member *member);
 
 /* True if a drive that gave this error may be a sound member: it must not be taken for missing. */
 bool scan_leaves_doubt(int err);

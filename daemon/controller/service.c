@@ -249,6 +249,8 @@ static int WAITS describe_on_worker(struct service *service, void *argument)
             continue;
         struct member *member = record_add_member(record, id, drive->role, drive->path);
         memcpy(member->serial, drive->serial, sizeof member->serial);
+        member->tag = drive->tag;
+        member->writes_back = drive->writes_back;
         member->span = drive->span;
         member->size_bytes = drive->size_bytes;
         member->online = member->found = drive->state == DRIVE_ONLINE;

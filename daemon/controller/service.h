@@ -50,7 +50,7 @@ enum service_ending {
 int WAITS service_close(struct service *service, enum service_ending ending, struct error *error);
 
 /* Runs `visitor` on the worker, while the pool stays open. SERVICE_CLOSED if it is not open. */
-enum { SERVICE_CLOSED = -ENOMEDIUM };
+enum { SERVICE_CLOSED = -ENOTCONN };
 int WAITS service_visit(struct service *service, int (*visitor)(struct service *, void *),
                         void *argument);
 

@@ -6,6 +6,7 @@
 #include "common/alloc.h"
 #include "common/units.h"
 #include "controller/command.h"
+#include "controller/losses.h"
 #include "controller/report.h"
 #include "qos/limits.h"
 
@@ -62,11 +63,14 @@ static int apply_arguments(struct command *command, struct volume_settings *sett
     const json_t *arguments = command->arguments;
     if (json_object_get(arguments, "thick"))
         settings->thick = argument_flag(arguments, "thick");
+    if (json_object_get(arguments, "uncached"))
+        settings->uncached = argument_flag(arguments, "uncached");
     const char *when_full = argument_text(arguments, "when_full");
     if (when_full)
         settings->when_full = strcmp(when_full, "wait") == 0 ? WHEN_FULL_WAIT : WHEN_FULL_ERROR;
 
     struct qos_limits *limits = &settings->limits;
+    limits->min_iops = argument_number(arguments, "min_iops", limits->min_iops);
     limits->max_iops = argument_number(arguments, "max_iops", limits->max_iops);
     limits->burst_iops = argument_number(arguments, "burst_iops", limits->burst_iops);
     limits->burst_seconds = argument_number(arguments, "burst_seconds", limits->burst_seconds);
@@ -97,6 +101,17 @@ int WAITS command_volume_show(struct command *command)
 {
     report_settle(&command->kept->service);
     return succeed_with_volume(command, command->volume.volume);
+}
+
+int WAITS command_volume_lost(struct command *command)
+{
+    struct pool *pool = command->kept->service.pool;
+    const struct volume_record *volume = pool_find_volume(pool, command->volume.volume);
+    if (!volume)
+        return refuse_unknown(command);
+    command->result =
+        losses_of_volume(pool, volume, argument_number(command->arguments, "from", 0));
+    return 0;
 }
 
 int WAITS command_volume_set(struct command *command)

@@ -22,8 +22,8 @@ void drive_fail(struct drive *drive, const char *cause, int err)
 /* A drive that still reads something is worth more than none. */
 static bool is_dispensable(const struct drive *drive)
 {
-    return drive->role != DRIVE_DATA || drive->missed_until ||
-           drive_set_casualties(drive->set, drive->span) < drive->set->tolerance;
+    return !drive_is_vital(drive) || drive->missed_until ||
+           drive_set_margin(drive->set, drive->span) > 0;
 }
 
 static void blame(const struct drive_io *io, int err)
@@ -42,11 +42,22 @@ static void blame(const struct drive_io *io, int err)
         drive_fail(drive, "it cannot be read", err);
 }
 
+static void send_remainder(struct drive_io *io);
+
 static void finish(struct drive_io *io, int result)
 {
+    static const enum io_kind kinds[] = {
+        [DEVICE_READ] = IO_READ, [DEVICE_WRITE] = IO_WRITE, [DEVICE_FLUSH] = IO_OTHER
+    };
     struct drive *drive = io->drive;
+    struct metered_request metered = { kinds[io->request.operation], io->request.length, 1,
+                                       io->begun_ns };
+    meter_end(drive->meter, metered, result);
     drive->set->starved_count -= io->starved;
     io->result = result;
+    traffic_note_end(io);
+    for (struct drive_io *held; (held = traffic_next(drive));)
+        send_remainder(held);
     latch_lower(&drive->pending);
     io->done(io);
 }
@@ -123,8 +134,10 @@ void drive_submit(struct drive *drive, struct drive_io *io)
     io->remainder.done = device_answered;
     io->retry = (struct timer){ 0 };
     io->starved = false;
+    io->begun_ns = meter_begin(drive->meter);
     latch_raise(&drive->pending);
-    send_remainder(io);
+    if (traffic_admit(io))
+        send_remainder(io);
 }
 
 static void lower_latch(struct drive_io *io)
@@ -151,7 +164,7 @@ int WAITS drive_execute(struct drive *drive, struct drive_io *io)
 
 static int WAITS transfer(struct drive *drive, struct device_io request)
 {
-    struct drive_io io = { .request = request, .may_skip = drive->role == DRIVE_CACHE };
+    struct drive_io io = { .request = request, .may_skip = !drive_is_vital(drive) };
     return drive_execute(drive, &io);
 }
 
@@ -167,11 +180,12 @@ int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const
 
 int WAITS drive_flush(struct drive *drive)
 {
+    WITH_MUTEX(&drive->flushing);
     uint64_t covered = drive->writes_done;
     if (covered == drive->writes_flushed)
         return drive->state == DRIVE_ONLINE ? 0 : -ENODEV;
     int err = transfer(drive, (struct device_io){ DEVICE_FLUSH });
     if (!err)
-        drive->writes_flushed = MAX(drive->writes_flushed, covered);
+        drive->writes_flushed = covered;
     return err;
 }

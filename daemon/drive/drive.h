@@ -2,8 +2,10 @@
 #pragma once
 
 #include "drive/device.h"
+#include "drive/traffic.h"
 #include "runtime/log.h"
 #include "runtime/sync.h"
+#include "stats/meter.h"
 
 /* The first and the last MiB of a member hold its label and the pool's roots. */
 #define DRIVE_RESERVED_BYTES MIB
@@ -27,6 +29,8 @@ struct drive {
     enum drive_role role;
     enum drive_state state;
     unsigned span;
+    bool writes_back;    /* A cache drive that may hold the only copies of something. */
+    bool leaving;        /* A cache drive that is being removed. */
     uint64_t size_bytes; /* As labelled. The device may have grown since. */
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
@@ -38,10 +42,22 @@ struct drive {
     unsigned next_root_slot;
 
     struct drive_counters counters;
+    struct meter *meter;
+    struct traffic_lane lane;
     struct latch pending;
     unsigned read_errors_in_a_row;
     uint64_t writes_done, writes_flushed;
+    struct mutex flushing; /* Of two flushes at once, only one might hear of an error. */
 };
+
+/* All cache drives are in this one. */
+enum { CACHE_SPAN = 0xffff };
+
+/* Whether the pool counts on what is written to it. */
+static inline bool drive_is_vital(const struct drive *drive)
+{
+    return drive->role == DRIVE_DATA || drive->writes_back;
+}
 
 struct drive_io {
     struct device_io request; /* The caller sets operation, offset, length and data. */
@@ -52,10 +68,12 @@ struct drive_io {
     int result;    /* 0 or a negative errno. */
     bool may_skip; /* Not worth waiting for room, or failing a drive that the pool needs. */
 
-    bool starved;
+    bool starved, background;
     struct drive *drive;
     struct device_io remainder;
     struct timer retry;
+    uint64_t begun_ns;
+    struct link link;
 };
 
 /* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or
@@ -67,7 +85,7 @@ void drive_submit_latched(struct drive *drive, struct drive_io *io, struct latch
 
 int WAITS drive_execute(struct drive *drive, struct drive_io *io);
 
-/* Nothing is worth waiting for room under a cache drive: there these give -ENOSPC. */
+/* Only a vital drive is worth waiting for room under: on others these give -ENOSPC. */
 int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *data);
 int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data);
 /* Sends nothing if no write has finished since the last one. */

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -18,15 +20,19 @@
  * for a moment. Both pass within these two seconds. */
 enum { LOCK_ATTEMPTS = 100, LOCK_INTERVAL_US = 20 * 1000 };
 
+#define MAX_COPY_BYTES (128 * KIB)
+
 struct local {
     struct device device;
     int fd;
+    bool in_memory;
 };
 
 /* Lives in a request's scratch space. */
 struct transfer {
     struct ring_operation operation;
     struct local *local;
+    int copied; /* The result, if the ring only carries the news. */
 };
 static_assert(sizeof(struct transfer) <= sizeof((struct device_io){ 0 }.scratch), "it must fit");
 
@@ -59,11 +65,31 @@ static void finish_transfer(struct ring_operation *operation, int result)
         io->done(io, explain_shortfall(local, io, result));
 }
 
+static void finish_copy(struct ring_operation *operation, int result)
+{
+    finish_transfer(operation, CONTAINER_OF(operation, struct transfer, operation)->copied);
+}
+
+/* io_uring hands every request for tmpfs to a thread, which costs more than a small copy does. */
+static void copy_at_once(struct transfer *transfer, const struct device_io *io)
+{
+    int fd = transfer->local->fd;
+    ssize_t copied = io->operation == DEVICE_READ ? pread(fd, io->data, io->length, io->offset)
+                                                  : pwrite(fd, io->data, io->length, io->offset);
+    transfer->copied = copied < 0 ? -errno : (int)copied;
+    transfer->operation.done = finish_copy;
+    io_uring_prep_nop(ring_entry(&transfer->operation));
+}
+
 static void submit_local(struct device *device, struct device_io *io)
 {
     struct local *local = CONTAINER_OF(device, struct local, device);
     struct transfer *transfer = (struct transfer *)io->scratch;
     *transfer = (struct transfer){ { finish_transfer }, local };
+    if (local->in_memory && io->operation != DEVICE_FLUSH && io->length <= MAX_COPY_BYTES) {
+        copy_at_once(transfer, io);
+        return;
+    }
 
     struct io_uring_sqe *entry = ring_entry(&transfer->operation);
     switch (io->operation) {
@@ -220,6 +246,9 @@ static int open_blocking(void *argument)
 
     /* Some file systems refuse this, such as tmpfs on Linux 6.1. Flushes still hold there. */
     fcntl(local->fd, F_SETFL, O_DIRECT);
+    struct statfs file_system;
+    local->in_memory =
+        S_ISREG(mode) && !fstatfs(local->fd, &file_system) && file_system.f_type == TMPFS_MAGIC;
 
     off_t end = lseek(local->fd, 0, SEEK_END);
     if (end < 0)

@@ -8,4 +8,4 @@ daemon_sources += files(
   'topology.c',
   'uri.c',
 )
-daemon_sources += files('device.c', 'drive.c', 'label.c', 'patience.c', 'set.c')
+daemon_sources += files('device.c', 'drive.c', 'label.c', 'patience.c', 'set.c', 'traffic.c')

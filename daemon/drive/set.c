@@ -20,8 +20,10 @@ struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role 
     drive->set = set;
     drive->id = id;
     drive->role = role;
+    drive->span = role == DRIVE_CACHE ? CACHE_SPAN : 0;
     drive->state = DRIVE_MISSING;
     drive->durable_before = set->clock;
+    drive->meter = meter_create();
     return drive;
 }
 
@@ -41,6 +43,7 @@ void WAITS drive_set_remove(struct drive_set *set, struct drive *drive)
     latch_wait(&drive->pending);
     if (drive->device)
         drive->device->close(drive->device);
+    free(drive->meter);
     free(drive);
 }
 
@@ -52,19 +55,19 @@ void WAITS drive_set_clear(struct drive_set *set)
 
 void drive_mark_absent(struct drive *drive)
 {
-    if (drive->role != DRIVE_DATA)
+    if (!drive_is_vital(drive))
         return;
     if (!drive->missed_until)
         drive->missed_from = drive->durable_before;
     drive->missed_until = NEVER;
 }
 
-unsigned drive_set_casualties(const struct drive_set *set, unsigned span)
+int drive_set_margin(const struct drive_set *set, unsigned span)
 {
-    unsigned count = 0;
+    int margin = span == CACHE_SPAN ? set->cache_tolerance : set->tolerance;
     drive_set_for_each(drive, set)
-        count += drive->span == span && drive->missed_until;
-    return count;
+        margin -= drive->span == span && drive->missed_until;
+    return margin;
 }
 
 struct drive_call {
@@ -100,19 +103,28 @@ int WAITS drive_set_apply(struct drive_set *set, int (*function)(struct drive *,
     return result;
 }
 
-static int WAITS flush_data_drive(struct drive *drive, void *argument)
+struct flush {
+    uint64_t clock;
+    bool cache_only;
+};
+
+static int WAITS flush_drive(struct drive *drive, void *argument)
 {
-    if (drive->role != DRIVE_DATA)
+    const struct flush *flush = argument;
+    if (!drive_is_vital(drive) || (flush->cache_only && drive->role != DRIVE_CACHE))
         return 0;
     int err = drive_flush(drive);
     if (!err)
-        drive->durable_before = drive->set->clock;
+        drive->durable_before = MAX(drive->durable_before, flush->clock);
     return err == -ENOSPC ? err : 0;
 }
 
 int WAITS drive_set_flush(struct drive_set *set)
 {
-    WITH_MUTEX(&set->flushing);
-    set->clock++;
-    return drive_set_apply(set, flush_data_drive, NULL);
+    return drive_set_apply(set, flush_drive, &(struct flush){ ++set->clock });
+}
+
+int WAITS drive_set_flush_cache(struct drive_set *set)
+{
+    return drive_set_apply(set, flush_drive, &(struct flush){ ++set->clock, .cache_only = true });
 }

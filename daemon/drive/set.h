@@ -8,14 +8,15 @@ struct drive_set {
     struct drive *drives[POOL_MAX_DRIVES]; /* By id. */
     char name[NAME_MAX_BYTES + 1];         /* The pool's. */
     unsigned tolerance;                    /* How many data drives each span can do without. */
+    unsigned cache_tolerance;              /* The same, of the cache drives that write back. */
 
     /* Ticks as each flush begins. Writes are stamped with it, to tell later who lacks them. */
     uint64_t clock;
-    struct mutex flushing;
 
     unsigned starved_count; /* Of requests that wait for room under their drive. */
     bool impatient;         /* Such requests end with -ENOSPC instead. */
     struct log_limit complaints;
+    struct traffic traffic;
 
     /* A drive has just failed. Must not wait; may be NULL. */
     void (*failed)(struct drive_set *set, struct drive *drive);
@@ -46,12 +47,15 @@ static inline bool drive_may_lack(const struct drive *drive, uint64_t stamp)
     return drive->missed_from <= stamp && stamp < drive->missed_until;
 }
 
-/* How many data drives of the span are absent or out of date. */
-unsigned drive_set_casualties(const struct drive_set *set, unsigned span);
+/* How many more of its vital drives the span can lose, besides those that are absent or out of
+ * date. Below zero, it has lost too many. */
+int drive_set_margin(const struct drive_set *set, unsigned span);
 
-/* Makes every finished write to the online data drives durable, or fails those drives.
+/* Makes every finished write to the online vital drives durable, or fails those drives.
  * The only error is -ENOSPC, in an impatient set. */
 int WAITS drive_set_flush(struct drive_set *set);
+/* The same, for the cache drives among them. */
+int WAITS drive_set_flush_cache(struct drive_set *set);
 
 /* Runs `function` for all online drives at once. Returns one of the errors, if there are any. */
 int WAITS drive_set_apply(struct drive_set *set, int (*function)(struct drive *, void *),

@@ -13,27 +13,46 @@ struct lun {
     struct volume *volume;
     char name[2 * NAME_MAX_BYTES + 2];
     struct throttle throttle;
+    struct share share;
+    struct meter *meter;
     struct list users;
     enum { LUN_OPEN, LUN_RESHAPING, LUN_DESTROYING } state;
 };
 
 struct lun_table {
     struct pool *pool;
+    struct scheduler scheduler;
     bool closing;
     struct latch holders;             /* Users, and changes under way. */
     struct lun *luns[VOLUME_NUMBERS]; /* Each is made when it is first looked for. */
 };
 
+static void start_executing(struct job *job);
+
 struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget)
 {
+    unsigned data_drives = 0;
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
+        data_drives += pool_drive(pool, id) && pool_drive(pool, id)->role == DRIVE_DATA;
+
     struct lun_table *table = NEW(struct lun_table);
     table->pool = pool;
+    table->scheduler.start = start_executing;
+    table->scheduler.window = window_make(pool_traffic(pool), data_drives);
     return table;
+}
+
+unsigned lun_table_minimums_percent(const struct lun_table *table)
+{
+    return scheduler_minimums_percent(&table->scheduler);
 }
 
 static void close_lun(struct lun_table *table, unsigned number)
 {
+    share_retire(&table->luns[number]->share);
     volume_close(table->luns[number]->volume);
+    pool_meter_volume(table->pool, number, NULL);
+    free(table->luns[number]->meter);
     free(table->luns[number]);
     table->luns[number] = NULL;
 }
@@ -59,49 +78,79 @@ void WAITS lun_table_destroy(struct lun_table *table)
     free(table);
 }
 
+static void finish(struct lun_request *request, int result)
+{
+    enum request_operation operation = request->request.operation;
+    struct metered_request metered = { IO_OTHER, request->ticket.bytes, request->ticket.operations,
+                                       request->begun_ns };
+    if (operation == REQUEST_READ || operation == REQUEST_WRITE)
+        metered.kind = operation == REQUEST_READ ? IO_READ : IO_WRITE;
+    meter_end(request->user->lun->meter, metered, result);
+    share_finish(&request->user->lun->share, &request->job);
+    list_remove(&request->user->started, &request->link);
+    request->done(request, result);
+}
+
 static void WAITS execute(void *argument)
 {
     struct lun_request *request = argument;
-    struct lun_user *user = request->user;
-    int result = volume_execute(user->lun->volume, &request->request);
-    list_remove(&user->started, &request->link);
-    request->done(request, result);
+    finish(request, volume_execute(request->user->lun->volume, &request->request));
 }
 
 static void refuse(void *argument)
 {
-    struct lun_request *request = argument;
-    list_remove(&request->user->started, &request->link);
-    request->done(request, -ECANCELED);
+    finish(argument, -ECANCELED);
 }
 
-static void start(struct qos_ticket *ticket, void (*function)(void *))
+static void start_executing(struct job *job)
+{
+    fiber_spawn(execute, CONTAINER_OF(job, struct lun_request, job));
+}
+
+static void step_aside(const struct request *waiter)
+{
+    struct lun_request *request = CONTAINER_OF(waiter, struct lun_request, request);
+    share_finish(&request->user->lun->share, &request->job);
+}
+
+static struct lun_request *pass_limits(struct qos_ticket *ticket)
 {
     struct lun_request *request = CONTAINER_OF(ticket, struct lun_request, ticket);
+    meter_release(request->user->lun->meter);
     list_append(&request->user->started, &request->link);
-    fiber_spawn(function, request);
+    return request;
 }
 
-static void start_executing(struct qos_ticket *ticket)
+static void schedule(struct qos_ticket *ticket)
 {
-    start(ticket, execute);
+    struct lun_request *request = pass_limits(ticket);
+    share_submit(&request->user->lun->share, &request->job, &request->request);
 }
 
 void lun_submit(struct lun_user *user, struct lun_request *request)
 {
     request->user = user;
     request->request.cancelled = false;
+    request->request.steps_aside = step_aside;
+    request->job = (struct job){ .state = JOB_OVER };
+    request->begun_ns = meter_begin(user->lun->meter);
+    meter_hold(user->lun->meter);
     throttle_submit(&user->lun->throttle, &user->flow, &request->ticket, &request->request);
 }
 
 void lun_cancel(struct lun_user *user)
 {
-    list_for_each(request, &user->started, struct lun_request, link)
+    list_for_each(request, &user->started, struct lun_request, link) {
         volume_cancel(user->lun->volume, &request->request);
+        if (request->job.state == JOB_WAITING) {
+            share_finish(&user->lun->share, &request->job);
+            fiber_spawn(refuse, request);
+        }
+    }
 
     struct list tickets = throttle_withdraw(&user->lun->throttle, &user->flow);
     for (struct qos_ticket *ticket; (ticket = list_pop(&tickets, struct qos_ticket, link));)
-        start(ticket, refuse);
+        fiber_spawn(refuse, pass_limits(ticket));
 }
 
 static void follow_record(struct lun *lun)
@@ -110,6 +159,7 @@ static void follow_record(struct lun *lun)
     struct pool_report pool;
     pool_describe(lun->table->pool, &pool);
     snprintf(lun->name, sizeof lun->name, "%s/%s", pool.name, settings->name);
+    share_set_minimum(&lun->share, settings->limits.min_iops);
     if (!lun->table->closing)
         throttle_set(&lun->throttle, &settings->limits);
 }
@@ -125,7 +175,8 @@ struct lun *lun_find(struct lun_table *table, const char *volume_name)
         lun = table->luns[record->number] = NEW(struct lun);
         lun->table = table;
         lun->volume = volume_open(table->pool, record->number);
-        lun->throttle.release = start_executing;
+        lun->throttle.release = schedule;
+        lun->share.scheduler = &table->scheduler;
         follow_record(lun);
     }
     return lun->state == LUN_DESTROYING ? NULL : lun;
@@ -146,10 +197,22 @@ const struct list *lun_users(const struct lun *lun)
     return &lun->users;
 }
 
+struct meter *lun_meter(const struct lun *lun)
+{
+    return lun->meter;
+}
+
+uint64_t lun_burst_credit(const struct lun *lun)
+{
+    return bucket_credit(lun->throttle.max, loop_now_ns());
+}
+
 int lun_join(struct lun *lun, struct lun_user *user)
 {
     if (lun->state != LUN_OPEN || lun->table->closing)
         return -EBUSY;
+    lun->meter = lun->meter ?: meter_create();
+    pool_meter_volume(lun->table->pool, lun_record(lun)->number, lun->meter);
     user->lun = lun;
     user->flow = (struct qos_flow){ 0 };
     user->started = (struct list){ 0 };
@@ -212,11 +275,14 @@ int WAITS lun_destroy(struct lun *lun, struct error *error)
     struct lun_table *table = lun->table;
     unsigned number = lun_record(lun)->number;
     lun->state = LUN_DESTROYING;
+    share_retire(&lun->share);
     volume_close(lun->volume);
+    pool_meter_volume(table->pool, number, NULL);
     latch_raise(&table->holders);
     int err = pool_destroy_volume(table->pool, number, error);
     /* If the volume is still there, the next lun_find opens it again. */
     table->luns[number] = NULL;
+    free(lun->meter);
     free(lun);
     latch_lower(&table->holders);
     return err;

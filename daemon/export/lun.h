@@ -2,6 +2,7 @@
  * Everything here runs on the pool's loop. */
 #pragma once
 
+#include "qos/scheduler.h"
 #include "qos/throttle.h"
 #include "runtime/buffer.h"
 #include "volume/volume.h"
@@ -16,6 +17,9 @@ struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *
 /* Interrupts the pool, tells every user to stop, waits until all have left, and frees the table. */
 void WAITS lun_table_destroy(struct lun_table *table);
 
+/* See scheduler_minimums_percent. */
+unsigned lun_table_minimums_percent(const struct lun_table *table);
+
 /* NULL if there is no such volume, or if it is being destroyed or the table is. After a wait, only
  * a user may rely on a LUN. */
 struct lun *lun_find(struct lun_table *table, const char *volume_name);
@@ -24,6 +28,12 @@ const struct volume_record *lun_record(const struct lun *lun);
 
 /* "tank/db" */
 const char *lun_name(const struct lun *lun);
+
+/* NULL until the volume has had a user. */
+struct meter *lun_meter(const struct lun *lun);
+
+/* The operations that it may yet do above its max. */
+uint64_t lun_burst_credit(const struct lun *lun);
 
 /* volume_change, after which new limits apply and users hear of a new size. Shrinking or renaming
  * is refused with -EBUSY while there are users, and the message names them. */
@@ -43,7 +53,7 @@ struct lun_user {
     struct lun *lun;
     struct link link;
     struct qos_flow flow;
-    struct list started; /* Its requests that are past QoS. */
+    struct list started; /* Its requests that are past the volume's limits. */
 };
 
 /* -EBUSY while the volume is being shrunk, renamed or destroyed. */
@@ -64,6 +74,8 @@ struct lun_request {
     struct lun_user *user;
     struct link link;
     struct qos_ticket ticket;
+    struct job job;
+    uint64_t begun_ns;
 };
 
 /* Passes the request through the volume's QoS and runs it. */

@@ -85,8 +85,8 @@ void map_freeze(struct map *map);
 
 enum merge_scope {
     MERGE_CHANGES,  /* Rewrite only the pages that change. */
-    MERGE_RELOCATE, /* Also those in segments that are leaving. */
-    MERGE_REWRITE,  /* Rewrite all, and count everything afresh. */
+    MERGE_RELOCATE, /* Also those in segments that are due to leave. */
+    MERGE_REWRITE,  /* Rewrite all, give up discarded cells, and count everything afresh. */
 };
 
 /* Merges the frozen table into a new tree, while lookups and changes go on. On 0 that tree is in

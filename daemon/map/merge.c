@@ -113,6 +113,9 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
 static void WAITS enqueue(struct merge *merge, unsigned level, struct map_entry entry)
 {
     assert(level <= MAX_TREE_HEIGHT);
+    if (merge->scope == MERGE_REWRITE && address_is_cell(entry.address) &&
+        use_at(merge, entry.address)->discarded)
+        entry = (struct map_entry){ entry.key, ADDRESS_LOST };
     struct queue *queue = &merge->queues[level];
     queue->entries[queue->count++] = entry;
     if (queue->count == ARRAY_COUNT(queue->entries))
@@ -165,7 +168,8 @@ static bool must_open(const struct merge *merge, const struct map_entry *subtree
                       struct key_range range)
 {
     if (merge->scope == MERGE_REWRITE ||
-        (merge->scope == MERGE_RELOCATE && (level || use_at(merge, subtree->address)->leaving)))
+        (merge->scope == MERGE_RELOCATE &&
+         (level || use_at(merge, subtree->address)->fate == SEGMENT_DUE)))
         return true;
     const struct map_changes *changes = &merge->map->frozen;
     const struct map_entry *change = table_from(&changes->entries, range.start);

@@ -51,6 +51,7 @@ int WAITS pool_identify(struct device *device, struct pool_identity *identity, s
     *identity = (struct pool_identity){
         .id = { { label->pool_id[0], label->pool_id[1] } },
         .drive_id = label->drive_id,
+        .drive_tag = label->drive_tag,
         .role = label->role,
     };
     if (root) {
@@ -117,8 +118,7 @@ static int choose_root(struct pool *pool, const struct heap *heap, struct error 
 static void check_for_old_image(const struct pool *pool, struct drive *drive,
                                 const struct root *own)
 {
-    if (drive->role != DRIVE_DATA ||
-        (own && own->head.generation + 1 >= pool->root->head.generation))
+    if (!drive_is_vital(drive) || (own && own->head.generation + 1 >= pool->root->head.generation))
         return;
     drive_mark_absent(drive);
     drive->missed_from = MIN(drive->missed_from, own ? own->clock : 0);
@@ -173,7 +173,7 @@ static int check_members(const struct pool *pool, struct error *error)
 {
     bool too_few = false, incomplete = false;
     drive_set_for_each(drive, &pool->set) {
-        too_few |= drive_set_casualties(&pool->set, drive->span) > pool->set.tolerance;
+        too_few |= drive->role == DRIVE_DATA && drive_set_margin(&pool->set, drive->span) < 0;
         incomplete |= drive->role == DRIVE_DATA && !drive->device;
     }
     bool stale = incomplete && pool->root->head.generation < pool->options.known_generation;
@@ -193,6 +193,40 @@ static int check_members(const struct pool *pool, struct error *error)
     return too_few ? -ENODEV : -ESTALE;
 }
 
+/* A cache drive gets each root first, so it may be one ahead of the drives that it calls online. */
+static bool has_gone_on_without(const struct pool *pool, const struct root *own)
+{
+    if (!root_is_newer(&own->head, &pool->root->head))
+        return false;
+    for (const struct stored_member *member = own->members;
+         member < own->members + own->member_count; member++) {
+        const struct drive *drive = pool->set.drives[member->id];
+        if (member->online && member->role == DRIVE_DATA && drive && drive->device)
+            return own->head.generation > pool->root->head.generation + 1;
+    }
+    return true;
+}
+
+/* Stale data drives would misread a write-back cache, and overwrite what only it holds. */
+static int check_cache_roots(const struct pool *pool, const struct heap *heap, struct error *error)
+{
+    for (unsigned i = 0; i < heap->count; i++) {
+        const struct candidate *candidate = &heap->candidates[i];
+        const struct root *own = candidate->root;
+        bool is_member = !candidate->device;
+        if (!is_member || candidate->label.role != DRIVE_CACHE || !own ||
+            !(own->cache.copies || pool->root->cache.copies) || !has_gone_on_without(pool, own))
+            continue;
+        return error_set(error, -ESTALE,
+                         "The data drives of pool %s that are here have missed writes that its "
+                         "cache drive %s has seen. Nothing was written. Bring the current drives "
+                         "back; or, to lose those writes, import the pool by naming only its data "
+                         "drives.",
+                         pool->set.name, pool->set.drives[candidate->label.drive_id]->path);
+    }
+    return 0;
+}
+
 int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **devices,
                         unsigned count, struct error *error)
 {
@@ -208,10 +242,11 @@ int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **de
     int err = choose_root(pool, &heap, error);
     if (!err) {
         pool->plan = root_plan(pool->root);
-        pool->set.tolerance = pool->plan.parity_columns;
+
         memcpy(pool->set.name, pool->root->name, sizeof pool->set.name);
         root_load_members(pool->root, &pool->set);
         err = connect_members(pool, &heap, error) ?: check_members(pool, error);
+        err = err ?: check_cache_roots(pool, &heap, error) ?: write_back_check_drives(pool, error);
     }
 
     for (unsigned i = 0; i < count; i++) {

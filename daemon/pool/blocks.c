@@ -60,26 +60,43 @@ static void unpin(struct pool *pool, const struct block_read *read)
     raid_unpin(pool->raid, raid_segment_at(pool->raid, read->address));
 }
 
-/* Leaves only the misses in the fetch. */
+static void count_cache(struct pool *pool, const struct fetch *fetch, size_t hits, size_t misses)
+{
+    struct meter *meter = pool->volumes[key_family(fetch->first_key)]->meter;
+    if (meter)
+        meter_count_cache(meter, hits, misses);
+}
+
+static bool is_dirty(const struct pool *pool, const struct block_read *read)
+{
+    return raid_segment_at(pool->raid, read->address)->kind == SEGMENT_CACHE;
+}
+
+/* Takes the read cache's hits out of the fetch. A dirty block stays, but is a hit all the same. */
 static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
 {
     struct cache_block blocks[POOL_MAX_READ_BLOCKS];
-    size_t count = fetch->count;
-    for (size_t i = 0; i < count; i++) {
-        const struct block_read *read = &fetch->reads[i];
-        blocks[i] = (struct cache_block){ key_of(fetch, read), read->checksum, read->data };
+    size_t count = fetch->count, clean = 0;
+    for (const struct block_read *read = fetch->reads; read < fetch->reads + count; read++)
+        if (!is_dirty(pool, read))
+            blocks[clean++] =
+                (struct cache_block){ key_of(fetch, read), read->checksum, read->data };
+    if (clean) {
+        latch_raise(&pool->cache_readers);
+        cache_read(pool->cache, blocks, clean);
+        latch_lower(&pool->cache_readers);
     }
-    latch_raise(&pool->cache_readers);
-    cache_read(pool->cache, blocks, count);
-    latch_lower(&pool->cache_readers);
 
     fetch->count = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (blocks[i].hit)
+    for (size_t i = 0, asked = 0; i < count; i++) {
+        if (asked < clean && blocks[asked].data == fetch->reads[i].data && blocks[asked++].hit)
             unpin(pool, &fetch->reads[i]);
         else
             fetch->reads[fetch->count++] = fetch->reads[i];
     }
+    size_t misses = fetch->count - (count - clean);
+    pool->write_back.hits += count - clean;
+    count_cache(pool, fetch, count - misses, misses);
 }
 
 static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool cacheable)
@@ -89,7 +106,7 @@ static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool c
     for (const struct block_read *read = fetch->reads; read < fetch->reads + fetch->count; read++) {
         if (read->result)
             err = note_unreadable(pool, key_of(fetch, read));
-        else if (cacheable && pool->cache)
+        else if (cacheable && pool->cache && !is_dirty(pool, read))
             cache_offer(pool->cache, key_of(fetch, read), read->data);
     }
     return err;
@@ -122,9 +139,31 @@ int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_sta
     map_get(pool->map, key, &entry, &until);
     *state = entry.address == ADDRESS_NONE       ? BLOCK_HOLE
              : entry.address == ADDRESS_RESERVED ? BLOCK_RESERVED
+             : entry.address == ADDRESS_LOST     ? BLOCK_LOST
                                                  : BLOCK_DATA;
     *count = MIN(range.count, divide_up(until - key, KEY_STEP));
     return pool->error;
+}
+
+bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
+                          struct lost_range *range)
+{
+    uint64_t size_bytes = pool_volume(pool, number)->settings.size_bytes;
+    uint64_t block = divide_up(offset, BLOCK_BYTES), end = divide_up(size_bytes, BLOCK_BYTES);
+    *range = (struct lost_range){ 0 };
+    for (uint64_t count, probes = 1; block < end; block += count, probes++) {
+        enum block_state state;
+        if (pool_probe(pool, (struct block_range){ number, block, end - block }, &state, &count) ||
+            (range->length && state != BLOCK_LOST))
+            break;
+        if (state == BLOCK_LOST) {
+            range->offset = range->length ? range->offset : block * BLOCK_BYTES;
+            range->length = MIN((block + count) * BLOCK_BYTES, size_bytes) - range->offset;
+        }
+        if (probes % PROBES_BETWEEN_YIELDS == 0)
+            fiber_yield();
+    }
+    return range->length;
 }
 
 uint64_t pool_cache_blocks(const struct pool *pool)

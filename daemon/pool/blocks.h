@@ -15,7 +15,10 @@ enum { POOL_MAX_READ_BLOCKS = 256, POOL_MAX_RESERVE_BLOCKS = 4096 };
  *   -EIO  one of the blocks is beyond repair */
 int WAITS pool_read(struct pool *pool, struct block_range range, void *data, bool cacheable);
 
-enum block_state { BLOCK_HOLE, BLOCK_RESERVED, BLOCK_DATA };
+/* Probes that find their pages cached never wait, so a long series has to yield. */
+enum { PROBES_BETWEEN_YIELDS = 1024 };
+
+enum block_state { BLOCK_HOLE, BLOCK_RESERVED, BLOCK_DATA, BLOCK_LOST };
 
 /* The state of the range's first block, and a number of blocks from it that share it. */
 int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_state *state,

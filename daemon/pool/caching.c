@@ -6,21 +6,21 @@
 #include "common/units.h"
 #include "pool/internal.h"
 
-void WAITS pool_start_cache(struct pool *pool)
+/* What the read cache is to use. Unused places in `areas` are zeros. */
+static unsigned list_areas(const struct pool *pool, struct cache_area areas[POOL_MAX_CACHE_DRIVES])
 {
-    struct cache_area areas[POOL_MAX_CACHE_DRIVES];
     unsigned count = 0;
-    uint64_t identity = 0;
+    memset(areas, 0, POOL_MAX_CACHE_DRIVES * sizeof *areas);
     drive_set_for_each(drive, &pool->set) {
-        if (drive->role != DRIVE_CACHE || count == ARRAY_COUNT(areas))
+        if (drive->role != DRIVE_CACHE || drive->leaving || count == POOL_MAX_CACHE_DRIVES)
             continue;
+        uint64_t end = label_far_offset(drive->size_bytes);
+        if (pool->root->cache.write_back || drive->writes_back)
+            end -= cache_segment_area_bytes(drive->size_bytes);
         areas[count++] =
-            (struct cache_area){ drive, DRIVE_RESERVED_BYTES,
-                                 label_far_offset(drive->size_bytes) - DRIVE_RESERVED_BYTES };
-        identity ^= drive->tag;
+            (struct cache_area){ drive, DRIVE_RESERVED_BYTES, end - DRIVE_RESERVED_BYTES };
     }
-    if (count)
-        pool->cache = cache_open(areas, count, pool->options.budget.cache_index_bytes, identity);
+    return count;
 }
 
 void WAITS pool_stop_cache(struct pool *pool)
@@ -32,7 +32,7 @@ void WAITS pool_stop_cache(struct pool *pool)
         cache_close(cache);
 }
 
-static unsigned count_cache_drives(const struct pool *pool)
+unsigned pool_count_cache_drives(const struct pool *pool)
 {
     unsigned count = 0;
     drive_set_for_each(drive, &pool->set)
@@ -58,17 +58,17 @@ static const struct volume_record *WAITS find_volume_behind(struct pool *pool,
 static int WAITS check_newcomers(struct pool *pool, struct device **devices, unsigned count,
                                  struct error *error)
 {
-    if (count_cache_drives(pool) + count > POOL_MAX_CACHE_DRIVES)
+    if (pool_count_cache_drives(pool) + count > POOL_MAX_CACHE_DRIVES)
         return error_set(error, -E2BIG,
                          "A pool has at most %d cache drives, and this would make %u. Nothing was "
                          "written.",
-                         POOL_MAX_CACHE_DRIVES, count_cache_drives(pool) + count);
+                         POOL_MAX_CACHE_DRIVES, pool_count_cache_drives(pool) + count);
     for (unsigned i = 0; i < count; i++)
-        if (devices[i]->size_bytes < 3 * DRIVE_RESERVED_BYTES)
+        if (devices[i]->size_bytes < 4 * DRIVE_RESERVED_BYTES)
             return error_set(
                 error, -EINVAL,
                 "%s is too small for a cache drive, which needs %s. Nothing was written.",
-                devices[i]->path, units_size(CACHE_DRIVE_MIN_BYTES).text);
+                devices[i]->path, units_size(4 * DRIVE_RESERVED_BYTES).text);
     int err = pool_check_changeable(pool, error);
     for (unsigned i = 0; i < count && !err; i++) {
         const struct volume_record *volume = find_volume_behind(pool, devices[i]);
@@ -81,16 +81,11 @@ static int WAITS check_newcomers(struct pool *pool, struct device **devices, uns
     return err;
 }
 
-/* Moves the cache drives from one set to another. */
-static void transfer_cache_drives(struct drive_set *from, struct drive_set *to)
+static void transfer(struct drive *drive, struct drive_set *to)
 {
-    drive_set_for_each(drive, from) {
-        if (drive->role != DRIVE_CACHE)
-            continue;
-        from->drives[drive->id] = NULL;
-        to->drives[drive->id] = drive;
-        drive->set = to;
-    }
+    drive->set->drives[drive->id] = NULL;
+    to->drives[drive->id] = drive;
+    drive->set = to;
 }
 
 /* A set for drives that are on their way into the pool or out of it. */
@@ -107,16 +102,122 @@ static void WAITS free_lobby(struct drive_set **lobby)
     free(*lobby);
 }
 
-static int WAITS transfer_durably(struct pool *pool, struct drive_set *from, struct drive_set *to,
-                                  struct error *error)
+static bool may_go(const struct drive *drive)
 {
-    WITH_MUTEX(&pool->root_mutex);
-    transfer_cache_drives(from, to);
-    return pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
+    return drive->leaving && !drive->writes_back;
 }
 
-int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
-                         struct error *error)
+static int WAITS let_drives_go(struct pool *pool)
+{
+    CLEANUP(free_lobby) struct drive_set *lobby = new_lobby(pool);
+    mutex_lock(&pool->root_mutex);
+    drive_set_for_each(drive, &pool->set)
+        if (may_go(drive))
+            transfer(drive, lobby);
+    if (!pool_count_cache_drives(pool))
+        pool->root->cache = (struct stored_cache){ 0 };
+    int err = pool_store_root(pool);
+    mutex_unlock(&pool->root_mutex);
+    if (err)
+        return err;
+
+    label_erase_all(lobby);
+    drive_set_for_each(drive, lobby)
+        log_info("Pool %s: cache drive %u (%s) is removed.", pool->set.name, drive->id,
+                 drive->path);
+    pool_report_change(pool);
+    return 0;
+}
+
+static int WAITS reopen_read_cache(struct pool *pool)
+{
+    pool_stop_cache(pool);
+    unsigned count = list_areas(pool, pool->cache_areas);
+    if (count)
+        pool->cache = cache_open(pool->cache_areas, count, pool->options.budget.cache_index_bytes,
+                                 pool->root->head.pool_id[0]);
+    return 0;
+}
+
+typedef int WAITS arranging_step(struct pool *pool);
+
+/* The order matters: the read cache gives up a place before anything else takes it. */
+static arranging_step *next_step(const struct pool *pool)
+{
+    const struct stored_cache *cache = &pool->root->cache;
+    if (cache->copies && !pool->write_back.active && !pool->raid->cache_segment_count)
+        return write_back_end;
+    struct cache_area areas[POOL_MAX_CACHE_DRIVES];
+    list_areas(pool, areas);
+    if (memcmp(areas, pool->cache_areas, sizeof areas) != 0)
+        return reopen_read_cache;
+    drive_set_for_each(drive, &pool->set)
+        if (may_go(drive))
+            return let_drives_go;
+    return !cache->copies && write_back_possible_copies(pool) ? write_back_begin : NULL;
+}
+
+bool pool_cache_is_arranged(const struct pool *pool)
+{
+    return !next_step(pool);
+}
+
+bool pool_cache_is_settled(const struct pool *pool)
+{
+    return !pool->cache_mutex.held && pool_cache_is_arranged(pool) &&
+           (pool->write_back.active || !pool->root->cache.copies);
+}
+
+static int WAITS arrange(struct pool *pool)
+{
+    for (arranging_step *step; !pool->error && (step = next_step(pool));)
+        step(pool);
+    return pool->error;
+}
+
+int WAITS pool_arrange_cache(struct pool *pool)
+{
+    WITH_MUTEX(&pool->cache_mutex);
+    return arrange(pool);
+}
+
+/* What a command changes, in one root. */
+struct cache_change {
+    struct cache_policy policy;
+    struct drive_set *newcomers; /* Or NULL. */
+    int leaver;                  /* A drive's id, ALL_CACHE_DRIVES, or -1. */
+};
+
+static int WAITS record_change(struct pool *pool, const struct cache_change *change)
+{
+    WITH_MUTEX(&pool->root_mutex);
+    if (change->newcomers)
+        drive_set_for_each(drive, change->newcomers)
+            transfer(drive, &pool->set);
+    unsigned staying = 0;
+    drive_set_for_each(drive, &pool->set) {
+        if (drive->role != DRIVE_CACHE)
+            continue;
+        drive->leaving |= change->leaver == ALL_CACHE_DRIVES || change->leaver == (int)drive->id;
+        staying += !drive->leaving;
+    }
+    pool->root->cache.write_back = change->policy.write_back;
+    pool->root->cache.unmirrored =
+        change->policy.write_back && change->policy.unmirrored && staying == 1;
+    write_back_review(pool);
+    pool_wake_all(pool);
+    return pool_store_root(pool);
+}
+
+static int WAITS make_change(struct pool *pool, const struct cache_change *change,
+                             struct error *error)
+{
+    WITH_MUTEX(&pool->cache_mutex);
+    return record_change(pool, change) || arrange(pool) ? pool_explain_failure(pool, error) : 0;
+}
+
+static int WAITS admit(struct pool *pool, struct device **devices, unsigned count,
+                       struct cache_change change, struct error *error)
 {
     int err = check_newcomers(pool, devices, count, error);
     if (err) {
@@ -129,27 +230,48 @@ int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned co
     for (unsigned i = 0, id = 0; i < count; id++)
         if (!pool->set.drives[id])
             pool_enlist(lobby, id, DRIVE_CACHE, devices[i++]);
-    err =
-        pool_format_drives(pool, lobby, error) ?: transfer_durably(pool, lobby, &pool->set, error);
-    if (err)
-        return err;
-    pool_stop_cache(pool);
-    pool_start_cache(pool);
-    return 0;
+    change.newcomers = lobby;
+    return pool_format_drives(pool, lobby, error) ?: make_change(pool, &change, error);
 }
 
-int WAITS pool_remove_cache(struct pool *pool, struct error *error)
+static struct cache_policy present_policy(const struct pool *pool)
 {
-    if (!count_cache_drives(pool))
-        return error_set(error, -ENOENT, "Pool %s has no cache.", pool->set.name);
-    int err = pool_check_changeable(pool, error);
-    if (err)
-        return err;
+    return (struct cache_policy){ pool->root->cache.write_back, pool->root->cache.unmirrored };
+}
 
-    pool_stop_cache(pool);
-    CLEANUP(free_lobby) struct drive_set *lobby = new_lobby(pool);
-    err = transfer_durably(pool, &pool->set, lobby, error);
-    if (!err)
-        label_erase_all(lobby);
-    return err;
+int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
+                         struct cache_policy policy, struct error *error)
+{
+    return admit(pool, devices, count, (struct cache_change){ policy, .leaver = -1 }, error);
+}
+
+int WAITS pool_replace_cache(struct pool *pool, unsigned id, struct device **devices,
+                             unsigned count, struct error *error)
+{
+    /* If it has just left by itself, a newcomer may get its id. */
+    int leaver = pool->set.drives[id] ? (int)id : -1;
+    return admit(pool, devices, count,
+                 (struct cache_change){ present_policy(pool), .leaver = leaver }, error);
+}
+
+static int check_has_cache(const struct pool *pool, struct error *error)
+{
+    if (!pool_count_cache_drives(pool))
+        return error_set(error, -ENOENT,
+                         "Pool %s has no cache. To give it one, run: lunctl cache add %s DRIVE...",
+                         pool->set.name, pool->set.name);
+    return pool_check_changeable(pool, error);
+}
+
+int WAITS pool_set_cache(struct pool *pool, struct cache_policy policy, struct error *error)
+{
+    return check_has_cache(pool, error)
+               ?: make_change(pool, &(struct cache_change){ policy, NULL, -1 }, error);
+}
+
+int WAITS pool_remove_cache(struct pool *pool, unsigned id, struct error *error)
+{
+    return check_has_cache(pool, error)
+               ?: make_change(pool, &(struct cache_change){ present_policy(pool), NULL, id },
+                              error);
 }

@@ -50,13 +50,19 @@ int WAITS checkpoint_settle(struct pool *pool, uint64_t deadline_ns)
     return pool->error;
 }
 
+static bool holds_old_pages(const struct segment *segment)
+{
+    return segment->kind == SEGMENT_PAGES && segment->use.stage >= SEGMENT_SETTLED &&
+           segment->use.live_cells;
+}
+
 /* Pages die one by one. When more than half of their room is waste, the merge moves them out of
  * the segments that are less than two thirds full; and always out of those that need healing. */
 static enum merge_scope choose_scope(struct pool *pool)
 {
     uint64_t room = 0, live = 0;
     raid_for_each_segment(segment, pool->raid) {
-        if (segment->kind == SEGMENT_PAGES && segment->use.settled && segment->use.live_cells) {
+        if (holds_old_pages(segment)) {
             room += geometry_cells(&segment->geometry);
             live += segment->use.live_cells;
         }
@@ -64,12 +70,12 @@ static enum merge_scope choose_scope(struct pool *pool)
 
     enum merge_scope scope = MERGE_CHANGES;
     raid_for_each_segment(segment, pool->raid) {
-        if (segment->kind != SEGMENT_PAGES || !segment->use.settled || !segment->use.live_cells)
+        if (!holds_old_pages(segment))
             continue;
         uint64_t cells = geometry_cells(&segment->geometry);
         if ((room > 2 * live + cells && 3 * (uint64_t)segment->use.live_cells < 2 * cells) ||
             raid_needs_healing(pool->raid, segment)) {
-            segment->use.leaving = segment->use.due = true;
+            segment->use.fate = SEGMENT_DUE;
             scope = MERGE_RELOCATE;
         }
     }
@@ -93,8 +99,10 @@ static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
         if (pool->volumes[number])
             snapshot->volumes[snapshot->count++] = volume_store(&pool->volumes[number]->record);
     raid_for_each_segment(segment, pool->raid) {
-        segment->use.settled = !segment->use.open;
-        segment->use.due = segment->use.leaving;
+        if (segment->use.stage == SEGMENT_CLOSED)
+            segment->use.stage = SEGMENT_SETTLED;
+        if (segment->use.fate == SEGMENT_LEAVING)
+            segment->use.fate = SEGMENT_DUE;
     }
     map_freeze(pool->map);
     space_freeze(pool);
@@ -107,7 +115,7 @@ static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
 
 static bool is_dead(const struct segment *segment)
 {
-    return segment->use.settled && !segment->use.live_cells;
+    return segment->use.stage >= SEGMENT_SETTLED && !segment->use.live_cells;
 }
 
 /* A drive that is back has caught up once no segment that it missed is left. */
@@ -134,6 +142,10 @@ static int WAITS publish(struct pool *pool, const struct stored_checkpoint *chec
     WITH_MUTEX(&pool->root_mutex);
     pool->root->checkpoint = *checkpoint;
     pool->root->state = ROOT_LIVE;
+    pool->root->cache.dirty_bytes = 0;
+    raid_for_each_segment(segment, pool->raid)
+        if (segment->kind == SEGMENT_CACHE)
+            pool->root->cache.dirty_bytes += (uint64_t)segment->use.live_cells * BLOCK_BYTES;
     if (!pool->error)
         note_healed_drives(pool);
     return pool_store_root(pool);
@@ -144,7 +156,7 @@ static void suspect(struct pool *pool, struct segment *segment)
 {
     pool->map->damaged |= segment->use.search_map || segment->kind == SEGMENT_PAGES;
     segment->use.search_map = true;
-    segment->use.leaving = false;
+    segment->use.fate = SEGMENT_STAYING;
 }
 
 static void free_dead_segments(struct pool *pool)
@@ -155,10 +167,12 @@ static void free_dead_segments(struct pool *pool)
             raid_release(pool->raid, segment);
             continue;
         }
-        if (segment->use.due)
+        if (segment->use.fate == SEGMENT_DUE)
             suspect(pool, segment);
-        segment->use.counted = segment->use.settled;
-        pool->space.leaving_segments += segment->use.leaving;
+        if (segment->use.stage == SEGMENT_SETTLED)
+            segment->use.stage = SEGMENT_COUNTED;
+        pool->space.leaving_segments +=
+            segment->use.fate == SEGMENT_LEAVING && segment->kind == SEGMENT_COMMITS;
     }
 }
 
@@ -182,6 +196,7 @@ int WAITS checkpoint_take(struct pool *pool)
     /* Only now does no durable root name them. */
     free_dead_segments(pool);
     pool->log.reachable = checkpoint->log_segment.id;
+    write_log_wake(pool);
     pool->checkpointer.finished++;
     if (pool->map->damaged)
         checkpoint_note_change(pool);
@@ -191,6 +206,7 @@ int WAITS checkpoint_take(struct pool *pool)
 
 void WAITS checkpointer_run(void *argument)
 {
+    fiber_enter_background();
     struct pool *pool = argument;
     struct checkpointer *checkpointer = &pool->checkpointer;
     while (pool_is_running(pool)) {

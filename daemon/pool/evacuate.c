@@ -11,7 +11,7 @@ struct evacuation {
     struct evacuator *evacuator;
     struct pool *pool;
     struct segment *victim;
-    bool incomplete;
+    bool is_last_try, incomplete;
 
     /* Cells of the victim that may be live. */
     struct map_entry *batch;
@@ -85,6 +85,18 @@ static void WAITS keep_live_cells(struct evacuation *evacuation)
     evacuation->count = kept;
 }
 
+/* Cleaning gives back more than it takes, so it alone may use the mover's reserve. */
+static struct segment *WAITS take_destination(struct evacuation *evacuation)
+{
+    struct pool *pool = evacuation->pool;
+    if (evacuation->victim->kind != SEGMENT_CACHE)
+        return space_spare_segments(pool) > 0 ? raid_allocate(pool->raid, SEGMENT_COMMITS) : NULL;
+    struct segment *segment = NULL;
+    while (may_go_on(evacuation) && !(segment = space_take_segment(pool)))
+        condition_wait(&pool->progress);
+    return segment;
+}
+
 static bool WAITS prepare_destination(struct evacuation *evacuation)
 {
     struct pool *pool = evacuation->pool;
@@ -92,10 +104,8 @@ static bool WAITS prepare_destination(struct evacuation *evacuation)
         condition_wait(&pool->progress);
 
     struct segment **destination = &evacuation->evacuator->destination;
-    if (may_go_on(evacuation) && !*destination && space_spare_segments(pool) > 0) {
-        *destination = raid_allocate(pool->raid, SEGMENT_COMMITS);
-        (*destination)->use.open = true;
-    }
+    if (may_go_on(evacuation) && !*destination)
+        *destination = take_destination(evacuation);
     evacuation->incomplete |= !*destination;
     return may_go_on(evacuation);
 }
@@ -116,14 +126,14 @@ static unsigned fill_header(struct header *header, const struct segment *destina
     }
 }
 
-/* Giving a block up is for good, so a segment is first spared for as long as others will do. */
-static bool gives_up_on_blocks(struct evacuation *evacuation)
+/* Giving a block up is for good. So where an absent drive might bring it back, it is left in its
+ * segment the first time, and that segment is not chosen again until there is no other way. */
+static bool spares_bad_block(struct evacuation *evacuation)
 {
     struct segment *victim = evacuation->victim;
-    if (victim->use.spared || !raid_lacks_a_drive(evacuation->pool->raid, victim))
-        return true;
-    victim->use.spared = evacuation->incomplete = true;
-    return false;
+    if (evacuation->is_last_try || !raid_lacks_a_drive(evacuation->pool->raid, victim))
+        return false;
+    return victim->use.spared = true;
 }
 
 static void WAITS switch_addresses(struct evacuation *evacuation, const struct map_entry *cells,
@@ -133,14 +143,16 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
     const struct commit_head *head = &evacuation->header->head;
     for (unsigned i = 0; i < head->block_count; i++) {
         struct map_entry moved = cells[i];
-        if (!is_live(pool, &moved))
+        if (!is_live(pool, &moved) || (reads[i].result && spares_bad_block(evacuation)))
             continue;
         if (reads[i].result) {
             moved = (struct map_entry){ moved.key, ADDRESS_LOST };
             table_erase(&pool->unreadable, moved.key, moved.key + 1);
         } else {
             moved.address = commit_address(evacuation->evacuator->destination, head, i);
-            pool->moved_blocks++;
+            evacuation->evacuator->moved_blocks++;
+            if (evacuation->victim->kind == SEGMENT_CACHE && pool->cache)
+                cache_offer(pool->cache, moved.key, reads[i].data);
         }
         map_put(pool->map, moved);
         checkpoint_note_change(pool);
@@ -162,8 +174,8 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     for (unsigned i = 0; i < count; i++)
         reads[i] = (struct block_read){ cells[i].address, cells[i].checksum,
                                         commit_block(stripe, head, i) };
-    if ((raid_read(pool->raid, reads, count) && !gives_up_on_blocks(evacuation)) ||
-        !may_go_on(evacuation))
+    raid_read(pool->raid, reads, count);
+    if (!may_go_on(evacuation))
         return 0;
 
     commit_seal(stripe, head);
@@ -176,7 +188,7 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     destination->use.rows_used = commit_end_row(destination, head);
     switch_addresses(evacuation, cells, reads);
     if (!commit_room(destination, destination->use.rows_used)) {
-        destination->use.open = false;
+        destination->use.stage = SEGMENT_CLOSED;
         evacuation->evacuator->destination = NULL;
     }
     return count;
@@ -233,7 +245,8 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     AUTO_FREE struct map_entry *batch = alloc_resize(NULL, capacity, sizeof *batch);
     AUTO_FREE struct header *header = alloc_blocks(1);
     struct evacuation evacuation = {
-        evacuator, pool, victim, .batch = batch, .capacity = capacity, .header = header,
+        evacuator,        pool, victim, victim->use.spared, .batch = batch, .capacity = capacity,
+        .header = header,
     };
 
     raid_pin(victim);
@@ -245,9 +258,10 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     }
     move_batch(&evacuation);
 
-    if (may_go_on(&evacuation) && !victim->released) {
-        victim->use.leaving = true;
-        pool->space.leaving_segments++;
+    if (may_go_on(&evacuation) && !victim->released &&
+        victim->use.spared == evacuation.is_last_try) {
+        victim->use.fate = SEGMENT_LEAVING;
+        pool->space.leaving_segments += victim->kind == SEGMENT_COMMITS;
         checkpoint_note_change(pool);
         condition_broadcast(&pool->progress);
     }
@@ -258,5 +272,5 @@ void WAITS evacuator_free(struct evacuator *evacuator)
 {
     stripe_free(&evacuator->stripe);
     if (evacuator->destination)
-        evacuator->destination->use.open = false;
+        evacuator->destination->use.stage = SEGMENT_CLOSED;
 }

@@ -12,6 +12,7 @@ struct evacuator {
     struct pool *pool;
     struct segment *destination;
     struct stripe stripe;
+    uint64_t moved_blocks;
 };
 
 /* Whether there is room for what is live in `victim`. */

@@ -40,7 +40,8 @@ static int WAITS flush_below(struct pool *pool, uint64_t sequence)
         return pool->error;
 
     uint64_t covered = log->applied.sequence, covered_blocks = log->applied_blocks;
-    if (drive_set_flush(&pool->set))
+    bool all_in_cache = log->data_drives_below <= log->flushed_below;
+    if ((all_in_cache ? drive_set_flush_cache : drive_set_flush)(&pool->set))
         return pool_fail(pool, -ESHUTDOWN);
     /* Or a drive that lacks this data could come back, and be counted on for it. */
     int err = pool_record_failures(pool);

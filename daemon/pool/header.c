@@ -1,10 +1,22 @@
 #include "pool/header.h"
 
+#include <string.h>
+
+/* What a RECORD_BYPASS holds of a header, besides its records. */
+#define BYPASS_FIXED_BYTES (offsetof(struct header, records) - offsetof(struct header, successor))
+
 static size_t record_size(enum record_type type, uint64_t count)
 {
-    return sizeof(struct record) + (type == RECORD_DATA     ? count * sizeof(le64)
-                                    : type == RECORD_VOLUME ? sizeof(struct stored_volume)
-                                                            : 0);
+    switch (type) {
+    case RECORD_DATA:
+        return sizeof(struct record) + count * sizeof(le64);
+    case RECORD_VOLUME:
+        return sizeof(struct record) + sizeof(struct stored_volume);
+    case RECORD_BYPASS:
+        return sizeof(struct record) + count;
+    default:
+        return sizeof(struct record);
+    }
 }
 
 static bool has_room(const struct header *header, size_t bytes)
@@ -39,6 +51,29 @@ bool header_add_block(struct header *header, uint64_t key, uint64_t checksum)
     return true;
 }
 
+bool header_can_grow_outside_log(const struct header *header)
+{
+    return has_room(header,
+                    record_size(RECORD_DATA, 1) + record_size(RECORD_BYPASS, BYPASS_FIXED_BYTES));
+}
+
+bool header_add_bypass(struct header *header, const struct header *outside)
+{
+    struct record *record = header_add_record(
+        header, RECORD_BYPASS, (uint64_t)outside->head.block_count << 32 | outside->head.row,
+        BYPASS_FIXED_BYTES + outside->record_bytes);
+    if (record)
+        memcpy(record->payload, (const char *)outside + offsetof(struct header, successor),
+               record->count);
+    return record;
+}
+
+void header_from_bypass(const struct record *record, struct header *outside)
+{
+    *outside = (struct header){ .head = { .row = record->key, .block_count = record->key >> 32 } };
+    memcpy((char *)outside + offsetof(struct header, successor), record->payload, record->count);
+}
+
 const struct record *header_next_record(const struct header *header, const struct record *previous)
 {
     size_t offset = previous ? (const uint8_t *)previous - header->records +
@@ -67,8 +102,9 @@ bool header_is_sound(const struct header *header)
     for (const struct record *record = NULL; (record = header_next_record(header, record));) {
         size_t left = end - (const uint8_t *)record;
         if (left < sizeof *record || left < record_size(record->type, record->count) ||
-            record->type < RECORD_DATA || record->type > RECORD_DESTROY ||
-            (record->type >= RECORD_VOLUME && record->key >= MAP_FAMILIES - 1))
+            record->type < RECORD_DATA || record->type > RECORD_BYPASS ||
+            ((record->type == RECORD_VOLUME || record->type == RECORD_DESTROY) &&
+             record->key >= MAP_FAMILIES - 1))
             return false;
         block_count += record->type == RECORD_DATA ? record->count : 0;
     }

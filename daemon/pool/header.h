@@ -10,6 +10,10 @@ enum record_type {
     RECORD_RESERVE,  /* The same, but they keep their space. */
     RECORD_VOLUME,   /* Volume `key` is created or changed. A stored_volume follows. */
     RECORD_DESTROY,  /* Volume `key` is gone. */
+    /* Stands for a commit outside the log, whose row is the low half of `key` and whose block count
+     * is the high half. Then come `count` bytes: its header, from `successor` to its last record.
+     */
+    RECORD_BYPASS,
 };
 
 struct record {
@@ -24,19 +28,22 @@ struct stored_volume {
     le64 tag, size_bytes;
     le64 max_iops, burst_iops, burst_seconds, max_bytes_per_second;
     le16 number;
-    uint8_t thick, when_full;
-    uint8_t unused[12];
+    uint8_t thick, when_full, uncached;
+    uint8_t unused[3];
+    le64 min_iops;
 };
 static_assert(sizeof(struct stored_volume) == 128, "the format fixes a volume");
 
-/* The mover's commits are not in the log. They have zeros from `epoch` to `successor`. */
+/* A commit outside the log has zeros from `epoch` to `flushed_below`, and only data records. If it
+ * bypassed the log, its `successor` is its own segment. */
 struct header {
     struct commit_head head;
     le64 epoch, sequence;
     le64 flushed_below; /* Commits with lower sequences were durable before this was written. */
     struct segment_descriptor successor; /* Where the log goes on when this segment is full. */
     le32 record_bytes;
-    le32 last_record; /* Where it starts in `records`. */
+    le16 last_record;  /* Where it starts in `records`. */
+    le16 ends_segment; /* 1 if the log goes on in the successor, whatever room is left here. */
     uint8_t records[3760];
 };
 static_assert(sizeof(struct header) == BLOCK_BYTES, "a header fills one block");
@@ -47,6 +54,14 @@ struct record *header_add_record(struct header *header, enum record_type type, u
 
 /* Describes the commit's next block of data. False if there is no room. */
 bool header_add_block(struct header *header, uint64_t key, uint64_t checksum);
+
+/* Whether one more block would still leave the header small enough for a RECORD_BYPASS. */
+bool header_can_grow_outside_log(const struct header *header);
+
+/* Adds a RECORD_BYPASS for `outside`. False if there is no room. */
+bool header_add_bypass(struct header *header, const struct header *outside);
+/* Gives that header back, unsealed. */
+void header_from_bypass(const struct record *record, struct header *outside);
 
 /* The first record if `previous` is NULL, and NULL after the last. */
 const struct record *header_next_record(const struct header *header, const struct record *previous);

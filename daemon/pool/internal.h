@@ -3,14 +3,17 @@
  *     write_log    takes changes, writes them in order, and applies them to the map
  *     checkpoint   merges the map, writes the catalog and a root, and frees segments
  *     mover        empties segments, to clean them or to heal a drive that is back
+ *     write_back   keeps the log on the cache drives, and destages it; bypass goes around it
  *     space        decides whether a write fits
  *     assemble     finds the members and the root; recovery replays the log from there
  */
 #pragma once
 
+#include "pool/bypass.h"
 #include "pool/checkpoint.h"
 #include "pool/root.h"
 #include "pool/space.h"
+#include "pool/write_back.h"
 #include "pool/write_log.h"
 
 struct pool {
@@ -31,11 +34,15 @@ struct pool {
     struct write_log log;
     struct checkpointer checkpointer;
     struct space space;
-    uint64_t moved_blocks;
+    struct evacuator mover;
     struct table unreadable; /* Keys that reads have found beyond repair. */
 
     struct cache *cache;
     struct latch cache_readers;
+    struct cache_area cache_areas[POOL_MAX_CACHE_DRIVES]; /* What it was opened on. */
+    struct mutex cache_mutex; /* For changes to the cache drives, or to their use. */
+    struct write_back write_back;
+    struct bypass bypass;
     /* A block being read from a would-be cache drive, and the volume that was then asked for it. */
     struct {
         uint64_t block;
@@ -96,8 +103,15 @@ struct drive *pool_enlist(struct drive_set *set, unsigned id, enum drive_role ro
 /* Labels the drives of `set` as the pool's. They stay free for others until they get a root. */
 int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct error *error);
 
-/* Each does nothing if the pool has no cache drives, or no cache. */
-void WAITS pool_start_cache(struct pool *pool);
+/* Calls the options' `changed`. */
+void pool_report_change(const struct pool *pool);
+
+unsigned pool_count_cache_drives(const struct pool *pool);
+
+/* Brings the cache drives' use in line with the policy, as far as that needs no destaging. */
+int WAITS pool_arrange_cache(struct pool *pool);
+/* Whether that would do anything. */
+bool pool_cache_is_arranged(const struct pool *pool);
 void WAITS pool_stop_cache(struct pool *pool);
 
 /* Makes a change to a volume that is in the log. `stored` is NULL if the volume is destroyed. */

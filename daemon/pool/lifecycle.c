@@ -10,9 +10,10 @@ static void note_drive_failure(struct drive_set *set, struct drive *drive)
 {
     struct pool *pool = CONTAINER_OF(set, struct pool, set);
     pool->drive_failures++;
-    if (drive_set_casualties(set, drive->span) > set->tolerance)
+    if (drive_set_margin(set, drive->span) < 0)
         pool_fail(pool, -EIO);
-    write_log_wake(pool);
+    write_back_review(pool);
+    pool_wake_all(pool);
 }
 
 static struct pool *new_pool(const struct pool_options *options)
@@ -39,6 +40,8 @@ static void build_layers(struct pool *pool)
     struct layout layout = plan_layout(&pool->plan);
     pool->raid = raid_create(&pool->set, &layout, pool->options.budget.repair_bytes);
     pool->raid->freed = &pool->progress;
+    if (pool->root->cache.copies)
+        raid_open_cache(pool->raid, pool->root->cache.copies);
     pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);
     pool->map->accepts_loss = pool->options.accept_damaged_log;
     pool->checkpointer.writer.raid = pool->raid;
@@ -52,6 +55,7 @@ static void WAITS stop(struct pool *pool)
     pool_interrupt(pool);
     pool_wake_all(pool);
     latch_wait(&pool->fibers);
+    bypass_finish(pool);
     write_log_finish(pool);
     pool_stop_cache(pool);
 }
@@ -76,14 +80,16 @@ static void WAITS free_pool(struct pool *pool)
 static int WAITS start(struct pool *pool, uint64_t sequence, struct error *error)
 {
     write_log_start(pool, sequence);
-    if (checkpoint_take(pool))
+    write_back_resume(pool);
+    if (checkpoint_take(pool) || pool_arrange_cache(pool))
         return pool_explain_failure(pool, error);
-    pool_start_cache(pool);
+    bypass_start(pool);
     pool->set.impatient = false;
     pool->serving = true;
     write_log_wake(pool);
     latch_spawn(&pool->fibers, checkpointer_run, pool);
     latch_spawn(&pool->fibers, mover_run, pool);
+    latch_spawn(&pool->fibers, write_back_run, pool);
     return 0;
 }
 
@@ -195,7 +201,8 @@ static int WAITS take_new_epoch(struct pool *pool)
     struct root *root = pool->root;
     WITH_MUTEX(&pool->root_mutex);
     root->head.promised_epoch++;
-    if (drive_set_flush(&pool->set) || pool->error || root_store(root, &pool->set))
+    root_seal(&root->head);
+    if (drive_set_flush(&pool->set) || pool->error || root_store(root, &pool->set, DRIVE_DATA))
         return pool_fail(pool, -ESHUTDOWN);
 
     memmove(&root->history[1], root->history, sizeof root->history - sizeof *root->history);
@@ -266,6 +273,9 @@ int WAITS pool_close(struct pool *pool)
 {
     stop(pool);
     int err = pool->error ?: checkpoint_take(pool);
+    /* With nothing dirty, the pool is to open without its cache drives too. */
+    if (!err && pool->root->cache.copies && !pool->raid->cache_segment_count)
+        err = write_back_end(pool);
     /* Once more, so that an image of a drive from before this checkpoint is two roots behind. */
     err = err ?: pool_store_root(pool);
     free_pool(pool);

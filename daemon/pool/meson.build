@@ -1,6 +1,8 @@
 daemon_sources += files(
   'assemble.c',
+  'batch.c',
   'blocks.c',
+  'bypass.c',
   'caching.c',
   'catalog.c',
   'checkpoint.c',
@@ -15,5 +17,6 @@ daemon_sources += files(
   'root.c',
   'space.c',
   'volumes.c',
+  'write_back.c',
   'write_log.c',
 )

@@ -1,4 +1,10 @@
-/* Which segment to empty next, and when to ask for the checkpoint that frees it. */
+/* Which segment to empty next, and when to ask for the checkpoint that frees it.
+ *
+ * A writer that is refused a segment always gets one in the end. Each time the mover finds nothing
+ * to do for it, a checkpoint is taken, until none has anything left to count or free. By then every
+ * closed segment has its true count, and they are more than the usable size can fill past
+ * CLEANABLE_PERCENT: so one is worth cleaning, and the mover's reserve has room for it.
+ */
 #include "pool/evacuate.h"
 #include "pool/internal.h"
 
@@ -26,9 +32,10 @@ static struct survey take_survey(const struct pool *pool)
         bool unhealed = pool->rebuilding && raid_needs_healing(pool->raid, segment);
         if (segment->kind == SEGMENT_PAGES)
             survey.unhealed_pages |= unhealed;
-        if (segment->kind == SEGMENT_PAGES || use->open || use->leaving)
+        if (segment->kind != SEGMENT_COMMITS || use->stage == SEGMENT_OPEN ||
+            use->fate != SEGMENT_STAYING)
             continue;
-        if (!use->counted) {
+        if (use->stage != SEGMENT_COUNTED) {
             survey.uncounted++;
             continue;
         }
@@ -55,12 +62,6 @@ static int64_t outlook(const struct pool *pool)
     return space_spare_segments(pool) + pool->space.leaving_segments;
 }
 
-/* The log is waiting, and for lack of segments. */
-static bool starves_log(const struct pool *pool)
-{
-    return pool->log.stalled && !pool->log.head.successor && !space_admits_log_segment(pool);
-}
-
 static struct segment *choose_victim(const struct pool *pool, const struct survey *survey)
 {
     const struct space *space = &pool->space;
@@ -73,7 +74,7 @@ static struct segment *choose_victim(const struct pool *pool, const struct surve
     bool nothing_to_hope_for = !space->leaving_segments && !survey->uncounted &&
                                !pool->checkpointer.dirty &&
                                pool->checkpointer.started == pool->checkpointer.finished;
-    return starves_log(pool) && nothing_to_hope_for ? survey->spared : NULL;
+    return space->starving && nothing_to_hope_for ? survey->spared : NULL;
 }
 
 static bool wants_checkpoint(const struct pool *pool, const struct survey *survey, bool can_move)
@@ -94,25 +95,28 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
         return false;
     if (pool->rebuilding && (space->leaving_segments || survey->unhealed_pages))
         return true;
-    return starves_log(pool) &&
+    return space->starving &&
            (space->leaving_segments || survey->uncounted || pool->checkpointer.dirty);
 }
 
 void WAITS mover_run(void *argument)
 {
+    fiber_enter_background();
     struct pool *pool = argument;
-    CLEANUP(evacuator_free) struct evacuator evacuator = { pool };
+    pool->mover.pool = pool;
     while (pool_is_running(pool)) {
         struct survey survey = { 0 };
+        pool->space.starving &= !space_admits_segment(pool);
         if (pool->rebuilding || outlook(pool) < pool->space.target)
             survey = take_survey(pool);
         struct segment *victim = choose_victim(pool, &survey);
-        bool can_move = victim && evacuator_has_room(&evacuator, victim);
+        bool can_move = victim && evacuator_has_room(&pool->mover, victim);
         if (wants_checkpoint(pool, &survey, can_move))
             checkpoint_request(pool);
         if (can_move)
-            evacuate(&evacuator, victim);
+            evacuate(&pool->mover, victim);
         else
             condition_wait(&pool->progress);
     }
+    evacuator_free(&pool->mover);
 }

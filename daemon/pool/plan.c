@@ -7,8 +7,10 @@ enum {
     DEFAULT_MAX_WIDTH = 16,
     WANTED_SEGMENTS = 1024,
     MAX_SEGMENTS = 65536, /* They are all in memory, and in each catalog. */
-    /* The log's two, the mover's one, its reserve, and one for the cleaner to aim at. */
-    WORKING_SEGMENTS = 3 + MOVER_RESERVE_SEGMENTS + 1,
+    /* The log's two, one each for the bypass, the destager and the mover, the mover's reserve, and
+     * one for the cleaner to aim at. */
+    WORKING_SEGMENTS = 5 + MOVER_RESERVE_SEGMENTS + 1,
+    MAX_CACHE_SEGMENTS = 1024,
     MAX_FILL_PERCENT = CLEANABLE_PERCENT - 2,
     /* What cleaning costs rises steeply past this share of the nominal capacity. */
     USABLE_PERCENT = 81,
@@ -155,7 +157,8 @@ uint64_t plan_page_segments(const struct pool_plan *plan)
     struct layout layout = plan_layout(plan);
     struct geometry geometry = layout_page_geometry(&layout);
     uint64_t pages = plan->usable_bytes / BLOCK_BYTES / (PAGE_ENTRIES / 2 - 1) + MAX_TREE_HEIGHT;
-    uint64_t catalog = catalog_max_blocks(plan->segment_count, geometry_width(&geometry));
+    uint64_t catalog =
+        catalog_max_blocks(plan->segment_count + MAX_CACHE_SEGMENTS, geometry_width(&geometry));
     /* Pages may take twice their room before they are gathered up. One checkpoint can then rewrite
      * them all before that is noticed, and the next one again before anything is freed. */
     return divide_up(4 * pages + 2 * catalog, geometry_cells(&geometry)) + 4;
@@ -219,8 +222,9 @@ int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsig
 struct pool_budget pool_budget(size_t memory_bytes)
 {
     unsigned commits = memory_bytes < 128 * MIB ? 2 : 4;
-    /* The stripes of the log, the mover and checkpoints, and what else does not scale. */
-    size_t fixed_bytes = (commits + 3) * 3 * MIB + 5 * MIB;
+    /* The stripes of the log, its bypass, the mover, the destager and checkpoints, and what else
+     * does not scale. */
+    size_t fixed_bytes = (2 * commits + 4) * 5 * MIB / 2 + 5 * MIB;
     size_t percent = (MAX(memory_bytes, POOL_MIN_MEMORY_BYTES) - fixed_bytes) / 100;
     return (struct pool_budget){
         .export_bytes = 28 * percent,
@@ -231,4 +235,15 @@ struct pool_budget pool_budget(size_t memory_bytes)
         .repair_bytes = 2 * MIB,
         .commits_in_flight = commits,
     };
+}
+
+uint64_t pool_memory_for_cache(uint64_t cache_index_bytes)
+{
+    uint64_t too_little = POOL_MIN_MEMORY_BYTES - MIB, enough = 16 * TIB;
+    while (enough - too_little > MIB) {
+        uint64_t middle = round_down((too_little + enough) / 2, MIB);
+        *(pool_budget(middle).cache_index_bytes >= cache_index_bytes ? &enough : &too_little) =
+            middle;
+    }
+    return enough;
 }

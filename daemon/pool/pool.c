@@ -11,7 +11,7 @@ void pool_wake_all(struct pool *pool)
     pool_wake_claims(pool);
 }
 
-static void report_change(const struct pool *pool)
+void pool_report_change(const struct pool *pool)
 {
     if (pool->serving && pool->options.changed)
         pool->options.changed(pool->options.context);
@@ -28,7 +28,7 @@ int pool_fail(struct pool *pool, int err)
         struct error error;
         pool_explain_failure(pool, &error);
         log_error("%s", error.text);
-        report_change(pool);
+        pool_report_change(pool);
     }
     return err;
 }
@@ -55,9 +55,11 @@ int pool_explain_failure(const struct pool *pool, struct error *error)
                          "Pool %s has stopped, because it found no room for a checkpoint. Its "
                          "answered writes are on the drives. Open it again.",
                          pool->set.name);
-    error_set(error, 0,
-              "Pool %s has failed, with more drives out than level %s survives: ", pool->set.name,
-              level_name(pool->plan.shape.level));
+    if (drive_set_margin(&pool->set, CACHE_SPAN) < 0)
+        error_set(error, 0, "Pool %s has failed, with its write-back cache out: ", pool->set.name);
+    else
+        error_set(error, 0, "Pool %s has failed, with more drives out than level %s survives: ",
+                  pool->set.name, level_name(pool->plan.shape.level));
     pool_list_casualties(pool, error);
     error_append(error, ". It writes nothing more, and can be opened again when they are back.");
     return -EIO;
@@ -95,15 +97,20 @@ int WAITS pool_store_root(struct pool *pool)
             rebuilding |= drive->state == DRIVE_ONLINE && drive->missed_until;
         pool->root->head.generation++;
         root_set_members(pool->root, &pool->set);
-        if (root_store(pool->root, &pool->set))
+        root_seal(&pool->root->head);
+        /* Cache drives first: if two vanish together, the root must not hold that against one. */
+        if (root_store(pool->root, &pool->set, DRIVE_CACHE) ||
+            (!pool->error && root_store(pool->root, &pool->set, DRIVE_DATA)))
             pool_fail(pool, -ESHUTDOWN);
     } while (pool->error || failures != pool->drive_failures);
 
     pool->generation = pool->root->head.generation;
     pool->recorded_failures = failures;
     pool->rebuilding = rebuilding;
-    if (failures != recorded_before)
-        report_change(pool);
+    if (failures != recorded_before) {
+        pool_wake_all(pool);
+        pool_report_change(pool);
+    }
     return 0;
 }
 
@@ -120,7 +127,7 @@ static enum pool_state state_of(const struct pool *pool)
     if (pool->error)
         return POOL_FAILED;
     drive_set_for_each(drive, &pool->set)
-        if (drive->role == DRIVE_DATA && drive->state != DRIVE_ONLINE)
+        if (drive_is_vital(drive) && drive->state != DRIVE_ONLINE)
             return POOL_DEGRADED;
     return pool->rebuilding ? POOL_REBUILDING : POOL_HEALTHY;
 }
@@ -149,10 +156,12 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .repaired_blocks = pool->raid->repaired_blocks,
         .lost_blocks = pool->map->tally.lost_blocks + pool->unreadable.entry_count,
         .checkpoints = pool->checkpointer.finished,
-        .moved_blocks = pool->moved_blocks,
+        .moved_blocks = pool->mover.moved_blocks,
         .map_bytes = pool->map->tally.pages * BLOCK_BYTES,
         .map_cache_bytes = page_cache_bytes(pool->map->cache),
-        .has_cache = pool->cache,
+        .has_cache = pool_count_cache_drives(pool),
+        .write_back = write_back_describe(pool),
+        .discarded_since = pool->write_back.discarded_since,
     };
     memcpy(report->name, pool->set.name, sizeof report->name);
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
@@ -164,6 +173,7 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
     }
     if (pool->cache)
         cache_describe(pool->cache, &report->cache);
+    report->cache.hits += pool->write_back.hits;
 }
 
 const struct drive *pool_drive(const struct pool *pool, unsigned id)
@@ -171,8 +181,13 @@ const struct drive *pool_drive(const struct pool *pool, unsigned id)
     return pool->set.drives[id];
 }
 
+struct traffic *pool_traffic(struct pool *pool)
+{
+    return &pool->set.traffic;
+}
+
 void WAITS pool_settle(struct pool *pool, uint64_t deadline_ns)
 {
-    if (!pool->log.changes.count && !pool->set.starved_count)
+    if (list_is_empty(&pool->log.unanswered) && !pool->set.starved_count)
         checkpoint_settle(pool, deadline_ns);
 }

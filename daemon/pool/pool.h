@@ -49,6 +49,8 @@ struct pool_budget {
 };
 
 struct pool_budget pool_budget(size_t memory_bytes);
+/* A memory, in whole MiB, whose budget has this much for the SSD cache. */
+uint64_t pool_memory_for_cache(uint64_t cache_index_bytes);
 
 /* What a device's own label and newest root say. Other members may know better. */
 struct pool_identity {
@@ -56,6 +58,7 @@ struct pool_identity {
     char name[NAME_MAX_BYTES + 1];
     enum raid_level level;
     unsigned drive_id, drive_count;
+    uint64_t drive_tag;
     enum drive_role role;
     bool abandoned; /* Its pool was destroyed, or never finished: the drive is free to use. */
 };
@@ -75,8 +78,9 @@ struct pool_options {
      * be gone, their hosts may still be running: so each volume's next flush fails. */
     uint64_t answered_below;
     bool accept_damaged_log; /* Go on though flushed writes, or map pages, are beyond repair. */
-    /* A drive has left the pool, and the others now say so; or the pool has failed. Must not wait.
-     */
+    bool discard_cache;      /* Open even though the write-back cache is gone; else no effect. */
+    /* A drive has failed or been removed, and the others now say so; or the pool has failed.
+     * Must not wait. */
     void (*changed)(void *context);
     void *context;
 };
@@ -90,9 +94,10 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
 /* Recovers and opens pool `id`. Devices that are not its members are closed untouched.
  *   -ENOENT    no such pool is on these devices, or it was destroyed
  *   -ENODEV    too many drives are missing; the message names them
- *   -ESTALE    see `known_generation`
+ *   -ESTALE    see `known_generation`; or the write-back cache is ahead of the data drives
  *   -ENOTUNIQ  two devices claim one place, or members have gone separate ways
  *   -EBADMSG   the catalog, the map or a flushed part of the log is beyond repair
+ *   -ENOMEDIUM the write-back cache is gone; the message says what is at stake
  *   -ENOSPC    the file system under a drive is full; try again later */
 int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
                     const struct pool_options *options, struct pool **pool, struct error *error);
@@ -108,10 +113,45 @@ int WAITS pool_close(struct pool *pool);
 /* The same, but ends the pool for good and erases its labels. */
 int WAITS pool_destroy(struct pool *pool, struct error *error);
 
-/* Adds write-through cache drives of at least CACHE_DRIVE_MIN_BYTES. Owns the devices. */
+struct cache_policy {
+    bool write_back;
+    /* Write back even though there is a single cache drive. Forgotten once there are more. */
+    bool unmirrored;
+};
+
+/* Adds cache drives of at least CACHE_DRIVE_MIN_BYTES, and sets the policy of the whole cache.
+ * Owns the devices. Write-back begins by itself, shortly, whenever enough of them are online. */
 int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
-                         struct error *error);
-int WAITS pool_remove_cache(struct pool *pool, struct error *error);
+                         struct cache_policy policy, struct error *error);
+int WAITS pool_set_cache(struct pool *pool, struct cache_policy policy, struct error *error);
+
+enum { ALL_CACHE_DRIVES = POOL_MAX_DRIVES };
+
+/* Removes the cache drive with this id, or all. A drive that writes back stays, `leaving`, until
+ * what is dirty has been destaged; that goes on by itself, also after a restart. */
+int WAITS pool_remove_cache(struct pool *pool, unsigned id, struct error *error);
+
+/* Removes cache drive `id` and adds the devices, as one change. Owns the devices. */
+int WAITS pool_replace_cache(struct pool *pool, unsigned id, struct device **devices,
+                             unsigned count, struct error *error);
+
+/* Whether the changes above have taken full effect: nothing drains, and no drive has yet to go. */
+bool pool_cache_is_settled(const struct pool *pool);
+
+struct write_back_report {
+    struct cache_policy policy;
+    enum {
+        WRITE_BACK_OFF,      /* Nothing is dirty: by policy, or for lack of a mirror. */
+        WRITE_BACK_ACTIVE,   /* Writes go to the cache. */
+        WRITE_BACK_DRAINING, /* They do not, and what is dirty is being destaged. */
+    } state;
+    unsigned copies; /* Of what is dirty; or that it would have now; or 0 without a mirror. */
+    uint64_t size_bytes;
+    /* What only the cache holds. A block that was rewritten counts twice until a checkpoint.
+     * While draining, it is what is left to copy. */
+    uint64_t dirty_bytes;
+    uint64_t destaged_blocks, bypassed_blocks;
+};
 
 enum pool_state {
     POOL_HEALTHY,
@@ -134,12 +174,17 @@ struct pool_report {
     uint64_t checkpoints, moved_blocks, map_bytes, map_cache_bytes;
     bool has_cache;
     struct cache_report cache;
+    struct write_back_report write_back;
+    /* If this open discarded the cache: the Unix time of the checkpoint that it went back to. */
+    uint64_t discarded_since;
 };
 
 void pool_describe(const struct pool *pool, struct pool_report *report);
 
 /* NULL if no drive has this id, which is below POOL_MAX_DRIVES. */
 const struct drive *pool_drive(const struct pool *pool, unsigned id);
+
+struct traffic *pool_traffic(struct pool *pool);
 
 /* If no write is under way, makes the figures of used space exact, waiting until the deadline at
  * most. A busy pool is left alone. */

@@ -36,6 +36,27 @@ static int adopt(struct replay *replay, const struct segment_descriptor *descrip
     return descriptor->id && !*segment ? -EBADMSG : 0;
 }
 
+static int adopt_bypassed(struct replay *replay)
+{
+    for (const struct record *record = NULL;
+         (record = header_next_record(replay->header, record));) {
+        if (record->type != RECORD_BYPASS)
+            continue;
+        struct header outside;
+        struct segment *segment;
+        header_from_bypass(record, &outside);
+        if (!header_is_sound(&outside) || adopt(replay, &outside.successor, &segment) || !segment)
+            return -EBADMSG;
+    }
+    return 0;
+}
+
+/* With the cache discarded, the log ends where it enters the cache. */
+static bool can_read(const struct replay *replay, const struct segment *segment)
+{
+    return segment && !(segment->kind == SEGMENT_CACHE && replay->pool->write_back.discarded_since);
+}
+
 /* Learns from the header just read, which is at the position's row. */
 static int note_header(struct replay *replay, struct log_position *position)
 {
@@ -43,7 +64,7 @@ static int note_header(struct replay *replay, struct log_position *position)
     if (!header_is_sound(header) || !header->successor.id)
         return -EBADMSG;
     replay->flushed_below = MAX(replay->flushed_below, header->flushed_below);
-    int err = adopt(replay, &header->successor, &position->successor);
+    int err = adopt(replay, &header->successor, &position->successor) ?: adopt_bypassed(replay);
     if (!err)
         log_position_advance(position, header);
     return err;
@@ -66,7 +87,7 @@ static void apply_proven(struct replay *replay)
 static int WAITS follow_chain(struct replay *replay)
 {
     struct log_position *position = &replay->position;
-    for (;;) {
+    while (can_read(replay, position->segment)) {
         int err =
             header_read(&replay->reader, position->segment, position->row, &replay->header->head);
         if (err)
@@ -83,6 +104,7 @@ static int WAITS follow_chain(struct replay *replay)
             return err;
         apply_proven(replay);
     }
+    return 0;
 }
 
 /* Headers past the break may prove that it is no torn tail. */
@@ -90,7 +112,8 @@ static int WAITS look_past_break(struct replay *replay)
 {
     struct log_position at = replay->position;
     struct commit_head *head = &replay->header->head;
-    for (bool chained = false; at.segment && replay->flushed_below <= replay->position.sequence;) {
+    for (bool chained = false;
+         can_read(replay, at.segment) && replay->flushed_below <= replay->position.sequence;) {
         chained = (chained && !header_read(&replay->reader, at.segment, at.row, head)) ||
                   header_find(&replay->reader, at.segment, at.row, head);
         if (!chained) {
@@ -104,14 +127,14 @@ static int WAITS look_past_break(struct replay *replay)
     return 0;
 }
 
-static int WAITS verify_commit(struct pool *pool, struct unproven_commit *commit,
+static int WAITS verify_commit(struct pool *pool, struct segment *segment, struct header *header,
                                struct stripe *stripe)
 {
-    struct commit_head *head = &commit->header.head;
+    struct commit_head *head = &header->head;
     struct map_entry entries[STRIPE_MAX_CELLS];
     struct block_read reads[STRIPE_MAX_CELLS];
-    header_list_blocks(&commit->header, commit->segment, entries);
-    commit_begin(stripe, commit->segment, head);
+    header_list_blocks(header, segment, entries);
+    commit_begin(stripe, segment, head);
     for (unsigned i = 0; i < head->block_count; i++)
         reads[i] = (struct block_read){ entries[i].address, entries[i].checksum,
                                         commit_block(stripe, head, i) };
@@ -122,11 +145,26 @@ static int WAITS verify_commit(struct pool *pool, struct unproven_commit *commit
     return stripe_mend(pool->raid, stripe);
 }
 
+static int WAITS verify_with_bypassed(struct pool *pool, struct unproven_commit *commit,
+                                      struct stripe *stripe)
+{
+    int err = verify_commit(pool, commit->segment, &commit->header, stripe);
+    for (const struct record *record = NULL;
+         !err && (record = header_next_record(&commit->header, record));) {
+        if (record->type != RECORD_BYPASS)
+            continue;
+        struct header outside;
+        header_from_bypass(record, &outside);
+        err = verify_commit(pool, raid_segment(pool->raid, outside.successor.id), &outside, stripe);
+    }
+    return err;
+}
+
 static int WAITS apply_tail(struct replay *replay)
 {
     CLEANUP(stripe_free) struct stripe stripe = { 0 };
     while (!list_is_empty(&replay->unproven)) {
-        int err = verify_commit(
+        int err = verify_with_bypassed(
             replay->pool, list_first(&replay->unproven, struct unproven_commit, link), &stripe);
         if (err)
             return err == -EBADMSG ? 0 : err;

@@ -32,7 +32,7 @@ struct root *root_parse(const struct root_head *head)
     const struct root *stored = (const struct root *)head;
     if (head->length < root_length(0) || stored->member_count > POOL_MAX_DRIVES ||
         head->length != root_length(stored->member_count) || !plan_is_sound(&stored->plan) ||
-        stored->name[NAME_MAX_BYTES])
+        stored->name[NAME_MAX_BYTES] || stored->cache.copies > POOL_MAX_CACHE_DRIVES)
         return NULL;
     for (unsigned i = 0; i < stored->member_count; i++) {
         const struct stored_member *member = &stored->members[i];
@@ -92,6 +92,8 @@ void root_set_members(struct root *root, const struct drive_set *set)
             .span = drive->span,
             .role = drive->role,
             .online = drive->state == DRIVE_ONLINE,
+            .writes_back = drive->writes_back,
+            .leaving = drive->leaving,
         };
         memcpy(member->serial, drive->serial, strlen(drive->serial));
         memcpy(member->path, drive->path, strlen(drive->path));
@@ -103,6 +105,8 @@ void root_set_members(struct root *root, const struct drive_set *set)
 void root_load_members(const struct root *root, struct drive_set *set)
 {
     set->clock = root->clock + 1;
+    set->tolerance = root->plan.parity_columns;
+    set->cache_tolerance = MAX(root->cache.copies, 1) - 1;
     for (unsigned i = 0; i < root->member_count; i++) {
         const struct stored_member *member = &root->members[i];
         struct drive *drive = drive_set_add(set, member->id, member->role);
@@ -111,6 +115,8 @@ void root_load_members(const struct root *root, struct drive_set *set)
         drive->missed_from = member->missed_from;
         drive->missed_until = member->missed_until;
         drive->span = member->span;
+        drive->writes_back = member->writes_back;
+        drive->leaving = member->leaving;
         memcpy(drive->serial, member->serial, sizeof drive->serial);
         memcpy(drive->path, member->path, sizeof drive->path);
     }
@@ -141,14 +147,21 @@ bool roots_have_diverged(const struct root *older, const struct root *newer)
     return !is_ancestor(older, newer) && !share_a_drive(older, newer);
 }
 
-static int WAITS store_on_drive(struct drive *drive, void *root)
+struct storing {
+    const struct root *root;
+    enum drive_role role;
+};
+
+static int WAITS store_on_drive(struct drive *drive, void *argument)
 {
-    int err = root_write(drive, root) ?: drive_flush(drive);
-    return err == -ENOSPC && drive->role == DRIVE_DATA ? err : 0;
+    const struct storing *storing = argument;
+    if (drive->role != storing->role)
+        return 0;
+    int err = root_write(drive, &storing->root->head) ?: drive_flush(drive);
+    return err == -ENOSPC && drive_is_vital(drive) ? err : 0;
 }
 
-int WAITS root_store(struct root *root, struct drive_set *set)
+int WAITS root_store(const struct root *root, struct drive_set *set, enum drive_role role)
 {
-    root_seal(&root->head);
-    return drive_set_apply(set, store_on_drive, root);
+    return drive_set_apply(set, store_on_drive, &(struct storing){ root, role });
 }

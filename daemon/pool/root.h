@@ -36,12 +36,18 @@ struct stored_member {
     le64 tag, size_bytes;
     le64 missed_from, missed_until;
     le16 id, span;
-    uint8_t role, online;
-    uint8_t unused[2];
+    uint8_t role, online, writes_back, leaving;
     char serial[64];
     char path[512];
 };
 static_assert(sizeof(struct stored_member) == 616, "the format fixes a member");
+
+struct stored_cache {
+    uint8_t write_back, unmirrored;
+    uint8_t copies;            /* Of each segment on the cache drives; 0 if there can be none. */
+    le64 discarded_since : 40; /* While they are being given up: the time of the checkpoint. */
+    le64 dirty_bytes;          /* At the checkpoint. */
+};
 
 /* It ends with the block that holds its last member. */
 struct root {
@@ -53,9 +59,10 @@ struct root {
     struct past_epoch history[HISTORY_EPOCHS]; /* The latest first. */
     struct stored_plan plan;
     struct stored_checkpoint checkpoint;
+    struct stored_cache cache;
     struct stored_member members[POOL_MAX_DRIVES];
 };
-static_assert(offsetof(struct root, members) == 4584, "the format fixes a root");
+static_assert(offsetof(struct root, members) == 4600, "the format fixes a root");
 
 /* Zeroed, aligned, and with room for any root. */
 struct root *root_create(void);
@@ -75,6 +82,6 @@ void root_load_members(const struct root *root, struct drive_set *set);
 /* True if the two come from halves of a pool that have each gone on without the other. */
 bool roots_have_diverged(const struct root *older, const struct root *newer);
 
-/* Seals the root and makes it durable on every drive that is still online afterwards.
+/* Makes a sealed root durable on every drive in this role that is still online afterwards.
  * The only error is -ENOSPC, in an impatient set. */
-int WAITS root_store(struct root *root, struct drive_set *set);
+int WAITS root_store(const struct root *root, struct drive_set *set, enum drive_role role);

@@ -206,9 +206,18 @@ int64_t space_spare_segments(const struct pool *pool)
                      MIN(allowed, pool->raid->page_segment_count));
 }
 
-bool space_admits_log_segment(const struct pool *pool)
+bool space_admits_segment(const struct pool *pool)
 {
     int64_t spare = space_spare_segments(pool);
     return spare > MOVER_RESERVE_SEGMENTS &&
            spare + pool->space.leaving_segments > pool->space.floor;
+}
+
+struct segment *space_take_segment(struct pool *pool)
+{
+    bool was_starving = pool->space.starving;
+    pool->space.starving = !space_admits_segment(pool);
+    if (!was_starving || !pool->space.starving)
+        condition_broadcast(&pool->progress);
+    return pool->space.starving ? NULL : raid_allocate(pool->raid, SEGMENT_COMMITS);
 }

@@ -13,6 +13,7 @@ struct pool_volume {
     /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
      * active table, and in the frozen one. */
     uint64_t claimed, active, frozen;
+    struct meter *meter;       /* See pool_meter_volume. */
     bool may_have_lost_writes; /* And no flush has said so yet. */
 };
 
@@ -30,6 +31,7 @@ struct space {
     /* Writers keep pace with the mover below `floor` spare segments; it works up to `target`. */
     int64_t floor, target;
     int64_t leaving_segments; /* Emptied by the mover, and waiting for a checkpoint. */
+    bool starving;            /* A writer has been refused a segment, and would be again. */
 };
 
 void space_start(struct pool *pool);
@@ -50,4 +52,7 @@ int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_set
 
 /* Free segments that no checkpoint could need. */
 int64_t space_spare_segments(const struct pool *pool);
-bool space_admits_log_segment(const struct pool *pool);
+bool space_admits_segment(const struct pool *pool);
+
+/* An open segment on the data drives, for new data. On NULL, wait for the pool's progress. */
+struct segment *space_take_segment(struct pool *pool);

@@ -27,6 +27,11 @@ uint64_t pool_volume_used_bytes(const struct pool *pool, unsigned number)
     return space_of_volume(pool, number) * BLOCK_BYTES;
 }
 
+void pool_meter_volume(struct pool *pool, unsigned number, struct meter *meter)
+{
+    pool->volumes[number]->meter = meter;
+}
+
 struct stored_volume volume_store(const struct volume_record *record)
 {
     const struct volume_settings *settings = &record->settings;
@@ -40,6 +45,8 @@ struct stored_volume volume_store(const struct volume_record *record)
         .number = record->number,
         .thick = settings->thick,
         .when_full = settings->when_full,
+        .uncached = settings->uncached,
+        .min_iops = settings->limits.min_iops,
     };
     memcpy(stored.name, settings->name, strlen(settings->name));
     return stored;
@@ -55,7 +62,9 @@ void pool_load_volume(struct pool *pool, const struct stored_volume *stored)
         .settings = { .size_bytes = stored->size_bytes,
                       .thick = stored->thick,
                       .when_full = stored->when_full,
-                      .limits = { .max_iops = stored->max_iops,
+                      .uncached = stored->uncached,
+                      .limits = { .min_iops = stored->min_iops,
+                                  .max_iops = stored->max_iops,
                                   .burst_iops = stored->burst_iops,
                                   .burst_seconds = stored->burst_seconds,
                                   .max_bytes_per_second = stored->max_bytes_per_second } },

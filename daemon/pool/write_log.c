@@ -1,7 +1,6 @@
 #include "pool/write_log.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/alloc.h"
 #include "pool/internal.h"
@@ -9,11 +8,9 @@
 enum { LARGE_COMMIT_BLOCKS = 64 };
 
 struct log_slot {
-    struct stripe stripe;
+    struct batch batch;
     struct pool *pool;
     bool written;
-    struct list changes; /* Those that end in this commit. */
-    struct header header;
 };
 
 static struct log_slot *slot_of(const struct pool *pool, uint64_t sequence)
@@ -25,23 +22,30 @@ void log_position_advance(struct log_position *position, const struct header *he
 {
     position->sequence++;
     position->row = commit_end_row(position->segment, &header->head);
-    if (!commit_room(position->segment, position->row))
+    if (header->ends_segment || !commit_room(position->segment, position->row))
         *position = (struct log_position){ position->successor, .sequence = position->sequence };
 }
 
-static void answer(struct write_log *log, struct list *changes, int result)
+void write_log_answer(struct write_log *log, struct list *changes, int result)
 {
     for (struct change *change; (change = list_pop(changes, struct change, link));) {
         change->result = result;
         fiber_wake(change->fiber);
-        log->answers++;
-        latch_lower(&log->changes);
+        list_remove(&log->unanswered, &change->in_arrival_order);
     }
+    condition_broadcast(&log->answered);
 }
 
-void write_log_apply(struct pool *pool, struct segment *segment, const struct header *header)
+static unsigned apply_bypassed(struct pool *pool, const struct record *record)
 {
-    unsigned index = 0;
+    struct header outside;
+    header_from_bypass(record, &outside);
+    return write_log_apply(pool, raid_segment(pool->raid, outside.successor.id), &outside);
+}
+
+unsigned write_log_apply(struct pool *pool, struct segment *segment, const struct header *header)
+{
+    unsigned index = 0, bypassed = 0;
     for (const struct record *record = NULL; (record = header_next_record(header, record));) {
         struct key_range range = { record->key, record->key + record->count * KEY_STEP };
         switch (record->type) {
@@ -60,6 +64,9 @@ void write_log_apply(struct pool *pool, struct segment *segment, const struct he
             map_punch(pool->map, range);
             space_note_refund(pool);
             break;
+        case RECORD_BYPASS:
+            bypassed += apply_bypassed(pool, record);
+            continue;
         default:
             pool_apply_volume(pool, record->key,
                               record->type == RECORD_VOLUME ? (const void *)record->payload : NULL);
@@ -68,139 +75,98 @@ void write_log_apply(struct pool *pool, struct segment *segment, const struct he
             table_erase(&pool->unreadable, range.start, range.end);
     }
     segment->use.rows_used = commit_end_row(segment, &header->head);
+    segment->use.logged_cells += index;
     if (header->record_bytes)
         checkpoint_note_change(pool);
+    return index + bypassed;
 }
 
 static void apply_next(struct pool *pool, const struct header *header)
 {
     struct write_log *log = &pool->log;
-    struct segment *segment = log->applied.segment;
-    write_log_apply(pool, segment, header);
+    struct log_position before = log->applied;
+    assert(before.segment);
+    unsigned blocks = write_log_apply(pool, before.segment, header);
     log->applied.successor = raid_segment(pool->raid, header->successor.id);
     log_position_advance(&log->applied, header);
-    if (log->applied.segment != segment) {
-        segment->use.open = false;
+    if (before.segment != log->applied.segment) {
+        before.segment->use.stage = SEGMENT_CLOSED;
         condition_broadcast(&pool->progress);
     }
-    log->applied_blocks += header->head.block_count;
+
+    log->applied_blocks += blocks;
     if (header->record_bytes)
         log->content_below = log->applied.sequence;
+    if (before.segment->kind != SEGMENT_CACHE || blocks != header->head.block_count)
+        log->data_drives_below = log->applied.sequence;
     write_log_limit_tail(log);
 }
 
-static void commit_written(struct stripe *stripe)
+/* Any one SSD that the root calls current is enough to open the pool. So nothing is answered
+ * without an SSD until a root says that it has failed. */
+static bool awaits_root(const struct pool *pool)
 {
-    struct log_slot *slot = CONTAINER_OF(stripe, struct log_slot, stripe);
-    struct pool *pool = slot->pool;
-    struct write_log *log = &pool->log;
-    slot->written = true;
-    if (stripe->starved)
-        pool_fail(pool, -ESHUTDOWN);
+    return pool_is_running(pool) && pool->log.applied.segment->kind == SEGMENT_CACHE &&
+           pool->recorded_failures != pool->drive_failures;
+}
 
-    while ((slot = slot_of(pool, log->applied.sequence))->written) {
+static void answer_written(struct pool *pool)
+{
+    struct write_log *log = &pool->log;
+    for (struct log_slot *slot;
+         (slot = slot_of(pool, log->applied.sequence))->written && !awaits_root(pool);) {
         slot->written = false;
         if (pool->error)
             log->applied.sequence++;
         else
-            apply_next(pool, &slot->header);
-        answer(log, &slot->changes, pool->error);
+            apply_next(pool, &slot->batch.header);
+        write_log_answer(log, &slot->batch.changes, pool->error);
     }
-    condition_signal(&log->work);
 }
 
-/* A commit being put together. */
-struct batch {
-    struct header *header;
-    unsigned room;
-    uint64_t reserved_blocks;
-    const void *blocks[STRIPE_MAX_CELLS];
-};
-
-static const void *source_block(const struct change *change, uint64_t index)
+static void commit_written(struct stripe *stripe)
 {
-    const struct block_source *source = change->source;
-    if (source->head && index == 0)
-        return source->head;
-    if (source->tail && index == change->count - 1)
-        return source->tail;
-    return (const char *)source->middle + (index - !!source->head) * BLOCK_BYTES;
+    struct log_slot *slot = CONTAINER_OF(stripe, struct log_slot, batch.stripe);
+    slot->written = true;
+    if (stripe->starved)
+        pool_fail(slot->pool, -ESHUTDOWN);
+    answer_written(slot->pool);
+    condition_signal(&slot->pool->log.work);
 }
 
-static bool take_data(struct pool *pool, struct batch *batch, struct change *change)
+static enum segment_kind wanted_kind(const struct pool *pool)
 {
-    for (; change->blocks_taken < change->count; change->blocks_taken++) {
-        unsigned index = batch->header->head.block_count;
-        if (index == batch->room)
-            return false;
-        const void *block = batch->blocks[index] = source_block(change, change->blocks_taken);
-        uint64_t key = change->key + change->blocks_taken * KEY_STEP;
-        uint64_t checksum = checksum_block(block);
-        if (!header_add_block(batch->header, key, checksum))
-            return false;
-        /* The cache may hear of it early: a copy counts only once the map has its checksum. */
-        if (pool->cache && change->cacheable)
-            cache_offer(pool->cache, key, block);
-        else if (pool->cache)
-            cache_forget(pool->cache, key);
-    }
-    return true;
+    return pool->write_back.active ? SEGMENT_CACHE : SEGMENT_COMMITS;
 }
 
-/* False if the change, or the rest of it, has to wait for the next commit. */
-static bool take_change(struct pool *pool, struct batch *batch, struct change *change)
+/* To change drives, the log hurries through the segments that it has named already. */
+static bool must_leave_segment(const struct pool *pool)
 {
-    if (change->type == RECORD_DATA)
-        return take_data(pool, batch, change);
-    /* These grow into an entry for each block, and the table may overshoot by only so much. */
-    if (change->type == RECORD_RESERVE &&
-        (batch->reserved_blocks += change->count) > POOL_MAX_RESERVE_BLOCKS)
-        return false;
-    struct record *record =
-        header_add_record(batch->header, change->type, change->key, change->count);
-    if (record && change->volume)
-        memcpy(record->payload, change->volume, sizeof *change->volume);
-    return record;
+    const struct log_position *head = &pool->log.head;
+    return pool->log.reachable &&
+           (pool->log.segment_must_end || head->segment->kind != wanted_kind(pool) ||
+            (head->successor && head->successor->kind != wanted_kind(pool)));
 }
 
 static void write_commit(struct pool *pool)
 {
     struct write_log *log = &pool->log;
-    struct log_slot *slot = slot_of(pool, log->head.sequence);
-    struct header *header = &slot->header;
-    *header = (struct header){
+    struct batch *batch = &slot_of(pool, log->head.sequence)->batch;
+    bool leaves = must_leave_segment(pool);
+    batch->header = (struct header){
         .head.row = log->head.row,
         .epoch = pool->root->head.epoch,
         .sequence = log->head.sequence,
         .flushed_below = log->flushed_below,
         .successor = segment_describe(log->head.successor),
+        .ends_segment = leaves && log->head.row, /* Not the first: see batch_fill. */
     };
     log->announced_below = log->flushed_below;
-    log->marker_due = false;
+    log->marker_due = log->segment_must_end = false;
 
-    struct batch batch = { header, commit_room(log->head.segment, log->head.row) };
-    /* At least two headers name each successor, or losing one would hide the rest of the log. */
-    batch.room = MIN(batch.room, geometry_cells(&log->head.segment->geometry) / 2);
-    while (!list_is_empty(&log->queue) &&
-           take_change(pool, &batch, list_first(&log->queue, struct change, link)))
-        list_append(&slot->changes, list_take_first(&log->queue));
-
-    commit_begin(&slot->stripe, log->head.segment, &header->head);
-    for (unsigned i = 0; i < header->head.block_count; i++) {
-        assert(batch.blocks[i]);
-        memcpy(commit_block(&slot->stripe, &header->head, i), batch.blocks[i], BLOCK_BYTES);
-    }
-    commit_seal(&slot->stripe, &header->head);
-    log_position_advance(&log->head, header);
-    stripe_submit(pool->raid, &slot->stripe);
-}
-
-static struct segment *take_segment(struct pool *pool)
-{
-    struct segment *segment = raid_allocate(pool->raid, SEGMENT_COMMITS);
-    segment->use.open = true;
-    condition_broadcast(&pool->progress);
-    return segment;
+    batch_fill(pool, batch, log->head.segment, leaves ? &(struct list){ 0 } : &log->queue);
+    log_position_advance(&log->head, &batch->header);
+    stripe_submit(pool->raid, &batch->stripe);
 }
 
 static bool prepare_commit(struct pool *pool)
@@ -208,8 +174,9 @@ static bool prepare_commit(struct pool *pool)
     struct write_log *log = &pool->log;
     if (!log->reachable || !checkpoint_table_has_room(pool) || write_log_tail_is_full(log))
         return false;
-    if (!log->head.successor && space_admits_log_segment(pool))
-        log->head.successor = take_segment(pool);
+    if (!log->head.successor)
+        log->head.successor =
+            pool->write_back.active ? write_back_take_segment(pool) : space_take_segment(pool);
     return log->head.successor;
 }
 
@@ -220,9 +187,9 @@ static bool is_worth_a_commit(const struct pool *pool)
     const struct write_log *log = &pool->log;
     if (log->head.sequence - log->applied.sequence == pool->options.budget.commits_in_flight)
         return false;
-    uint64_t writing = 0, queued = log->marker_due;
+    uint64_t writing = 0, queued = log->marker_due || must_leave_segment(pool);
     for (uint64_t sequence = log->applied.sequence; sequence < log->head.sequence; sequence++)
-        writing += slot_of(pool, sequence)->header.head.block_count;
+        writing += slot_of(pool, sequence)->batch.header.head.block_count;
     uint64_t enough = MAX(1, MIN(writing, LARGE_COMMIT_BLOCKS));
     list_for_each(change, &log->queue, struct change, link)
         if ((queued += change->type == RECORD_DATA ? change->count : 1) >= enough)
@@ -230,27 +197,30 @@ static bool is_worth_a_commit(const struct pool *pool)
     return queued >= enough;
 }
 
+static bool has_work(const struct pool *pool)
+{
+    return pool_is_running(pool) && is_worth_a_commit(pool);
+}
+
 static void WAITS run_writer(void *argument)
 {
     struct pool *pool = argument;
     struct write_log *log = &pool->log;
-    while (!pool->stopping) {
+    for (;;) {
         fiber_await_turn_end();
+        answer_written(pool);
         if (pool->error)
-            answer(log, &log->queue, pool->error);
+            write_log_answer(log, &log->queue, pool->error);
+        if (pool->stopping)
+            return;
 
-        if (!pool_is_running(pool) || !is_worth_a_commit(pool)) {
-            if (!pool->stopping)
-                condition_wait(&log->work);
-        } else if (prepare_commit(pool)) {
-            log->stalled = false;
-            write_commit(pool);
-        } else {
-            if (!log->stalled)
-                condition_broadcast(&pool->progress);
-            log->stalled = true;
+        log->stalled = has_work(pool) && !prepare_commit(pool);
+        if (log->stalled)
             condition_wait(&pool->progress);
-        }
+        else if (has_work(pool))
+            write_commit(pool);
+        else
+            condition_wait(&log->work);
     }
 }
 
@@ -262,7 +232,7 @@ void write_log_start(struct pool *pool, uint64_t sequence)
     log->slots = NEW_ARRAY(struct log_slot, pool->options.budget.commits_in_flight);
     for (unsigned i = 0; i < pool->options.budget.commits_in_flight; i++) {
         log->slots[i].pool = pool;
-        log->slots[i].stripe.done = commit_written;
+        log->slots[i].batch.stripe.done = commit_written;
     }
     latch_spawn(&pool->fibers, run_writer, pool);
     latch_spawn(&pool->fibers, write_log_run_flusher, pool);
@@ -272,31 +242,39 @@ void write_log_wake(struct pool *pool)
 {
     condition_signal(&pool->log.work);
     condition_signal(&pool->log.flush_wanted);
+    condition_signal(&pool->bypass.work);
 }
 
 void WAITS write_log_finish(struct pool *pool)
 {
     struct write_log *log = &pool->log;
-    assert(!log->changes.count);
+    assert(list_is_empty(&log->unanswered));
     timer_stop(&log->marker_timer);
     for (unsigned i = 0; log->slots && i < pool->options.budget.commits_in_flight; i++)
-        stripe_free(&log->slots[i].stripe);
+        stripe_free(&log->slots[i].batch.stripe);
     free(log->slots);
     if (log->head.segment)
-        log->head.segment->use.open = false;
+        log->head.segment->use.stage = SEGMENT_CLOSED;
     if (log->head.successor)
-        log->head.successor->use.open = false;
+        log->head.successor->use.stage = SEGMENT_CLOSED;
     log->head = log->applied = (struct log_position){ .sequence = log->head.sequence };
 }
 
 int WAITS write_log_append(struct pool *pool, struct change *change)
 {
     struct write_log *log = &pool->log;
+    /* A commit that bypassed the log may land when the writer of a failed pool has gone. */
+    if (pool->error)
+        return pool->error;
     change->fiber = fiber_self();
-    list_append(&log->queue, &change->link);
-    log->arrivals++;
-    latch_raise(&log->changes);
-    condition_signal(&log->work);
+    change->arrival = log->arrivals++;
+    list_append(&log->unanswered, &change->in_arrival_order);
+    if (change->type == RECORD_DATA && write_back_declines(pool, change)) {
+        bypass_append(pool, change);
+    } else {
+        list_append(&log->queue, &change->link);
+        condition_signal(&log->work);
+    }
     fiber_park();
     return change->result;
 }
@@ -304,8 +282,10 @@ int WAITS write_log_append(struct pool *pool, struct change *change)
 void WAITS write_log_drain(struct pool *pool)
 {
     struct write_log *log = &pool->log;
-    for (uint64_t arrivals = log->arrivals; log->answers < arrivals;)
-        condition_wait(&log->changes.lowered);
+    uint64_t arrivals = log->arrivals;
+    while (!list_is_empty(&log->unanswered) &&
+           list_first(&log->unanswered, struct change, in_arrival_order)->arrival < arrivals)
+        condition_wait(&log->answered);
 }
 
 struct log_position write_log_freeze(struct pool *pool)
@@ -313,6 +293,6 @@ struct log_position write_log_freeze(struct pool *pool)
     struct write_log *log = &pool->log;
     if (!log->head.segment && !pool->stopping &&
         space_spare_segments(pool) > MOVER_RESERVE_SEGMENTS)
-        log->head.segment = log->applied.segment = take_segment(pool);
+        log->head.segment = log->applied.segment = raid_allocate(pool->raid, SEGMENT_COMMITS);
     return log->applied;
 }

@@ -5,8 +5,7 @@
  */
 #pragma once
 
-#include "pool/blocks.h"
-#include "pool/header.h"
+#include "pool/batch.h"
 
 struct log_position {
     struct segment *segment;   /* NULL if the log has none. */
@@ -15,21 +14,8 @@ struct log_position {
     uint64_t sequence;
 };
 
-/* Steps past the commit at `position`, into the successor if no other fits. */
+/* Steps past the commit at `position`, into the successor if that commit is the last. */
 void log_position_advance(struct log_position *position, const struct header *header);
-
-struct change {
-    enum record_type type;
-    uint64_t key, count;
-    const struct block_source *source;  /* Of RECORD_DATA. */
-    bool cacheable;                     /* Likewise. */
-    const struct stored_volume *volume; /* Of RECORD_VOLUME. */
-
-    struct link link;
-    uint64_t blocks_taken;
-    struct fiber *fiber;
-    int result;
-};
 
 struct write_log {
     struct log_position head, applied;
@@ -38,12 +24,15 @@ struct write_log {
     struct list queue;
     struct condition work;
     struct log_slot *slots; /* For the commits from `applied` to `head`. */
-    struct latch changes;   /* Queued or being written. */
-    uint64_t arrivals, answers;
+    struct list unanswered; /* Also those that bypass the log. */
+    uint64_t arrivals;
+    struct condition answered;
+    bool segment_must_end; /* So that what it holds can be destaged. */
 
     /* Sequences: below the first, all is durable; below the second, a header says so; from the
      * third on, commits are empty. */
     uint64_t flushed_below, announced_below, content_below;
+    uint64_t data_drives_below; /* From this one on, commits are wholly on cache drives. */
     uint64_t applied_blocks, flushed_blocks;
     struct mutex flushing;
     struct condition flush_wanted;
@@ -61,14 +50,16 @@ void WAITS write_log_finish(struct pool *pool);
 /* On 0 the change is on the drives and in the map. Otherwise it may be, in whole or in part. */
 int WAITS write_log_append(struct pool *pool, struct change *change);
 
+void write_log_answer(struct write_log *log, struct list *changes, int result);
+
 /* Returns once every change queued so far has been answered. */
 void WAITS write_log_drain(struct pool *pool);
 
 /* Where replay would start, for a checkpoint that begins now. */
 struct log_position write_log_freeze(struct pool *pool);
 
-/* Makes the changes of a commit that is on the drives. */
-void write_log_apply(struct pool *pool, struct segment *segment, const struct header *header);
+/* Makes the changes of a commit that is on the drives. Returns how many blocks it wrote. */
+unsigned write_log_apply(struct pool *pool, struct segment *segment, const struct header *header);
 
 /* From flush.c. The unflushed tail is bounded, since recovery reads all of it. */
 bool write_log_tail_is_full(const struct write_log *log);

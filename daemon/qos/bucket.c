@@ -31,6 +31,12 @@ uint64_t bucket_ready_ns(const struct bucket *bucket)
     return bucket->filled_ns + (uint64_t)((bucket->rate - 1 - bucket->level) / bucket->rate);
 }
 
+uint64_t bucket_credit(struct bucket bucket, uint64_t now_ns)
+{
+    fill(&bucket, now_ns);
+    return MIN((uint64_t)(MAX(bucket.level, 0) / SECOND_NS), bucket.credit);
+}
+
 void bucket_take(struct bucket *bucket, uint64_t tokens, uint64_t now_ns)
 {
     if (!bucket->rate)

@@ -23,4 +23,7 @@ void bucket_set(struct bucket *bucket, uint64_t rate, uint64_t credit, uint64_t 
 /* When it is out of debt. The time may be past. */
 uint64_t bucket_ready_ns(const struct bucket *bucket);
 
+/* The whole tokens that it has saved up. */
+uint64_t bucket_credit(struct bucket bucket, uint64_t now_ns);
+
 void bucket_take(struct bucket *bucket, uint64_t tokens, uint64_t now_ns);

@@ -2,12 +2,15 @@
 
 #include <inttypes.h>
 
+#include "common/units.h"
+
 static int check_ranges(const struct qos_limits *limits, struct error *error)
 {
     const struct {
         const char *option;
         uint64_t value, highest;
     } ranges[] = {
+        { "--min-iops", limits->min_iops, QOS_MAX_IOPS },
         { "--max-iops", limits->max_iops, QOS_MAX_IOPS },
         { "--burst-iops", limits->burst_iops, QOS_MAX_IOPS },
         { "--burst-seconds", limits->burst_seconds, QOS_MAX_BURST_SECONDS },
@@ -29,9 +32,26 @@ static int check_ranges(const struct qos_limits *limits, struct error *error)
     return 0;
 }
 
+static int check_minimum(const struct qos_limits *limits, struct error *error)
+{
+    if (limits->max_iops && limits->min_iops > limits->max_iops)
+        return error_set(error, -EINVAL,
+                         "The minimum of %" PRIu64 " IOPS is above the max of %" PRIu64 " IOPS. "
+                         "Nothing was changed. Lower --min-iops, or raise --max-iops.",
+                         limits->min_iops, limits->max_iops);
+    uint64_t bandwidth = limits->max_bytes_per_second;
+    if (bandwidth && limits->min_iops > bandwidth / SECTOR_BYTES)
+        return error_set(error, -EINVAL,
+                         "The minimum of %" PRIu64 " IOPS does not fit in the max bandwidth of %s "
+                         "a second, even with requests of one sector. Nothing was changed. Lower "
+                         "--min-iops, or raise --max-bandwidth.",
+                         limits->min_iops, units_size(bandwidth).text);
+    return 0;
+}
+
 int qos_limits_check(struct qos_limits *limits, struct error *error)
 {
-    int err = check_ranges(limits, error);
+    int err = check_ranges(limits, error) ?: check_minimum(limits, error);
     if (err || !limits->burst_iops)
         return err;
 

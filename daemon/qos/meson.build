@@ -1,1 +1,1 @@
-daemon_sources += files('bucket.c', 'limits.c', 'throttle.c')
+daemon_sources += files('bucket.c', 'limits.c', 'scheduler.c', 'throttle.c', 'window.c')

@@ -18,33 +18,17 @@ static uint64_t ready_ns(const struct throttle *throttle)
     return MAX(MAX(max_ns, burst_ns), bandwidth_ns);
 }
 
-static struct qos_flow *flow_of(struct link *link)
-{
-    return list_item(link, struct qos_flow, link);
-}
-
-static void line_up(struct throttle *throttle, struct qos_flow *flow)
-{
-    /* A flow saves up no turns while it is idle. */
-    flow->turn = MAX(flow->turn, throttle->turn);
-    struct link *ahead = throttle->flows.last;
-    while (ahead && flow_of(ahead)->turn > flow->turn)
-        ahead = ahead->previous;
-    list_insert(&throttle->flows, ahead ? ahead->next : throttle->flows.first, &flow->link);
-}
-
 static void release_next(struct throttle *throttle, uint64_t now_ns)
 {
-    struct qos_flow *flow = flow_of(list_take_first(&throttle->flows));
+    struct qos_flow *flow = list_pop(&throttle->flows.places, struct qos_flow, place.link);
     struct qos_ticket *ticket = list_pop(&flow->tickets, struct qos_ticket, link);
     bucket_take(&throttle->max, ticket->operations, now_ns);
     bucket_take(&throttle->burst, ticket->operations, now_ns);
     bucket_take(&throttle->bandwidth, ticket->bytes, now_ns);
 
-    throttle->turn = flow->turn;
-    flow->turn += ticket->operations;
+    line_charge(&throttle->flows, &flow->place, ticket->operations);
     if (!list_is_empty(&flow->tickets))
-        line_up(throttle, flow);
+        line_join(&throttle->flows, &flow->place, 0);
     throttle->release(ticket);
 }
 
@@ -53,7 +37,7 @@ static void wake(struct timer *timer);
 static void release_due(struct throttle *throttle)
 {
     uint64_t now_ns = loop_now_ns();
-    while (!list_is_empty(&throttle->flows)) {
+    while (!list_is_empty(&throttle->flows.places)) {
         uint64_t due_ns = ready_ns(throttle);
         if (due_ns > now_ns) {
             timer_start(&throttle->timer, MAX(due_ns, now_ns + MIN_SLEEP_NS), wake);
@@ -84,15 +68,15 @@ void throttle_set(struct throttle *throttle, const struct qos_limits *limits)
 void throttle_submit(struct throttle *throttle, struct qos_flow *flow, struct qos_ticket *ticket,
                      const struct request *request)
 {
+    price(ticket, request);
     if (!throttle->limited) {
         throttle->release(ticket);
         return;
     }
 
-    bool timer_is_set = !list_is_empty(&throttle->flows);
-    price(ticket, request);
+    bool timer_is_set = !list_is_empty(&throttle->flows.places);
     if (list_is_empty(&flow->tickets))
-        line_up(throttle, flow);
+        line_join(&throttle->flows, &flow->place, 0);
     list_append(&flow->tickets, &ticket->link);
     if (!timer_is_set)
         release_due(throttle);
@@ -103,8 +87,8 @@ struct list throttle_withdraw(struct throttle *throttle, struct qos_flow *flow)
     struct list tickets = flow->tickets;
     flow->tickets = (struct list){ 0 };
     if (!list_is_empty(&tickets))
-        list_remove(&throttle->flows, &flow->link);
-    if (list_is_empty(&throttle->flows))
+        line_leave(&throttle->flows, &flow->place);
+    if (list_is_empty(&throttle->flows.places))
         timer_stop(&throttle->timer);
     return tickets;
 }

@@ -4,6 +4,7 @@
 
 #include "pool/volumes.h"
 #include "qos/bucket.h"
+#include "qos/line.h"
 #include "volume/request.h"
 
 /* A request counts once for each of these that it begins. */
@@ -17,9 +18,8 @@ struct qos_ticket {
 
 /* The requests of one user, which go in order. Ready when zeroed. */
 struct qos_flow {
-    struct link link;
+    struct place place; /* Its turn grows by the operations that it is given. */
     struct list tickets;
-    uint64_t turn; /* The lowest goes next. It grows by the operations that the flow is given. */
 };
 
 /* When zeroed it limits nothing; set `release`. It may be freed whenever no ticket waits. */
@@ -29,8 +29,7 @@ struct throttle {
 
     bool limited;
     struct bucket max, burst, bandwidth;
-    struct list flows; /* Those with tickets, by turn. */
-    uint64_t turn;     /* Of the last ticket released. */
+    struct line flows; /* Those with tickets. */
     struct timer timer;
 };
 

@@ -6,7 +6,7 @@ void page_writer_close_segment(struct page_writer *writer)
 {
     assert(!writer->cells);
     if (writer->segment)
-        writer->segment->use.open = false;
+        writer->segment->use.stage = SEGMENT_CLOSED;
     writer->segment = NULL;
 }
 
@@ -20,7 +20,6 @@ static int WAITS begin_stripe(struct page_writer *writer)
         if (!writer->raid->free_segments)
             return -ENOSPC;
         writer->segment = raid_allocate(writer->raid, SEGMENT_PAGES);
-        writer->segment->use.open = true;
     }
     struct segment *segment = writer->segment;
     unsigned columns = segment->geometry.data_columns;

@@ -5,7 +5,8 @@
 #include "common/alloc.h"
 #include "drive/label.h"
 
-#define FIRST_EXTENT_BLOCK (DRIVE_RESERVED_BYTES / BLOCK_BYTES)
+enum { MIN_CACHE_EXTENTS = 48, MAX_CACHE_EXTENTS = 256 };
+#define MAX_CACHE_SEGMENT_AREA_BYTES (32 * GIB)
 
 struct geometry layout_page_geometry(const struct layout *layout)
 {
@@ -54,19 +55,23 @@ struct span {
     double free_share;
 };
 
+static unsigned span_width(const struct raid *raid, unsigned number)
+{
+    return geometry_width(number == CACHE_SPAN ? &raid->cache_geometry : &raid->layout.geometry);
+}
+
 static void survey_span(const struct raid *raid, unsigned number, struct span *span)
 {
     uint64_t total = 0, unused = 0;
     span->count = 0;
     drive_set_for_each(drive, raid->set) {
-        if (drive->role != DRIVE_DATA || drive->span != number)
+        if (!drive_is_vital(drive) || drive->span != number)
             continue;
         total += raid->stocks[drive->id].total;
         unused += span->free[span->count] = raid->stocks[drive->id].free;
         span->drives[span->count++] = drive;
     }
-    span->capacity =
-        layout_capacity(span->free, span->count, geometry_width(&raid->layout.geometry));
+    span->capacity = layout_capacity(span->free, span->count, span_width(raid, number));
     span->free_share = (double)unused / (double)total;
 }
 
@@ -77,6 +82,12 @@ static uint64_t span_capacity(const struct raid *raid, unsigned number)
     return span.capacity;
 }
 
+static struct extent_stock new_stock(uint64_t offset, uint32_t extent_rows, uint64_t extents)
+{
+    return (struct extent_stock){ NEW_ARRAY(uint64_t, divide_up(extents, 64)), extents, extents,
+                                  offset / BLOCK_BYTES, extent_rows };
+}
+
 struct raid *raid_create(struct drive_set *set, const struct layout *layout, size_t repair_bytes)
 {
     struct raid *raid = NEW(struct raid);
@@ -84,13 +95,10 @@ struct raid *raid_create(struct drive_set *set, const struct layout *layout, siz
     raid->layout = *layout;
     raid->lowest_unused_id = 1;
     raid->repair_buffers = buffer_pool_create(repair_bytes);
-    drive_set_for_each(drive, set) {
-        if (drive->role != DRIVE_DATA)
-            continue;
-        struct extent_stock *stock = &raid->stocks[drive->id];
-        stock->total = stock->free = layout_extents_on(layout, drive->size_bytes);
-        stock->in_use = NEW_ARRAY(uint64_t, divide_up(stock->total, 64));
-    }
+    drive_set_for_each(drive, set)
+        if (drive->role == DRIVE_DATA)
+            raid->stocks[drive->id] = new_stock(DRIVE_RESERVED_BYTES, layout->geometry.rows,
+                                                layout_extents_on(layout, drive->size_bytes));
     for (unsigned number = 0; number < layout->spans; number++)
         raid->free_segments += span_capacity(raid, number);
     return raid;
@@ -107,6 +115,47 @@ void raid_destroy(struct raid *raid)
     free(raid);
 }
 
+uint64_t cache_segment_area_bytes(uint64_t drive_bytes)
+{
+    uint64_t quarter = (label_far_offset(drive_bytes) - DRIVE_RESERVED_BYTES) / 4;
+    return MIN(quarter, MAX_CACHE_SEGMENT_AREA_BYTES);
+}
+
+void raid_open_cache(struct raid *raid, unsigned copies)
+{
+    uint64_t least_blocks = UINT64_MAX;
+    drive_set_for_each(drive, raid->set)
+        if (drive->writes_back)
+            least_blocks =
+                MIN(least_blocks, cache_segment_area_bytes(drive->size_bytes) / BLOCK_BYTES);
+    uint32_t rows = 4;
+    while (least_blocks / rows >= 2 * MIN_CACHE_EXTENTS)
+        rows *= 2;
+
+    raid->cache_geometry = (struct geometry){ 1, copies - 1, rows, 1 };
+    drive_set_for_each(drive, raid->set) {
+        if (!drive->writes_back)
+            continue;
+        uint64_t bytes = cache_segment_area_bytes(drive->size_bytes);
+        raid->stocks[drive->id] = new_stock(label_far_offset(drive->size_bytes) - bytes, rows,
+                                            MIN(bytes / BLOCK_BYTES / rows, MAX_CACHE_EXTENTS));
+    }
+    raid->free_cache_segments = span_capacity(raid, CACHE_SPAN);
+}
+
+void raid_close_cache(struct raid *raid)
+{
+    assert(!raid->cache_segment_count);
+    drive_set_for_each(drive, raid->set) {
+        if (!drive->writes_back)
+            continue;
+        free(raid->stocks[drive->id].in_use);
+        raid->stocks[drive->id] = (struct extent_stock){ 0 };
+    }
+    raid->cache_geometry = (struct geometry){ 0 };
+    raid->free_cache_segments = 0;
+}
+
 struct segment *raid_next_segment(const struct raid *raid, uint32_t id)
 {
     for (; id < raid->id_limit; id++)
@@ -117,7 +166,8 @@ struct segment *raid_next_segment(const struct raid *raid, uint32_t id)
 
 static uint64_t extent_of(const struct raid *raid, struct column column)
 {
-    return (column.first_block - FIRST_EXTENT_BLOCK) / raid->layout.geometry.rows;
+    const struct extent_stock *stock = &raid->stocks[column.drive_id];
+    return (column.first_block - stock->first_block) / stock->extent_rows;
 }
 
 static bool is_in_use(const struct extent_stock *stock, uint64_t extent)
@@ -128,7 +178,8 @@ static bool is_in_use(const struct extent_stock *stock, uint64_t extent)
 static void mark_extents(struct raid *raid, const struct segment *segment, bool in_use)
 {
     unsigned span = raid_drive(raid, segment, 0)->span;
-    raid->free_segments -= span_capacity(raid, span);
+    uint64_t *free_count = span == CACHE_SPAN ? &raid->free_cache_segments : &raid->free_segments;
+    *free_count -= span_capacity(raid, span);
     for (unsigned i = 0; i < geometry_width(&segment->geometry); i++) {
         struct extent_stock *stock = &raid->stocks[segment->columns[i].drive_id];
         uint64_t extent = extent_of(raid, segment->columns[i]);
@@ -137,7 +188,9 @@ static void mark_extents(struct raid *raid, const struct segment *segment, bool 
         stock->in_use[extent / 64] ^= UINT64_C(1) << extent % 64;
         stock->free += in_use ? -1 : 1;
     }
-    raid->free_segments += span_capacity(raid, span);
+    *free_count += span_capacity(raid, span);
+    if (segment->kind == SEGMENT_CACHE)
+        raid->cache_segment_count += in_use ? 1 : -1;
     if (segment->kind == SEGMENT_PAGES)
         raid->page_segment_count += in_use ? 1 : -1;
 }
@@ -180,16 +233,29 @@ static void take_best(struct span *span, const double *rank, unsigned width, str
     }
 }
 
+static unsigned emptiest_span(const struct raid *raid)
+{
+    unsigned emptiest = 0;
+    double free_share = 0;
+    for (unsigned number = 0; number < raid->layout.spans; number++) {
+        struct span span;
+        survey_span(raid, number, &span);
+        if (span.capacity && span.free_share > free_share) {
+            emptiest = number;
+            free_share = span.free_share;
+        }
+    }
+    return emptiest;
+}
+
 /* Drives fill in proportion, and absent ones are passed over, unless that would strand space.
  * Taking from those with the most free extents never does. */
-static void choose_drives(const struct raid *raid, unsigned width, struct drive **chosen)
+static void choose_drives(const struct raid *raid, unsigned number, struct drive **chosen)
 {
-    struct span span = { 0 }, trial;
-    for (unsigned number = 0; number < raid->layout.spans; number++) {
-        survey_span(raid, number, &trial);
-        if (trial.capacity && trial.free_share > span.free_share)
-            span = trial;
-    }
+    unsigned width = span_width(raid, number);
+    struct span span, trial;
+    survey_span(raid, number, &span);
+    assert(span.capacity);
 
     double rank[POOL_MAX_DATA_DRIVES] = { 0 };
     for (unsigned i = 0; i < span.count; i++)
@@ -208,28 +274,33 @@ static void choose_drives(const struct raid *raid, unsigned width, struct drive 
 /* The lowest: the fast end of a disk, and the part of a sparse file that is already there. */
 static struct column first_free_extent(const struct raid *raid, const struct drive *drive)
 {
-    const uint64_t *in_use = raid->stocks[drive->id].in_use;
+    const struct extent_stock *stock = &raid->stocks[drive->id];
+    const uint64_t *in_use = stock->in_use;
     uint64_t word = 0;
     while (in_use[word] == UINT64_MAX)
         word++;
     uint64_t extent = 64 * word + __builtin_ctzll(~in_use[word]);
-    return (struct column){ FIRST_EXTENT_BLOCK + extent * raid->layout.geometry.rows, drive->id };
+    return (struct column){ stock->first_block + extent * stock->extent_rows, drive->id };
 }
 
 struct segment *raid_allocate(struct raid *raid, enum segment_kind kind)
 {
-    assert(raid->free_segments);
+
     while (raid_segment(raid, raid->lowest_unused_id))
         raid->lowest_unused_id++;
-    struct segment *segment = new_segment(
-        raid->lowest_unused_id, kind,
-        kind == SEGMENT_PAGES ? layout_page_geometry(&raid->layout) : raid->layout.geometry);
+    struct segment *segment =
+        new_segment(raid->lowest_unused_id, kind,
+                    kind == SEGMENT_PAGES   ? layout_page_geometry(&raid->layout)
+                    : kind == SEGMENT_CACHE ? raid->cache_geometry
+                                            : raid->layout.geometry);
     segment->nonce = loop_random();
+
     segment->stamp = raid->set->clock;
 
-    unsigned width = geometry_width(&raid->layout.geometry);
+    unsigned span = kind == SEGMENT_CACHE ? CACHE_SPAN : emptiest_span(raid);
+    unsigned width = span_width(raid, span);
     struct drive *chosen[POOL_MAX_WIDTH];
-    choose_drives(raid, width, chosen);
+    choose_drives(raid, span, chosen);
     /* Turning them by chance spreads parity and headers, whatever the order of allocation. */
     uint64_t turn = loop_random() >> 1;
     for (unsigned i = 0; i < width; i++)
@@ -242,12 +313,13 @@ struct segment *raid_allocate(struct raid *raid, enum segment_kind kind)
     return segment;
 }
 
-static bool is_free_extent(const struct raid *raid, struct column column)
+static bool is_free_extent(const struct raid *raid, struct column column, uint32_t rows)
 {
-    if (column.drive_id >= POOL_MAX_DRIVES || column.first_block < FIRST_EXTENT_BLOCK)
+    if (column.drive_id >= POOL_MAX_DRIVES)
         return false;
     const struct extent_stock *stock = &raid->stocks[column.drive_id];
-    return extent_of(raid, column) < stock->total && !is_in_use(stock, extent_of(raid, column));
+    return rows && rows <= stock->extent_rows && column.first_block >= stock->first_block &&
+           extent_of(raid, column) < stock->total && !is_in_use(stock, extent_of(raid, column));
 }
 
 struct segment *raid_adopt(struct raid *raid, const struct segment_descriptor *descriptor)
@@ -259,16 +331,16 @@ struct segment *raid_adopt(struct raid *raid, const struct segment_descriptor *d
     struct geometry geometry = { descriptor->data_columns, descriptor->parity_columns,
                                  descriptor->rows, descriptor->strip_rows };
     if (!descriptor->id || descriptor->id > MAX_SEGMENT_ID || !geometry.data_columns ||
-        geometry_width(&geometry) > POOL_MAX_WIDTH || !geometry.strip_rows ||
-        geometry.rows > raid->layout.geometry.rows)
+        geometry_width(&geometry) > POOL_MAX_WIDTH || !geometry.strip_rows)
         return NULL;
 
     segment = new_segment(descriptor->id, descriptor->kind, geometry);
     segment->nonce = descriptor->nonce;
+    segment->use.stage = SEGMENT_CLOSED;
     for (unsigned i = 0; i < geometry_width(&geometry); i++) {
         uint64_t stored = descriptor->columns[i];
         segment->columns[i] = (struct column){ stored, stored >> 48 };
-        if (!is_free_extent(raid, segment->columns[i])) {
+        if (!is_free_extent(raid, segment->columns[i], geometry.rows)) {
             free(segment);
             return NULL;
         }
@@ -337,7 +409,7 @@ bool raid_lacks_a_drive(const struct raid *raid, const struct segment *segment)
 bool raid_is_broken(const struct raid *raid)
 {
     for (unsigned span = 0; span < raid->layout.spans; span++)
-        if (drive_set_casualties(raid->set, span) > raid->set->tolerance)
+        if (drive_set_margin(raid->set, span) < 0)
             return true;
-    return false;
+    return drive_set_margin(raid->set, CACHE_SPAN) < 0;
 }

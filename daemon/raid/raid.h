@@ -21,6 +21,8 @@ uint64_t layout_capacity(const uint64_t *stocks, unsigned drive_count, unsigned 
 struct extent_stock {
     uint64_t *in_use; /* A bit for each extent. */
     uint64_t total, free;
+    uint64_t first_block;
+    uint32_t extent_rows;
 };
 
 struct raid {
@@ -35,6 +37,10 @@ struct raid {
     uint64_t free_segments;  /* How many more could be placed. */
     struct condition *freed; /* If set, hears when that rises. */
 
+    /* Of the write-back cache. All zeros without one. */
+    struct geometry cache_geometry;
+    uint64_t cache_segment_count, free_cache_segments;
+
     struct buffer_pool *repair_buffers;
     unsigned rebuild_count; /* Of fibers, whose stacks the buffers do not bound. */
     struct condition rebuild_ended;
@@ -45,6 +51,14 @@ struct raid {
 /* All of the set's data drives are there, present or not. */
 struct raid *raid_create(struct drive_set *set, const struct layout *layout, size_t repair_bytes);
 void raid_destroy(struct raid *raid);
+
+/* The part of a cache drive that holds segments in write-back mode. It ends at the far end. */
+uint64_t cache_segment_area_bytes(uint64_t drive_bytes);
+
+/* Allows segments on the drives that write back, each with this many copies. */
+void raid_open_cache(struct raid *raid, unsigned copies);
+/* No such segment is left. */
+void raid_close_cache(struct raid *raid);
 
 /* NULL if no segment has this id. */
 static inline struct segment *raid_segment(const struct raid *raid, uint32_t id)
@@ -74,7 +88,7 @@ struct segment *raid_next_segment(const struct raid *raid, uint32_t id);
          segment = segment##_next)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* Places a new segment, which lowers `free_segments` by exactly one. There must be one. */
+/* Places a new, open segment, which lowers the count of free ones of its kind by exactly one. */
 struct segment *raid_allocate(struct raid *raid, enum segment_kind kind);
 
 /* Takes a stored segment back into use, or finds it if it already is.

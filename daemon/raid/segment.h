@@ -17,6 +17,7 @@
 enum segment_kind {
     SEGMENT_COMMITS = 1, /* Hosts' data, in commits: see commit.h. */
     SEGMENT_PAGES = 2,   /* Metadata, in full rows. Redundant at every level. */
+    SEGMENT_CACHE = 3,   /* Commits, mirrored on the drives of a write-back cache. */
 };
 
 struct geometry {
@@ -39,18 +40,32 @@ struct column {
     uint64_t drive_id : 16;
 };
 
-/* What the pool keeps about a segment. This layer only starts it at zero. */
+/* A segment goes through these in order. From the third on, it is freed at the end of any
+ * checkpoint that leaves it with no live cells. */
+enum segment_stage {
+    SEGMENT_OPEN,    /* More may be written to it. */
+    SEGMENT_CLOSED,  /* The map's tables or its tree know of all that is in it. */
+    SEGMENT_SETTLED, /* A checkpoint has begun since. */
+    SEGMENT_COUNTED, /* That checkpoint has ended, so `live_cells` can only fall. */
+};
+
+enum segment_fate {
+    SEGMENT_STAYING,
+    SEGMENT_LEAVING, /* Its live cells have been copied out. */
+    SEGMENT_DUE,     /* A checkpoint has begun since, which should leave it none. */
+};
+
+/* What the pool keeps about a segment. This layer only starts it off. */
 struct segment_use {
     uint32_t rows_used;
+    uint32_t logged_cells;  /* Of data, that the log has put in it since the pool was opened. */
     uint32_t live_cells;    /* That the map's tree names. */
     uint32_t recount_cells; /* The same, while the tree is being counted afresh. */
-    bool open;              /* More may be written to it. */
-    bool settled;           /* It was closed when a checkpoint began. */
-    bool counted;           /* And that checkpoint has ended: `live_cells` can only fall. */
-    bool leaving;           /* Its live cells are moving out, so the next checkpoint frees it. */
-    bool due;               /* It was leaving when a checkpoint began. */
-    bool search_map;        /* Its headers do not tell of all that is live in it. */
-    bool spared;            /* It has cells that only an absent drive could bring back. */
+    enum segment_stage stage;
+    enum segment_fate fate;
+    bool search_map; /* Its headers do not tell of all that is live in it. */
+    bool spared;     /* It has cells that only an absent drive could bring back. */
+    bool discarded;  /* It has been given up: its live cells are to be recorded as lost. */
 };
 
 struct segment {

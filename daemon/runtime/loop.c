@@ -99,6 +99,7 @@ void fiber_spawn(void (*function)(void *), void *argument)
         fiber = fiber_create(&loop->scheduler);
     fiber->function = function;
     fiber->argument = argument;
+    fiber->background = fiber_is_background();
     loop->live_count++;
     list_append(&loop->ready, &fiber->link);
 }
@@ -107,6 +108,16 @@ struct fiber *fiber_self(void)
 {
     assert(loop->running);
     return loop->running;
+}
+
+void fiber_enter_background(void)
+{
+    fiber_self()->background = true;
+}
+
+bool fiber_is_background(void)
+{
+    return loop->running && loop->running->background;
 }
 
 void WAITS fiber_park(void)

@@ -52,6 +52,11 @@ struct fiber;
 void fiber_spawn(void (*function)(void *), void *argument);
 struct fiber *fiber_self(void);
 
+/* Marks this fiber, and those that it starts from now on, as doing work that no host asked for. */
+void fiber_enter_background(void);
+/* False outside any fiber. */
+bool fiber_is_background(void);
+
 /* Each park is ended by exactly one wake. Most code wants runtime/sync.h instead. */
 void WAITS fiber_park(void);
 void fiber_wake(struct fiber *fiber);

@@ -38,4 +38,6 @@ struct request {
     size_t extent_count;
 
     bool cancelled; /* See volume_cancel. */
+    /* It is about to wait for space in a full pool. Must not wait; may be NULL. */
+    void (*steps_aside)(const struct request *request);
 };

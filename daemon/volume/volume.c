@@ -8,7 +8,7 @@
 #include "volume/range_lock.h"
 #include "volume/streams.h"
 
-enum { PREFETCH_BLOCKS = 64, MAX_PROBES = 65536, PROBES_BETWEEN_YIELDS = 1024 };
+enum { PREFETCH_BLOCKS = 64, MAX_PROBES = 65536, MIN_STREAM_WRITE_BYTES = 32 * KIB };
 
 struct volume {
     struct pool *pool;
@@ -61,6 +61,16 @@ static struct cut cut_at_blocks(uint64_t offset, uint64_t length)
     return cut;
 }
 
+static bool is_cacheable(struct volume *volume, const struct request *request)
+{
+    bool streams = streams_note(&volume->streams, request->offset, request->length);
+    /* A journal is sequential too, but its writer waits for each small piece. */
+    if (request->operation == REQUEST_WRITE &&
+        (request->length < MIN_STREAM_WRITE_BYTES || request->flags & REQUEST_FUA))
+        streams = false;
+    return !streams && !volume->record->settings.uncached;
+}
+
 static int WAITS read_part(struct volume *volume, uint64_t offset, size_t length, void *data,
                            bool cacheable)
 {
@@ -76,7 +86,7 @@ static int WAITS read_part(struct volume *volume, uint64_t offset, size_t length
 static int WAITS read_bytes(struct volume *volume, const struct request *request)
 {
     struct cut cut = cut_at_blocks(request->offset, request->length);
-    bool cacheable = !streams_note(&volume->streams, request->offset, request->length);
+    bool cacheable = is_cacheable(volume, request);
     char *data = request->data;
     if (cut.middle_bytes) {
         /* Direct I/O needs the buffer's aligned start. */
@@ -123,15 +133,19 @@ static struct range_guard guard_of(struct volume *volume, struct block_range ran
 static int WAITS claim_space(struct volume *volume, const struct request *request,
                              struct block_range range, struct claim *claim)
 {
-    bool waits = volume->record->settings.when_full == WHEN_FULL_WAIT;
-    return pool_claim(volume->pool, range, waits ? loop_now_ns() + VOLUME_FULL_WAIT_NS : 0,
-                      &request->cancelled, claim);
+    uint64_t deadline_ns = loop_now_ns() + VOLUME_FULL_WAIT_NS;
+    int err = pool_claim(volume->pool, range, 0, &request->cancelled, claim);
+    if (err != -ENOSPC || volume->record->settings.when_full != WHEN_FULL_WAIT)
+        return err;
+    if (request->steps_aside)
+        request->steps_aside(request);
+    return pool_claim(volume->pool, range, deadline_ns, &request->cancelled, claim);
 }
 
 static int WAITS write_bytes(struct volume *volume, const struct request *request)
 {
     struct block_range range = blocks_of(volume, request->offset, request->length);
-    bool cacheable = !streams_note(&volume->streams, request->offset, request->length);
+    bool cacheable = is_cacheable(volume, request);
     CLEANUP(claim_release) struct claim claim = { 0 };
     int err = claim_space(volume, request, range, &claim);
     if (err)
@@ -179,7 +193,8 @@ static int WAITS zero_part(struct volume *volume, uint64_t offset, size_t length
     if (err)
         return err;
     if (!is_zeros(block))
-        return pool_write(volume->pool, range, &(struct block_source){ block }, false);
+        return pool_write(volume->pool, range, &(struct block_source){ block },
+                          !volume->record->settings.uncached);
     return reserver ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
 }
 
@@ -212,6 +227,8 @@ static int WAITS zero_bytes(struct volume *volume, const struct request *request
 
 static int WAITS prefetch(struct volume *volume, const struct request *request)
 {
+    if (volume->record->settings.uncached)
+        return 0;
     struct block_range range = blocks_of(volume, request->offset, request->length);
     uint64_t end = range.first + MIN(range.count, pool_cache_blocks(volume->pool));
     WITH_MUTEX(&volume->prefetching);
@@ -238,7 +255,7 @@ static int WAITS list_extents(struct volume *volume, struct request *request)
         if (err)
             return err;
 
-        bool zero = state != BLOCK_DATA;
+        bool zero = state == BLOCK_HOLE || state == BLOCK_RESERVED;
         bool hole = state == BLOCK_HOLE && !volume->record->settings.thick;
         if (!count || extents[count - 1].hole != hole || extents[count - 1].zero != zero) {
             if (count == request->extent_count)

@@ -1,1 +1,1 @@
-nbdload = executable('nbdload', 'nbdload.c', dependencies: common)
+nbdload = executable('nbdload', 'nbdload.c', 'zipf.c', dependencies: common)

@@ -14,20 +14,26 @@
 #include <unistd.h>
 
 #include "common/base.h"
+#include "tests/bench/zipf.h"
 #include "tests/support/check.h"
 
-static const char usage[] = "usage: nbdload [OPTION...] SOCKET\n"
-                            "  -e EXPORT   the export's name\n"
-                            "  -b BYTES    the size of a request (4096)\n"
-                            "  -q DEPTH    requests under way at once (32)\n"
-                            "  -w PERCENT  the share of writes (0)\n"
-                            "  -s          sequential, and not random\n"
-                            "  -f          writes carry FUA\n"
-                            "  -t SECONDS  how long (3); 0 sends as many bytes as the export has\n"
-                            "  -p PID      report this process's CPU time per request\n"
-                            "Prints one JSON object.";
+static const char usage[] =
+    "usage: nbdload [OPTION...] SOCKET\n"
+    "  -e EXPORT   the export's name\n"
+    "  -b BYTES    the size of a request (4096)\n"
+    "  -q DEPTH    requests under way at once (32)\n"
+    "  -w PERCENT  the share of writes (0)\n"
+    "  -s          sequential, and not random\n"
+    "  -z BLOCKS   Zipf's law, and not uniform; report how often a warm LRU\n"
+    "              cache with room for this many requests would hit\n"
+    "  -f          writes carry FUA\n"
+    "  -i MS       report the IOPS of each whole interval too\n"
+    "  -t SECONDS  how long (3); 0 sends as many bytes as the export has\n"
+    "  -p PID      report this process's CPU time per request\n"
+    "Prints one JSON object.";
 
 enum { MAX_DEPTH = 256, MAX_REQUEST_BYTES = 32 * MIB, MAX_LATENCY_US = 1000 * 1000 };
+enum { MAX_INTERVALS = 100 * 1000 };
 enum { REQUEST_MAGIC = 0x25609513, REPLY_MAGIC = 0x67446698, GREETING_BYTES = 18 };
 enum { FIXED_NEWSTYLE = 1, NO_ZEROES = 2, OPTION_EXPORT_NAME = 1 };
 
@@ -56,7 +62,7 @@ struct PACKED wire_reply {
 
 struct options {
     const char *socket_path, *export_name;
-    unsigned request_bytes, depth, write_percent, seconds;
+    unsigned request_bytes, depth, write_percent, seconds, interval_ms, lru_size;
     bool sequential, fua;
     pid_t server_pid;
 };
@@ -66,6 +72,7 @@ struct load {
     int fd;
     uint64_t random_state, positions, issued, answered;
     uint64_t started_ns, now_ns;
+    struct zipf zipf;
 
     struct {
         struct wire_request request;
@@ -80,6 +87,7 @@ struct load {
     size_t data_bytes_due;
 
     uint64_t latencies[MAX_LATENCY_US + 1];
+    uint64_t answered_in[MAX_INTERVALS + 1];
     uint64_t noise[2 * MAX_REQUEST_BYTES / sizeof(uint64_t)];
 };
 
@@ -105,7 +113,7 @@ static struct options parse_options(int argc, char **argv)
     struct options options = {
         .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3
     };
-    for (int option; (option = getopt(argc, argv, "e:b:q:w:sft:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "e:b:q:w:sz:fi:t:p:")) != -1;) {
         if (option == 'e')
             options.export_name = optarg;
         else if (option == 'b')
@@ -116,8 +124,12 @@ static struct options parse_options(int argc, char **argv)
             options.write_percent = parse_number(option, 0, 100);
         else if (option == 's')
             options.sequential = true;
+        else if (option == 'z')
+            options.lru_size = parse_number(option, 1, INT32_MAX);
         else if (option == 'f')
             options.fua = true;
+        else if (option == 'i')
+            options.interval_ms = parse_number(option, 1, INT32_MAX);
         else if (option == 't')
             options.seconds = parse_number(option, 0, INT32_MAX);
         else if (option == 'p')
@@ -163,7 +175,9 @@ static void issue_unless_done(struct load *load, uint64_t slot)
         return;
 
     bool is_write = random_below(&load->random_state, 100) < options->write_percent;
-    uint64_t position = options->sequential ? load->issued : random_next(&load->random_state);
+    uint64_t position = options->sequential ? load->issued
+                        : options->lru_size ? zipf_next(&load->zipf, &load->random_state)
+                                            : random_next(&load->random_state);
     load->issued++;
     load->slots[slot].sent_ns = load->now_ns;
     struct wire_request *request = &load->slots[slot].request;
@@ -208,12 +222,19 @@ static void begin_reply(struct load *load, const char *header)
         load->data_bytes_due = load->options.request_bytes;
 }
 
+static uint64_t current_interval(const struct load *load)
+{
+    uint64_t interval_ns = load->options.interval_ms * MILLISECOND_NS;
+    return interval_ns ? MIN((load->now_ns - load->started_ns) / interval_ns, MAX_INTERVALS) : 0;
+}
+
 static void end_reply(struct load *load)
 {
     uint64_t slot = load->reply.cookie;
     uint64_t latency_us = (load->now_ns - load->slots[slot].sent_ns) / MICROSECOND_NS;
     load->latencies[MIN(latency_us, MAX_LATENCY_US)]++;
     load->answered++;
+    load->answered_in[current_interval(load)]++;
     issue_unless_done(load, slot);
 }
 
@@ -273,7 +294,12 @@ static void report(const struct load *load, uint64_t cpu_ns)
            percentile_us(load, 0.99), percentile_us(load, 0.999));
     if (load->options.server_pid)
         printf(", \"server_cpu_us\": %.2f", (double)cpu_ns / MICROSECOND_NS / load->answered);
-    puts("}");
+    if (load->options.lru_size)
+        printf(", \"lru_hit_rate\": %.4f", (double)load->zipf.lru_hits / load->issued);
+    for (uint64_t i = 0; i < current_interval(load); i++)
+        printf("%s%.0f", i ? ", " : ", \"rates\": [",
+               load->answered_in[i] * 1e3 / load->options.interval_ms);
+    puts(current_interval(load) ? "]}" : "}");
 }
 
 int main(int argc, char **argv)
@@ -284,6 +310,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < ARRAY_COUNT(load.noise); i++)
         load.noise[i] = random_next(&load.random_state);
     connect_to_export(&load);
+    if (load.options.lru_size)
+        zipf_create(&load.zipf, load.positions, load.options.lru_size, &load.random_state);
 
     uint64_t cpu_before_ns = server_cpu_ns(&load);
     load.started_ns = load.now_ns = time_ns(CLOCK_MONOTONIC);

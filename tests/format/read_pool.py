@@ -23,12 +23,15 @@ VOLUME_SHIFT, BLOCK_SHIFT = 52, 16
 SEARCH_ROWS = 1152
 RESERVED, LOST = 1, 2
 DATA_ROLE, LIVE = 1, 2
-DATA, TRIM, RESERVE, SET_VOLUME, DESTROY_VOLUME = range(1, 6)
+DATA, TRIM, RESERVE, SET_VOLUME, DESTROY_VOLUME, BYPASS = range(1, 7)
+CACHE_KIND = 3
 
 Label = collections.namedtuple("Label", "drive pool tag size role")
-Member = collections.namedtuple("Member", "tag missed_until drive span role")
+Member = collections.namedtuple("Member", "tag missed_until drive span role writes_back")
 Volume = collections.namedtuple("Volume", "name size number")
-Commit = collections.namedtuple("Commit", "segment row blocks sequence flushed successor records")
+Commit = collections.namedtuple(
+    "Commit", "segment row blocks records sequence flushed successor ends_segment",
+    defaults=[None] * 4)
 
 
 class Unreadable(Exception):
@@ -96,10 +99,15 @@ def solve(equations):
     return [equation[len(equations):] for equation in equations]
 
 
+def records_of(header):
+    return header[336:336 + unpack("I", header, 328)]
+
+
 class Segment:
     def __init__(self, drives, data, offset):
         self.drives = drives
-        self.nonce, self.id, self.rows, self.strip, self.k, self.m = unpack("QIIHxBB", data, offset)
+        self.nonce, self.id, self.rows, self.strip = unpack("QIIH", data, offset)
+        self.kind, self.k, self.m = unpack("BBB", data, offset + 18)
         self.columns = [divmod(unpack("Q", data, offset + 24 + 8 * column), 1 << 48)
                         for column in range(self.k + self.m)]
         self.header_cells = 1 if self.m else 2
@@ -156,9 +164,8 @@ class Segment:
         for header in self.header_candidates(row):
             if header and unpack("Q8xI", header) == (self.nonce, row) and checks_itself(header):
                 blocks, sequence, flushed = unpack("I8xQQ", header, 20)
-                return Commit(self, row, blocks, sequence, flushed,
-                              Segment(self.drives, header, 48),
-                              header[336:336 + unpack("I", header, 328)])
+                return Commit(self, row, blocks, records_of(header), sequence, flushed,
+                              Segment(self.drives, header, 48), unpack("H", header, 334))
         return None
 
     def row_after(self, commit):
@@ -203,7 +210,7 @@ def parse_records(records):
     while offset < len(records):
         key, word = unpack("QQ", records, offset)
         kind, count = divmod(word, 1 << 56)
-        payload_bytes = {DATA: 8 * count, SET_VOLUME: 128}.get(kind, 0)
+        payload_bytes = {DATA: 8 * count, SET_VOLUME: 128, BYPASS: count}.get(kind, 0)
         yield kind, key, count, records[offset + 16:offset + 16 + payload_bytes]
         offset += 16 + payload_bytes
 
@@ -215,7 +222,7 @@ def key_of(volume_number, block):
 class Pool:
     def __init__(self, paths):
         self.segments, self.volumes, self.entries, self.doubtful = {}, {}, {}, []
-        self.replayed = 0
+        self.replayed = self.bypassed = self.blocks_from_cache = 0
         self.choose_root(paths)
         self.read_catalog()
         self.replay_log()
@@ -231,16 +238,18 @@ class Pool:
         if not self.root or unpack("I", self.root, 128) != LIVE:
             raise Unreadable("the drives hold no live root")
 
-        members = [Member(*unpack("Q16xQHHB", self.root, 4584 + 616 * index))
+        members = [Member(*unpack("Q16xQHHBxB", self.root, 4600 + 616 * index))
                    for index in range(unpack("I", self.root, 132))]
         identities = {(member.drive, member.tag) for member in members}
         self.drives = {label.drive: fd for fd, label in labels.items()
                        if (label.drive, label.tag) in identities}
-        absent = collections.Counter(
-            member.span for member in members if member.role == DATA_ROLE
-            and (member.drive not in self.drives or member.missed_until))
-        if max(absent.values(), default=0) > unpack("I", self.root, 676):
+        absent = [member for member in members
+                  if member.drive not in self.drives or member.missed_until]
+        by_span = collections.Counter(member.span for member in absent if member.role == DATA_ROLE)
+        if max(by_span.values(), default=0) > unpack("I", self.root, 676):
             raise Unreadable("too many drives are absent")
+        if 0 < unpack("B", self.root, 4586) <= sum(member.writes_back for member in absent):
+            raise Unreadable("the write-back cache is absent")
 
     def add_segment(self, data, offset):
         segment = Segment(self.drives, data, offset)
@@ -299,7 +308,7 @@ class Pool:
                 if commit:
                     yield commit
                     successor = commit.successor if commit.successor.id else successor
-                    row, gap = segment.row_after(commit), 0
+                    row, gap = segment.rows if commit.ends_segment else segment.row_after(commit), 0
                 else:
                     row, gap = row + 1, gap + 1
             segment, successor, row = successor, Segment(self.drives, ZEROS, 0), 0
@@ -327,9 +336,16 @@ class Pool:
                      if kind == DATA for checksum, in struct.iter_unpack("<Q", payload))
         return zip(itertools.islice(addresses, skipped, None), checksums, strict=True)
 
+    def bypassed_commit(self, key, payload):
+        blocks, row = divmod(key, 1 << 32)
+        return Commit(self.add_segment(payload, 0), row, blocks, records_of(bytes(48) + payload))
+
     def is_whole(self, commit):
+        bypassed = [self.bypassed_commit(key, payload)
+                    for kind, key, _, payload in parse_records(commit.records) if kind == BYPASS]
         try:
-            return all(self.block(*entry) for entry in self.written_blocks(commit))
+            return all(self.block(*entry) for part in [commit, *bypassed]
+                       for entry in self.written_blocks(part))
         except Unreadable:
             return False
 
@@ -348,6 +364,9 @@ class Pool:
             elif kind == DESTROY_VOLUME:
                 del self.volumes[key]
                 self.forget(key_of(key, 0), key_of(key + 1, 0))
+            elif kind == BYPASS:
+                self.apply(self.bypassed_commit(key, payload))
+                self.bypassed += 1
             else:
                 raise Unreadable(f"commit {commit.sequence} has a record of type {kind}")
 
@@ -378,6 +397,7 @@ class Pool:
             if address != RESERVED:
                 output.seek(block * BLOCK)
                 output.write(self.block(address, checksum))
+                self.blocks_from_cache += self.segments[address >> 40].kind == CACHE_KIND
         output.truncate(volume.size)
 
 
@@ -393,7 +413,9 @@ def main():
             pool.copy_volume(arguments.volume, output)
     except (Unreadable, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
-    print(json.dumps({"map_height": pool.map_height, "replayed_commits": pool.replayed}))
+    print(json.dumps({"map_height": pool.map_height, "replayed_commits": pool.replayed,
+                      "bypassed_commits": pool.bypassed,
+                      "blocks_from_cache": pool.blocks_from_cache}))
 
 
 if __name__ == "__main__":

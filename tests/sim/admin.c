@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "tests/sim/ssds.h"
+
 static bool may_begin(const struct rig *rig)
 {
     /* The engine refuses changes while it waits for room in a file system. */
@@ -54,6 +56,7 @@ int WAITS admin_create(struct slot *slot, uint64_t bytes, bool thick)
         .size_bytes = slot->start + bytes,
         .thick = thick,
         .when_full = one_in(4) ? WHEN_FULL_WAIT : WHEN_FULL_ERROR,
+        .uncached = slot != slot->rig->slots && one_in(3),
     };
     choose_name(slot);
     trial_trace("create %s \"%s\" of %" PRIu64 " bytes", thick ? "thick" : "thin",
@@ -89,6 +92,14 @@ void WAITS admin_set_when_full(struct slot *slot, enum when_full when_full)
     conclude(slot, volume_change(slot->volume, &slot->intended, &slot->rig->error));
 }
 
+void WAITS admin_set_uncached(struct slot *slot, bool uncached)
+{
+    if (!may_begin(slot->rig))
+        return;
+    slot->intended.uncached = uncached;
+    conclude(slot, volume_change(slot->volume, &slot->intended, &slot->rig->error));
+}
+
 void WAITS admin_destroy(struct slot *slot)
 {
     if (!may_begin(slot->rig) || !fence(slot))
@@ -102,28 +113,103 @@ void WAITS admin_destroy(struct slot *slot)
     EXPECT(err || !pool_volume(slot->rig->pool, number), "a destroyed volume is still there");
 }
 
-void WAITS admin_toggle_cache(struct rig *rig)
+static void conclude_cache(struct rig *rig, int err)
 {
-    if (!may_begin(rig))
-        return;
-    trial_trace(rig->has_cache ? "remove the cache" : "add a cache");
-    rig->intends_cache = !rig->has_cache;
-    int err;
-    if (rig->has_cache) {
-        err = pool_remove_cache(rig->pool, &rig->error);
-    } else {
-        rig->cache_drive->faults = (struct sim_faults){ 0 };
-        struct device *device = sim_drive_open(rig->cache_drive);
-        err = pool_add_cache(rig->pool, &device, 1, &rig->error);
-    }
     trial_progress();
+    trial_trace("changed the cache: %s", err ? rig->error.text : "ok");
     if (!rig_is_sound(rig)) {
         trial_count(CUT_CHANGES, 1);
         return;
     }
     EXPECT(!err, "the cache was not changed: %s", rig->error.text);
-    rig->has_cache = rig->intends_cache;
-    EXPECT(rig_report(rig).has_cache == rig->has_cache, "the change of cache had no effect");
+    rig->write_back = rig->intends_write_back;
+    for_each_ssd(ssd, rig)
+        ssd->standing = ssd->intended;
+    ssds_review_change(rig);
+}
+
+static unsigned count_staying(struct rig *rig)
+{
+    unsigned count = 0;
+    for_each_ssd(ssd, rig)
+        count += ssd->intended == SSD_IN;
+    return count;
+}
+
+/* Only an SSD that has given no cause for doubt is trusted without a mirror. */
+static struct cache_policy intend_policy(struct rig *rig, bool write_back)
+{
+    assert(rig->may_write_back || !write_back);
+    bool unmirrored = write_back && count_staying(rig) == 1 && ssds_are_trusted(rig);
+    trial_trace("the cache is to write %s%s", write_back ? "back" : "through",
+                unmirrored ? ", unmirrored" : "");
+    rig->intends_write_back = write_back;
+    rig->lacks_mirror |= unmirrored;
+    return (struct cache_policy){ write_back, unmirrored };
+}
+
+void WAITS admin_add_ssds(struct rig *rig, unsigned most, bool write_back)
+{
+    if (!may_begin(rig))
+        return;
+    struct device *devices[RIG_SSDS];
+    unsigned count = 0;
+    for_each_ssd(ssd, rig) {
+        if (count == most || ssd_drive(rig, ssd) || ssd->drive->open_handles)
+            continue;
+        trial_trace("add %s", ssd->drive->path);
+        ssd->intended = SSD_IN;
+        ssd->absent = ssd->troubled = false;
+        ssd->drive->faults = (struct sim_faults){ 0 };
+        devices[count++] = sim_drive_open(ssd->drive);
+    }
+    if (count)
+        conclude_cache(rig, pool_add_cache(rig->pool, devices, count,
+                                           intend_policy(rig, write_back), &rig->error));
+}
+
+void WAITS admin_set_write_back(struct rig *rig, bool write_back)
+{
+    if (may_begin(rig) && count_staying(rig))
+        conclude_cache(rig, pool_set_cache(rig->pool, intend_policy(rig, write_back), &rig->error));
+}
+
+void WAITS admin_remove_ssd(struct rig *rig, struct member *leaver)
+{
+    if (!may_begin(rig) || (leaver ? leaver->standing != SSD_IN : !count_staying(rig)))
+        return;
+    trial_trace("remove %s", leaver ? leaver->drive->path : "the cache");
+    for_each_ssd(ssd, rig)
+        if (ssd->standing == SSD_IN && (!leaver || ssd == leaver))
+            ssd->intended = SSD_LEAVING;
+    unsigned id = leaver ? ssd_drive(rig, leaver)->id : ALL_CACHE_DRIVES;
+    conclude_cache(rig, pool_remove_cache(rig->pool, id, &rig->error));
+}
+
+void WAITS admin_toggle_cache(struct rig *rig)
+{
+    if (count_staying(rig))
+        admin_remove_ssd(rig, NULL);
+    else
+        admin_add_ssds(rig, 1, false);
+}
+
+void WAITS admin_change_cache(struct rig *rig)
+{
+    if (!rig->may_write_back)
+        admin_toggle_cache(rig);
+    else if (!count_staying(rig) || one_in(3))
+        admin_add_ssds(rig, between(1, RIG_SSDS), !one_in(8));
+    else if (!rig->write_back || one_in(2))
+        admin_set_write_back(rig, !one_in(3));
+    else
+        admin_remove_ssd(rig, one_in(4) ? NULL : rig_ssd(rig, below(RIG_SSDS)));
+}
+
+void WAITS admin_start_write_back(struct rig *rig, unsigned ssds)
+{
+    rig->may_write_back = true;
+    admin_add_ssds(rig, ssds, true);
 }
 
 void WAITS admin_change_something(struct rig *rig, uint64_t most_bytes)
@@ -131,14 +217,16 @@ void WAITS admin_change_something(struct rig *rig, uint64_t most_bytes)
     struct slot *slot = &rig->slots[below(RIG_MAX_VOLUMES)];
     uint64_t bytes = between(most_bytes / 4, most_bytes);
     bytes = round_down(bytes, one_in(2) ? SECTOR_BYTES : BLOCK_BYTES);
-    if (one_in(6))
-        admin_toggle_cache(rig);
+    if (one_in(rig->may_write_back ? 3 : 6))
+        admin_change_cache(rig);
     else if (!slot->model)
         admin_create(slot, bytes, one_in(3));
     else if (one_in(4))
         admin_destroy(slot);
     else if (one_in(3))
         admin_rename(slot);
+    else if (one_in(4))
+        admin_set_uncached(slot, !slot->settings.uncached);
     else
         admin_resize(slot, bytes);
 }

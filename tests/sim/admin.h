@@ -10,10 +10,20 @@ int WAITS admin_resize(struct slot *slot, uint64_t bytes);
 /* Changes the limits too. */
 void WAITS admin_rename(struct slot *slot);
 void WAITS admin_set_when_full(struct slot *slot, enum when_full when_full);
+void WAITS admin_set_uncached(struct slot *slot, bool uncached);
 void WAITS admin_destroy(struct slot *slot);
 
-/* Adds a cache, or removes the one that is there. */
+/* Adds up to `most` of the SSDs that are free. A single one writes back without a mirror. */
+void WAITS admin_add_ssds(struct rig *rig, unsigned most, bool write_back);
+/* The same, for the first write-back in a rig's life. From then on its SSDs matter. */
+void WAITS admin_start_write_back(struct rig *rig, unsigned ssds);
+void WAITS admin_set_write_back(struct rig *rig, bool write_back);
+/* With NULL, all of them. */
+void WAITS admin_remove_ssd(struct rig *rig, struct member *leaver);
+/* Adds a write-through cache, or removes the cache that is there. */
 void WAITS admin_toggle_cache(struct rig *rig);
+/* Any of these. */
+void WAITS admin_change_cache(struct rig *rig);
 
 /* Any of the above. No volume comes to hold more than `most_bytes`. */
 void WAITS admin_change_something(struct rig *rig, uint64_t most_bytes);

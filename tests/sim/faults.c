@@ -1,14 +1,19 @@
 #include "tests/sim/faults.h"
 
+#include "tests/sim/ssds.h"
+
 static struct member *any_member(struct rig *rig)
 {
-    return &rig->members[below(rig->member_count)];
+    struct member *ssd = rig_ssd(rig, below(RIG_SSDS));
+    return ssd_has_joined(ssd) && one_in(2) ? ssd : &rig->members[below(rig->member_count)];
 }
 
 /* Whether the others in its span could stand in for all that this drive holds. */
 static bool is_dispensable(struct rig *rig, const struct member *candidate)
 {
     rig_review_drives(rig);
+    if (candidate >= rig_ssd(rig, 0))
+        return ssd_is_dispensable(rig, candidate);
     unsigned per_span = rig->member_count / MAX(rig->plan.shape.spans, 1), suspects = 0;
     for_each_member(member, rig)
         if (member != candidate &&
@@ -34,9 +39,9 @@ void faults_remove(struct member *member)
 
 void faults_remove_most(struct rig *rig)
 {
-    unsigned first = below(rig->member_count);
-    for (unsigned i = 0; i < rig->member_count; i++) {
-        struct member *member = &rig->members[(first + i) % rig->member_count];
+    unsigned count = rig->member_count + RIG_SSDS, first = below(count);
+    for (unsigned i = 0; i < count; i++) {
+        struct member *member = &rig->members[(first + i) % count];
         if (is_dispensable(rig, member))
             faults_remove(member);
     }
@@ -46,7 +51,7 @@ void faults_shuffle_drives(struct rig *rig)
 {
     assert(!rig->pool);
     struct member *unlucky = any_member(rig);
-    for_each_member(member, rig)
+    for_each_drive(member, rig)
         member->absent &= one_in(3);
     if (one_in(4))
         faults_remove_most(rig);
@@ -57,7 +62,7 @@ void faults_shuffle_drives(struct rig *rig)
 static void return_room(struct timer *timer)
 {
     trial_trace("the file system has room again");
-    for_each_member(member, CONTAINER_OF(timer, struct rig, room_returns))
+    for_each_drive(member, CONTAINER_OF(timer, struct rig, room_returns))
         member->drive->faults.room = SIM_ROOM_PLENTY;
 }
 
@@ -113,9 +118,9 @@ static void WAITS run_outage(void *argument)
     struct rig *rig = argument;
     bool loses_power = one_in(2);
     uint64_t longest_gap_ns = skewed(20000) * MICROSECOND_NS;
-    unsigned first = below(rig->member_count);
-    for (unsigned i = 0; i < rig->member_count; i++) {
-        struct member *member = &rig->members[(first + i) % rig->member_count];
+    unsigned count = rig->member_count + RIG_SSDS, first = below(count);
+    for (unsigned i = 0; i < count; i++) {
+        struct member *member = &rig->members[(first + i) % count];
         trial_trace("%s is cut off", member->drive->path);
         (loses_power ? sim_drive_cut_power : sim_drive_disconnect)(member->drive);
         member->troubled = member->behind = true;
@@ -136,12 +141,7 @@ static void begin_outage(struct rig *rig)
 static void strike_openly(struct rig *rig)
 {
     struct member *member = any_member(rig);
-    if (one_in(8) && rig->has_cache && rig->intends_cache) {
-        if (one_in(4))
-            sim_drive_cut_power(rig->cache_drive);
-        else
-            deceive(rig->cache_drive);
-    } else if (one_in(12) && rig_is_sound(rig) && !rig_has_deceit(rig)) {
+    if (one_in(12) && rig_is_sound(rig) && !rig_has_deceit(rig)) {
         begin_outage(rig);
     } else if (one_in(2) || !is_dispensable(rig, member)) {
         annoy(rig, member->drive);
@@ -174,7 +174,7 @@ void faults_end(struct rig *rig)
 {
     rig->strike_rate = 0;
     rig->cut.countdown = 0;
-    for_each_member(member, rig) {
+    for_each_drive(member, rig) {
         member->drive->faults = (struct sim_faults){ 0 };
         member->troubled |= member->absent;
         member->absent = false;

@@ -21,7 +21,7 @@ struct bound {
 };
 
 struct sector {
-    struct bound current, durable;
+    struct bound current, durable, checkpointed;
     uint32_t last_change_ended, last_zeroing_ended, damaged;
     uint16_t changes_under_way, zeroings_under_way;
 };
@@ -313,6 +313,19 @@ void model_accept_loss(struct model *model)
     forget_unflushed(model);
     for (size_t i = 0; i < model->sector_count; i++)
         model->sectors[i].current = model->sectors[i].durable = (struct bound){ 0, ZEROS };
+}
+
+void model_note_checkpoint(struct model *model)
+{
+    for (size_t i = 0; i < model->sector_count; i++)
+        model->sectors[i].checkpointed = model->sectors[i].current;
+}
+
+void model_return_to_checkpoint(struct model *model)
+{
+    for (size_t i = 0; i < model->sector_count; i++)
+        model->sectors[i].durable = model->sectors[i].checkpointed;
+    model_lose_power(model);
 }
 
 void model_resize(struct model *model, uint64_t size_bytes)

@@ -57,3 +57,7 @@ void model_lose_power(struct model *model);
 void model_make_durable(struct model *model);
 /* The user has accepted the loss of flushed writes: any value once written will do. */
 void model_accept_loss(struct model *model);
+/* A checkpoint has just ended, with no request under way. */
+void model_note_checkpoint(struct model *model);
+/* The cache has been discarded: any value from that checkpoint on will do. */
+void model_return_to_checkpoint(struct model *model);

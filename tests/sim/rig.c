@@ -7,6 +7,8 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "raid/raid.h"
+#include "tests/sim/ssds.h"
 
 #define SMALLEST_DRIVE_BYTES (24 * MIB)
 
@@ -28,12 +30,25 @@ bool rig_is_reserved(const struct sim_drive *drive, uint64_t offset)
     return offset < DRIVE_RESERVED_BYTES || offset >= label_far_offset(drive->size_bytes);
 }
 
+/* Loading a read cache takes hundreds of these, which would draw most cuts and faults. */
+static bool reads_clean_copies(struct rig *rig, const struct sim_drive *drive,
+                               const struct device_io *io)
+{
+    for_each_ssd(ssd, rig)
+        if (ssd->drive == drive && io->operation == DEVICE_READ)
+            return io->offset < label_far_offset(drive->size_bytes) -
+                                    cache_segment_area_bytes(drive->size_bytes);
+    return false;
+}
+
 static void observe_io(struct sim_drive *drive, const struct device_io *io)
 {
     static const char *const verbs[] = { "read", "write", "flush" };
     struct rig *rig = drive->context;
     trial_trace("    %s: %s %zu blocks at block %" PRIu64, drive->path, verbs[io->operation],
                 io->length / BLOCK_BYTES, io->offset / BLOCK_BYTES);
+    if (reads_clean_copies(rig, drive, io) && !one_in(32))
+        return;
     bool writes_root = io->operation == DEVICE_WRITE && rig_is_reserved(drive, io->offset);
     if (writes_root)
         rig_review_drives(rig);
@@ -80,6 +95,17 @@ static void choose_shape(struct rig *rig, enum raid_level level, bool wide)
     };
 }
 
+void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes)
+{
+    uint64_t spread = one_in(2) ? 0 : least_bytes / 2 / SECTOR_BYTES;
+    for_each_ssd(ssd, rig) {
+        AUTO_FREE char *path = alloc_printf("ssd%td", ssd - rig_ssd(rig, 0));
+        if (ssd->drive)
+            sim_drive_destroy(ssd->drive);
+        ssd->drive = create_drive(rig, path, least_bytes + between(0, spread) * SECTOR_BYTES);
+    }
+}
+
 static void choose_drives(struct rig *rig, uint64_t least_bytes)
 {
     uint64_t sizes[RIG_MAX_DRIVES];
@@ -91,7 +117,7 @@ static void choose_drives(struct rig *rig, uint64_t least_bytes)
     }
     EXPECT(!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error),
            "a good layout was refused: %s", rig->error.text);
-    rig->cache_drive = create_drive(rig, "ssd", CACHE_DRIVE_MIN_BYTES);
+    rig_set_ssd_size(rig, CACHE_DRIVE_MIN_BYTES << (one_in(4) ? below(4) : 0));
 }
 
 struct rig *rig_create(enum raid_level level, enum rig_size size)
@@ -99,7 +125,8 @@ struct rig *rig_create(enum raid_level level, enum rig_size size)
     struct rig *rig = NEW(struct rig);
     rig->id = (struct pool_id){ { loop_random(), loop_random() } };
     choose_shape(rig, level, size == RIG_ANY && one_in(8));
-    choose_drives(rig, SMALLEST_DRIVE_BYTES << (size == RIG_ANY && one_in(4) ? below(17) : 0));
+    unsigned doublings = size == RIG_ROOMY ? 4 : size == RIG_ANY && one_in(4) ? below(17) : 0;
+    choose_drives(rig, SMALLEST_DRIVE_BYTES << doublings);
     for_each_slot(slot, rig)
         slot->rig = rig;
 
@@ -126,11 +153,10 @@ void WAITS rig_destroy(struct rig *rig)
     timer_stop(&rig->room_returns);
     for_each_slot(slot, rig)
         model_destroy(slot->model);
-    for_each_member(member, rig) {
+    for_each_drive(member, rig) {
         trial_count(FULL_FILE_SYSTEMS, member->drive->refusals);
         sim_drive_destroy(member->drive);
     }
-    sim_drive_destroy(rig->cache_drive);
     free(rig);
 }
 
@@ -141,8 +167,8 @@ bool rig_is_sound(const struct rig *rig)
 
 bool rig_has_deceit(struct rig *rig)
 {
-    for_each_member(member, rig)
-        if (member->deceitful)
+    for_each_drive(member, rig)
+        if (member->deceitful && (rig->may_write_back || member < rig_ssd(rig, 0)))
             return true;
     return false;
 }
@@ -163,6 +189,7 @@ void rig_review_drives(struct rig *rig)
     if (!rig_is_sound(rig))
         return;
     EXPECT(report.state != POOL_FAILED || rig->closing, "the pool has failed within its tolerance");
+    ssds_review(rig);
 
     for_each_member(member, rig) {
         if (member->absent || member->troubled || member->deceitful)
@@ -197,7 +224,8 @@ void WAITS rig_await_catch_up(struct rig *rig)
 static bool settings_are_equal(const struct volume_settings *a, const struct volume_settings *b)
 {
     return !strcmp(a->name, b->name) && a->size_bytes == b->size_bytes && a->thick == b->thick &&
-           a->when_full == b->when_full && !memcmp(&a->limits, &b->limits, sizeof a->limits);
+           a->when_full == b->when_full && a->uncached == b->uncached &&
+           !memcmp(&a->limits, &b->limits, sizeof a->limits);
 }
 
 bool slot_is_in_doubt(const struct slot *slot)
@@ -248,13 +276,10 @@ static void review_volumes(struct rig *rig)
     EXPECT(!strays, "the pool has %d volumes that it should not", strays);
 }
 
-static void expect_drives_closed(const struct rig *rig)
+static void expect_drives_closed(struct rig *rig)
 {
-    for (unsigned i = 0; i <= rig->member_count; i++) {
-        const struct sim_drive *drive =
-            i < rig->member_count ? rig->members[i].drive : rig->cache_drive;
-        EXPECT(!drive->open_handles, "%s was left open", drive->path);
-    }
+    for_each_drive(member, rig)
+        EXPECT(!member->drive->open_handles, "%s was left open", member->drive->path);
 }
 
 static unsigned WAITS boot(struct rig *rig, struct device **devices)
@@ -263,11 +288,13 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
     latch_wait(&rig->outage);
     rig->dead = rig->closing = rig->overwhelmed = false;
     unsigned count = 0;
-    for_each_member(member, rig) {
+    for_each_drive(member, rig) {
         member->troubled = false;
         member->whole_since = NEVER;
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
-        if (!member->absent)
+        /* An SSD that has left is offered too, and must not be believed. */
+        if (!member->absent &&
+            (member < rig_ssd(rig, 0) || sim_drive_written_blocks(member->drive)))
             devices[count++] = sim_drive_open(member->drive);
     }
     return count;
@@ -287,9 +314,7 @@ static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
         rig_close(rig);
         return -ENODEV;
     }
-    EXPECT(rig->at_open.has_cache == rig->has_cache || rig->at_open.has_cache == rig->intends_cache,
-           "the cache has come or gone unasked");
-    rig->has_cache = rig->intends_cache = rig->at_open.has_cache;
+    ssds_review_at_open(rig);
     review_volumes(rig);
     for_each_member(member, rig)
         if (!pool_drive(pool, member - rig->members)->missed_until)
@@ -311,10 +336,8 @@ bool WAITS rig_format(struct rig *rig)
 
 int WAITS rig_try_open(struct rig *rig)
 {
-    struct device *devices[RIG_MAX_DRIVES + 1];
+    struct device *devices[RIG_MAX_DRIVES + RIG_SSDS];
     unsigned count = boot(rig, devices);
-    if ((rig->has_cache || rig->intends_cache) && !one_in(8))
-        devices[count++] = sim_drive_open(rig->cache_drive);
     /* Members are known by their labels, so their order must not matter. */
     for (unsigned i = 1; i < count; i++) {
         unsigned other = below(i + 1);
@@ -364,6 +387,8 @@ static struct pool *WAITS release_pool(struct rig *rig)
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);
     trial_count(PAGED_MAPS, report.map_bytes > rig->options.budget.map_cache_bytes);
     trial_count(CACHE_HITS, report.has_cache ? report.cache.hits : 0);
+    trial_count(DESTAGED_BLOCKS, report.write_back.destaged_blocks);
+    trial_count(BYPASSED_BLOCKS, report.write_back.bypassed_blocks);
 
     struct pool *pool = rig->pool;
     rig->pool = NULL;
@@ -403,9 +428,8 @@ void rig_cut(struct rig *rig, enum cut kind)
     rig->cut.countdown = 0;
 
     void (*cut)(struct sim_drive *) = kind == CUT_KILL ? sim_drive_disconnect : sim_drive_cut_power;
-    for_each_member(member, rig)
+    for_each_drive(member, rig)
         cut(member->drive);
-    cut(rig->cache_drive);
     for_each_slot(slot, rig)
         if (slot->model && kind == CUT_POWER)
             model_lose_power(slot->model);

@@ -6,7 +6,10 @@
 #include "tests/support/sim_drive.h"
 #include "volume/volume.h"
 
-enum { RIG_MAX_DRIVES = 72, RIG_MAX_VOLUMES = 4 };
+enum { RIG_MAX_DRIVES = 72, RIG_SSDS = 3, RIG_MAX_VOLUMES = 4 };
+
+/* One that is leaving may have gone already. */
+enum standing { SSD_OUT, SSD_IN, SSD_LEAVING };
 
 struct member {
     struct sim_drive *drive;
@@ -15,7 +18,13 @@ struct member {
     bool behind;          /* May lack writes, until the pool says that it has caught up. */
     bool deceitful;       /* Has been silently wrong. Some of that may never be found. */
     uint64_t whole_since; /* The generation in which it was first seen to lack nothing. */
+    enum standing standing, intended; /* Of an SSD. They differ while a change is in doubt. */
 };
+
+static inline bool ssd_has_joined(const struct member *ssd)
+{
+    return ssd->standing != SSD_OUT && (ssd->standing == SSD_IN || ssd->intended != SSD_IN);
+}
 
 /* A place for a volume. Settings without a name stand for no volume. */
 struct slot {
@@ -38,10 +47,11 @@ struct rig {
     struct pool_shape shape;
     struct pool_plan plan;
     struct pool_options options;
-    struct member members[RIG_MAX_DRIVES];
-    unsigned member_count;
-    struct sim_drive *cache_drive;
-    bool has_cache, intends_cache;
+    struct member members[RIG_MAX_DRIVES + RIG_SSDS]; /* The data drives, and then the SSDs. */
+    unsigned member_count;                            /* Of the former. */
+    bool may_write_back;                              /* Or else no SSD ever matters. */
+    bool write_back, intends_write_back;
+    bool lacks_mirror; /* Write-back on a single SSD has been allowed, and may not be over. */
     struct slot slots[RIG_MAX_VOLUMES];
 
     struct pool *pool; /* NULL while closed. */
@@ -68,10 +78,21 @@ struct rig {
     struct latch outage;
 };
 
+static inline struct member *rig_ssd(struct rig *rig, unsigned index)
+{
+    return &rig->members[rig->member_count + index];
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define for_each_member(member, rig)                                                               \
     for (struct member *member = (rig)->members; member < (rig)->members + (rig)->member_count;    \
          member++)
+
+#define for_each_ssd(ssd, rig)                                                                     \
+    for (struct member *ssd = rig_ssd(rig, 0); ssd < rig_ssd(rig, RIG_SSDS); ssd++)
+
+#define for_each_drive(member, rig)                                                                \
+    for (struct member *member = (rig)->members; member < rig_ssd(rig, RIG_SSDS); member++)
 
 #define for_each_slot(slot, rig)                                                                   \
     for (struct slot *slot = (rig)->slots; slot < (rig)->slots + RIG_MAX_VOLUMES; slot++)
@@ -83,11 +104,14 @@ enum raid_level rig_redundant_level(uint64_t seed);
 
 enum rig_size {
     RIG_SMALL, /* A few drives, as small as the engine allows: quick to fill. */
+    RIG_ROOMY, /* As few, but large enough that nothing has to be cleaned. */
     RIG_ANY,   /* Sometimes dozens of drives, or terabytes. */
 };
 
 /* Blank drives, in a random layout of this level. */
 struct rig *rig_create(enum raid_level level, enum rig_size size);
+/* Replaces its SSDs, before any is used. */
+void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes);
 /* Closes the pool, if it is open. */
 void WAITS rig_destroy(struct rig *rig);
 

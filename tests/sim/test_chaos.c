@@ -2,6 +2,7 @@
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
+#include "tests/sim/ssds.h"
 
 struct life {
     struct workload workload;
@@ -65,17 +66,26 @@ static void WAITS finish(struct rig *rig)
     rig_close(rig);
     rig_open(rig);
     rig_await_catch_up(rig);
+    ssds_await_order(rig);
     faults_remove_most(rig);
     hosts_verify(rig);
     hosts_audit_space(rig);
     rig_destroy(rig);
 }
 
-static void WAITS faults_within_tolerance_lose_nothing(struct trial *trial)
+/* Three seeds in a row have one, two and three SSDs, and 27 have each of those at each level. */
+static struct rig *WAITS start(const struct trial *trial, enum rig_size size, bool write_back)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), RIG_ANY);
-    uint64_t volume_bytes = 64 * KIB * skewed(32);
+    struct rig *rig = rig_create(rig_level(trial->seed), size);
     rig_format(rig);
+    if (write_back)
+        admin_start_write_back(rig, 1 + (trial->seed + trial->seed / 9) % RIG_SSDS);
+    return rig;
+}
+
+static void WAITS suffer_faults(struct rig *rig)
+{
+    uint64_t volume_bytes = 64 * KIB * skewed(32);
     admin_create(&rig->slots[0], volume_bytes, one_in(3));
     faults_begin(rig, 16 * rig->member_count << below(7), one_in(3));
     for (int i = 0; i < 10; i++) {
@@ -84,6 +94,16 @@ static void WAITS faults_within_tolerance_lose_nothing(struct trial *trial)
         recover(rig);
     }
     finish(rig);
+}
+
+static void WAITS faults_within_tolerance_lose_nothing(struct trial *trial)
+{
+    suffer_faults(start(trial, RIG_ANY, false));
+}
+
+static void WAITS faults_within_tolerance_lose_nothing_dirty(struct trial *trial)
+{
+    suffer_faults(start(trial, RIG_ANY, true));
 }
 
 /* Overwrites scattered enough that no segment empties by itself. */
@@ -98,17 +118,15 @@ static struct workload churn(const struct rig *rig)
     return workload;
 }
 
-static void WAITS cleaning_a_crowded_pool_loses_nothing(struct trial *trial)
+static void WAITS clean_crowded_pool(struct rig *rig)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     uint64_t volume_bytes = round_down(
         rig->plan.usable_bytes * (one_in(2) ? 100 : between(80, 100)) / 200, BLOCK_BYTES);
-    rig_format(rig);
     for (struct slot *slot = rig->slots; slot < rig->slots + 2; slot++) {
         admin_create(slot, volume_bytes, one_in(2));
         host_fill(slot, slot->start, volume_bytes);
     }
-    if (one_in(3))
+    if (!rig->write_back && one_in(3))
         admin_toggle_cache(rig);
     faults_begin(rig, below(3) * 4000, one_in(3));
     for (int i = 0; i < 6; i++) {
@@ -118,12 +136,20 @@ static void WAITS cleaning_a_crowded_pool_loses_nothing(struct trial *trial)
     finish(rig);
 }
 
-static void WAITS an_overcommitted_pool_refuses_only_new_space(struct trial *trial)
+static void WAITS cleaning_a_crowded_pool_loses_nothing(struct trial *trial)
 {
-    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    clean_crowded_pool(start(trial, RIG_SMALL, false));
+}
+
+static void WAITS destaging_into_a_crowded_pool_loses_nothing(struct trial *trial)
+{
+    clean_crowded_pool(start(trial, RIG_SMALL, true));
+}
+
+static void WAITS overcommit(struct rig *rig)
+{
     uint64_t volume_bytes = round_down(rig->plan.usable_bytes / 2, BLOCK_BYTES);
     rig->overcommitted = true;
-    rig_format(rig);
     for (struct slot *slot = rig->slots; slot < rig->slots + 3; slot++) {
         admin_create(slot, volume_bytes, slot == rig->slots);
         host_fill(slot, slot->start, volume_bytes - 2 * MIB);
@@ -134,6 +160,16 @@ static void WAITS an_overcommitted_pool_refuses_only_new_space(struct trial *tri
         recover(rig);
     }
     finish(rig);
+}
+
+static void WAITS an_overcommitted_pool_refuses_only_new_space(struct trial *trial)
+{
+    overcommit(start(trial, RIG_SMALL, false));
+}
+
+static void WAITS a_full_pool_that_writes_back_refuses_only_new_space(struct trial *trial)
+{
+    overcommit(start(trial, RIG_SMALL, true));
 }
 
 int main(int argc, char **argv)
@@ -147,6 +183,14 @@ int main(int argc, char **argv)
           SEEN(POWER_CUTS) | SEEN(DRIVE_LOSSES) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) },
         { SCENARIO(an_overcommitted_pool_refuses_only_new_space), 9,
           SEEN(POWER_CUTS) | SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) },
+        { SCENARIO(faults_within_tolerance_lose_nothing_dirty), 81,
+          SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
+              SEEN(DRIVE_LOSSES) | SEEN(OUTAGES) | SEEN(REPAIRED_BLOCKS) | SEEN(FULL_FILE_SYSTEMS) |
+              SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
+        { SCENARIO(destaging_into_a_crowded_pool_loses_nothing), 3,
+          SEEN(POWER_CUTS) | SEEN(MOVED_BLOCKS) | SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
+        { SCENARIO(a_full_pool_that_writes_back_refuses_only_new_space), 2,
+          SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) | SEEN(DESTAGED_BLOCKS) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
 }

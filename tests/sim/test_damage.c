@@ -318,18 +318,19 @@ static void WAITS a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail(str
 static void WAITS an_old_copy_of_a_drive_misleads_nobody(struct trial *trial)
 {
     struct rig *rig = start_with_data(rig_redundant_level(trial->seed));
-    struct member *copy = &rig->members[rig->member_count];
     struct member *original = &rig->members[below(rig->member_count)];
-    copy->drive = sim_drive_clone(original->drive, "copy");
+    struct sim_drive *copy = sim_drive_clone(original->drive, "copy");
     hosts_run(rig, workload_random(20));
     rig_close(rig);
-    rig->member_count++;
+    /* It is offered in the place of an SSD that this pool does not use. */
+    struct member *place = rig_ssd(rig, 0), ssd = *place;
+    *place = (struct member){ copy };
     expect_refusal(rig, -ENOTUNIQ, "a drive with its copy");
-    rig->member_count--;
+    *place = ssd;
 
     /* Alone, the copy lacks writes that the other drives believe it has. */
     sim_drive_destroy(original->drive);
-    *original = (struct member){ copy->drive, .behind = true };
+    *original = (struct member){ copy, .behind = true };
     rig_open(rig);
     rig_await_catch_up(rig);
     faults_remove_most(rig);

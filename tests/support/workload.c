@@ -219,6 +219,25 @@ void workload_run_and_kill(struct workload *workload, uint64_t written_bytes)
     finish(connection);
 }
 
+unsigned workload_kill_repeatedly(struct workload *workload, unsigned rounds)
+{
+    uint64_t *random = &workload->random_state;
+    unsigned kills = rounds;
+    for (; rounds; rounds--) {
+        workload_run_and_kill(workload,
+                              1 + random_below(random, 32 * MIB >> random_below(random, 5)));
+        if (random_below(random, 2)) {
+            daemon_launch(workload->daemon, NULL);
+            usleep(random_below(random, 100 * 1000));
+            daemon_kill(workload->daemon);
+            kills++;
+        }
+        daemon_start(workload->daemon, NULL);
+        workload_verify(workload);
+    }
+    return kills;
+}
+
 void workload_flush(struct workload *workload)
 {
     struct connection *connection = connect_to(workload);

@@ -33,6 +33,10 @@ void workload_run(struct workload *workload, uint64_t written_bytes);
 /* The same, but then kills lund with requests under way. */
 void workload_run_and_kill(struct workload *workload, uint64_t written_bytes);
 
+/* Does that, starts lund and verifies, `rounds` times. About half of the rounds kill lund again in
+ * its start or its recovery. Returns the number of kills. */
+unsigned workload_kill_repeatedly(struct workload *workload, unsigned rounds);
+
 void workload_flush(struct workload *workload);
 
 /* Allows what was not flushed to be lost. */

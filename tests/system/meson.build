@@ -17,6 +17,9 @@ system_tests = [
   'refusals',
   'restart',
   'startup',
+  'stats',
+  'write_back',
+  'write_back_loss',
 ]
 # The same, but they measure memory or move GiBs, so scripts/test runs them without sanitizers.
 scale_tests = [

@@ -67,7 +67,7 @@ static void dump_then_apply_reproduces_every_setting(void **state)
            "lunctl volume create tank/huge --size 256T && "
            "lunctl volume create 007/1 --size 4294967808 && "
            "lunctl volume create tank/db --size 100M --thick --when-full error --max-iops 500 "
-           "--burst-iops 900 --burst-seconds 7 --max-bandwidth 5G");
+           "--burst-iops 900 --burst-seconds 7 --max-bandwidth 5G --min-iops 300");
     assert_reproduced(daemon);
     assert_int_equal(json_array_size(json_at(lunctl_json(daemon, "cache show tank"), "drives")), 2);
 }
@@ -92,12 +92,12 @@ static void example_file_applies(void **state)
     struct daemon *daemon = *state;
     daemon_start(daemon, NULL);
     make_drives(daemon, "YOUR-DISK-", 6, 8 * GIB);
-    make_drives(daemon, "YOUR-SSD-", 1, GIB);
+    make_drives(daemon, "YOUR-SSD-", 2, GIB);
     run_ok(daemon,
-           "sed 's|/dev/disk/by-id/||' \"$LUND_SOURCE/conf/array.example.conf\" >array.conf");
+           "sed 's|/dev/disk/by-id/||g' \"$LUND_SOURCE/conf/array.example.conf\" >array.conf");
     assert_null(strstr(read_file(daemon, "array.conf"), "\"/"));
 
-    assert_int_equal(change_count(lunctl_json(daemon, "apply array.conf")), 5);
+    assert_int_equal(change_count(lunctl_json(daemon, "apply array.conf")), 6);
     assert_int_equal(json_number_at(lunctl_json(daemon, "volume show tank/vm1"), "size_bytes"),
                      1536 * GIB);
     run_ok(daemon,

@@ -1,7 +1,5 @@
 /* The SSD cache of a real lund, judged by what it spares the data drives. */
-#include <string.h>
-
-#include "tests/support/exports.h"
+#include "tests/support/caches.h"
 #include "tests/support/scatter.h"
 
 enum { HOT_BLOCKS = 1000, VOLUME_BLOCKS = EXPORT_BYTES / BLOCK_BYTES };
@@ -22,22 +20,6 @@ static struct nbd_handle *restart(struct daemon *daemon, int signal)
 {
     daemon_restart(daemon, signal);
     return daemon_connect(daemon, "tank/db");
-}
-
-static uint64_t cache_figure(struct daemon *daemon, const char *field)
-{
-    return json_number_at(lunctl_json(daemon, "cache show tank"), field);
-}
-
-static uint64_t drive_total(struct daemon *daemon, const char *role, const char *field)
-{
-    uint64_t total = 0;
-    size_t i;
-    json_t *drive, *drives = json_at(lunctl_json(daemon, "pool show tank"), "drives");
-    json_array_foreach(drives, i, drive)
-        if (!strcmp(json_text_at(drive, "role"), role))
-            total += json_number_at(drive, field);
-    return total;
 }
 
 /* Verifies the hot set, and returns how many blocks that read from the data drives. */

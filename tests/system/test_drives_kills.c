@@ -1,7 +1,6 @@
 /* Every level through real SIGKILLs under load, with all its drives and with as few as it needs. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/limits.h"
 #include "tests/support/workload.h"
@@ -14,23 +13,9 @@ struct layout {
 
 static unsigned kill_count;
 
-static void kill_repeatedly(struct daemon *daemon, struct workload *workload)
+static void kill_repeatedly(struct workload *workload)
 {
-    uint64_t *random = &workload->random_state;
-    for (int rounds = getenv("LUND_TEST_FULL") ? 20 : 2; rounds; rounds--) {
-        workload_run_and_kill(workload,
-                              1 + random_below(random, 32 * MIB >> random_below(random, 5)));
-        kill_count++;
-        if (random_below(random, 2)) {
-            /* Somewhere in its start or its recovery. */
-            daemon_launch(daemon, NULL);
-            usleep(random_below(random, 100 * 1000));
-            daemon_kill(daemon);
-            kill_count++;
-        }
-        daemon_start(daemon, NULL);
-        workload_verify(workload);
-    }
+    kill_count += workload_kill_repeatedly(workload, getenv("LUND_TEST_FULL") ? 20 : 2);
 }
 
 static const char *pool_state(struct daemon *daemon)
@@ -46,7 +31,7 @@ static void survive_kills(struct daemon *daemon, struct layout layout)
            make_drives(daemon, "d", layout.drive_count, DRIVE_MIN_BYTES));
     run_ok(daemon, "lunctl volume create tank/db --size 24M");
     struct workload workload = workload_create(daemon, "tank/db", 24 * MIB);
-    kill_repeatedly(daemon, &workload);
+    kill_repeatedly(&workload);
     assert_string_equal(pool_state(daemon), "healthy");
 
     if (layout.lost_drives) {
@@ -55,7 +40,7 @@ static void survive_kills(struct daemon *daemon, struct layout layout)
         run_ok(daemon, "rm %s", layout.lost_drives);
         daemon_start(daemon, NULL);
         workload_verify(&workload);
-        kill_repeatedly(daemon, &workload);
+        kill_repeatedly(&workload);
         assert_string_equal(pool_state(daemon), "degraded");
     }
     workload_destroy(&workload);

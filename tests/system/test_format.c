@@ -1,4 +1,5 @@
 /* docs/format.md is true: a reader that was written from it alone finds what lund served. */
+#include "tests/support/caches.h"
 #include "tests/support/scatter.h"
 #include "tests/support/workload.h"
 
@@ -13,7 +14,7 @@ struct layout {
 };
 
 struct findings {
-    unsigned map_height, commits;
+    unsigned map_height, commits, bypassed_commits, blocks_from_cache;
 };
 
 static void create_pool(struct daemon *daemon, const struct layout *layout)
@@ -35,7 +36,9 @@ static struct findings run_reader(struct daemon *daemon, const char *volume, con
     const char *out = run_ok(daemon, "rm -f found && " READER " %s found %s", volume, drives);
     json_t *json = json_loads(out, 0, NULL);
     struct findings findings = { json_number_at(json, "map_height"),
-                                 json_number_at(json, "replayed_commits") };
+                                 json_number_at(json, "replayed_commits"),
+                                 json_number_at(json, "bypassed_commits"),
+                                 json_number_at(json, "blocks_from_cache") };
     json_decref(json);
     return findings;
 }
@@ -49,15 +52,17 @@ static struct findings assert_reader_agrees(struct daemon *daemon, const char *v
 }
 
 /* lund was killed, and is started again. */
-static void assert_replays_agree(struct daemon *daemon, struct workload *workload,
-                                 const char *drives)
+static struct findings assert_replays_agree(struct daemon *daemon, struct workload *workload,
+                                            const char *drives)
 {
     run_ok(daemon, "for drive in d?; do flock $drive true; done");
-    assert_true(run_reader(daemon, "db", drives).commits > 0);
+    struct findings findings = run_reader(daemon, "db", drives);
+    assert_true(findings.commits > 0);
     daemon_start(daemon, NULL);
     workload_verify(workload);
     copy_volume(daemon, "db");
     run_ok(daemon, "cmp found served.db");
+    return findings;
 }
 
 /* The reader meets a log on top of a checkpoint, and then a checkpoint alone. */
@@ -142,6 +147,35 @@ static void torn_log_ends_where_recovery_ends_it(void **state)
     workload_destroy(&workload);
 }
 
+static void write_back_cache_is_read_from_either_ssd(void **state)
+{
+    struct daemon *daemon = *state;
+    create_pool(daemon, &small_raid_5);
+    run_ok(daemon, "lunctl volume create tank/db --size 8M");
+    struct workload workload = workload_create(daemon, "tank/db", 8 * MIB);
+    workload_run(&workload, MIB);
+
+    /* The log moves from the data drives to the SSDs, and the stream's second half bypasses it. */
+    add_write_back(daemon, 2, 256 * MIB);
+    workload_fill(&workload);
+    workload_run(&workload, MIB);
+    daemon_kill(daemon);
+    run_refused(daemon, "write-back cache is absent", READER " db none d?");
+    struct findings findings = assert_replays_agree(daemon, &workload, "d[02] ssd1");
+    assert_true(findings.bypassed_commits > 0 && findings.blocks_from_cache > 0);
+
+    workload_run_and_kill(&workload, 2 * MIB);
+    assert_replays_agree(daemon, &workload, "d? ssd?");
+
+    /* Now it is the map that points into the cache. */
+    workload_run(&workload, MIB);
+    copy_volume(daemon, "db");
+    daemon_stop(daemon);
+    findings = assert_reader_agrees(daemon, "db", "d[02] ssd0");
+    assert_true(!findings.commits && findings.blocks_from_cache > 0);
+    workload_destroy(&workload);
+}
+
 static void deep_map_is_read(void **state)
 {
     struct daemon *daemon = *state;
@@ -190,6 +224,7 @@ int main(void)
         daemon_test(level_50_is_read_without_a_drive_of_each_span),
         daemon_test(trims_resizes_and_changes_of_volumes_are_read),
         daemon_test(torn_log_ends_where_recovery_ends_it),
+        daemon_test(write_back_cache_is_read_from_either_ssd),
         daemon_test(deep_map_is_read),
         daemon_test(stale_and_damaged_drives_are_seen_through),
     };

@@ -146,7 +146,7 @@ static void bad_value_is_refused_before_any_request(void **state)
         { "pool create p --level 0 ''", "name is empty" },
         { "pool create p --level 0 \"$(printf 'd\\377')\"", "not UTF-8" },
         { "pool create p --level 0 $(seq 200)", "at most 128" },
-        { "cache add p --mode write-around d0", "Use write-through." },
+        { "cache add p --mode write-around d0", "Use write-through or write-back." },
         { "status --dir $(printf %0100d 0)", "too long" },
     };
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++)
@@ -284,7 +284,7 @@ static void manual_has_every_command_and_option(void **state)
                 assert_contains(text, option);
         }
     }
-    assert_int_equal(count, OPERATION_COUNT + 2); /* With dump and apply. */
+    assert_int_equal(count, OPERATION_COUNT + 3); /* With top, dump and apply. */
 }
 
 int main(void)

@@ -1,9 +1,11 @@
 /* Limits on a real lund. A busy machine only makes requests slower, so these tests check that work
  * takes at least what the limit implies, and that work which would take many minutes under a limit
  * ends once it is lifted. The exact rates are in the unit tests. */
+#include <string.h>
 #include <time.h>
 
 #include "tests/support/exports.h"
+#include "tests/support/host.h"
 #include "tests/support/scatter.h"
 
 enum { BACKLOG = 600 };
@@ -167,6 +169,54 @@ static void nonsense_is_refused_and_changes_nothing(void **state)
     assert_int_equal(json_number_at(volumes, "0.burst_iops"), 900);
 }
 
+static void minimum_is_stored_and_must_fit_the_limits(void **state)
+{
+    struct daemon *daemon = *state;
+    start_volume(daemon, "--min-iops 2k --max-iops 5k");
+    run_refused(daemon, "minimum of 6000 IOPS is above the max of 5000",
+                "lunctl volume set tank/db --min-iops 6000");
+    run_refused(daemon, "minimum of 2000 IOPS is above the max of 100",
+                "lunctl volume set tank/db --max-iops 100");
+    run_refused(daemon, "minimum of 2000 IOPS does not fit in the max bandwidth of 8 KiB",
+                "lunctl volume set tank/db --max-bandwidth 8K");
+    run_refused(daemon, "minimum of 9 IOPS is above the max of 8",
+                "lunctl volume create tank/x --size 1M --min-iops 9 --max-iops 8");
+    assert_int_not_equal(run(daemon, "lunctl volume set tank/db --min-iops -5").status, 0);
+
+    daemon_restart(daemon, SIGKILL);
+    assert_int_equal(json_number_at(lunctl_json(daemon, "volume show tank/db"), "min_iops"), 2000);
+    run_ok(daemon, "lunctl volume show tank/db | grep -E '^Min IOPS +2000$'");
+    run_ok(daemon, "lunctl volume set tank/db --min-iops 0 --max-iops 100");
+}
+
+static bool status_warns(struct daemon *daemon)
+{
+    return strstr(run_ok(daemon, "lunctl status"), "tank: The minimums add up to more than");
+}
+
+static void status_says_while_minimums_cannot_be_met(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, NULL);
+    const char *slow = "--filter=noparallel --filter=delay memory 128M serialize=all-requests "
+                       "rdelay=2ms";
+    run_ok(daemon, "lunctl pool create tank --level 0 '%s'",
+           host_nbdkit(daemon, "slow.sock", slow).uri);
+    run_ok(daemon, "lunctl volume create tank/db --size 1M --min-iops 100000");
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");
+    assert_nbd_ok(nbd_pwrite(nbd, (char[BLOCK_BYTES]){ 1 }, BLOCK_BYTES, 0, 0));
+    assert_false(status_warns(daemon));
+
+    pid_t load = spawn(daemon,
+                       "fio --name=load --ioengine=nbd --uri='%s' --rw=randread --size=4k "
+                       "--iodepth=64 --time_based --runtime=600 --thread --output=fio.out",
+                       daemon_uri(daemon, "tank/db"));
+    await_true(status_warns(daemon));
+    await_true(json_number_at(lunctl_json(daemon, "pool show tank"), "minimums_percent") < 5);
+    reap(daemon, load, SIGKILL);
+    await_true(!status_warns(daemon));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -180,6 +230,8 @@ int main(void)
         daemon_test(backlog_of_a_client_that_left_is_dropped),
         daemon_test(backlog_does_not_hold_up_a_stop_and_limits_outlast_it),
         daemon_test(nonsense_is_refused_and_changes_nothing),
+        daemon_test(minimum_is_stored_and_must_fit_the_limits),
+        daemon_test(status_says_while_minimums_cannot_be_met),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

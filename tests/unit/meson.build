@@ -14,8 +14,10 @@ unit_tests = [
   'qos',
   'raid',
   'runtime',
+  'scheduler',
   'settings_file',
   'sim_drive',
+  'stats',
   'table',
   'units',
 ]

@@ -72,7 +72,7 @@ static void WAITS merge(struct bench *bench, enum merge_scope scope)
     uint64_t pages = 0;
     raid_for_each_segment(segment, bench->sim->raid) {
         pages += segment->use.live_cells;
-        if (!segment->use.live_cells && !segment->use.open)
+        if (!segment->use.live_cells && segment->use.stage != SEGMENT_OPEN)
             raid_release(bench->sim->raid, segment);
     }
     assert_int_equal(pages, bench->map->tally.pages);
@@ -152,7 +152,7 @@ VIRTUAL_TEST(relocation_empties_the_segments_that_are_leaving)
     struct segment *segment = raid_segment_at(bench->sim->raid, bench->map->root.address);
     uint32_t id = segment->id;
     page_writer_close_segment(&bench->writer);
-    segment->use.leaving = true;
+    segment->use.fate = SEGMENT_DUE;
     freeze_and_merge(bench, MERGE_RELOCATE);
     assert_null(raid_segment(bench->sim->raid, id));
     for (uint64_t block = 0; block < BLOCKS;)

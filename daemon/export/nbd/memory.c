@@ -10,6 +10,7 @@ enum {
     /* A stack is two of the 65,530 mappings that Linux allows a process. So with much memory,
      * pieces are charged more than they take. */
     MAX_BORROWING_PIECES = 4096,
+    PROTECTED_FRACTION = 8,
 };
 
 struct nbd_volume_account {
@@ -23,6 +24,7 @@ void nbd_memory_init(struct nbd_memory *memory, size_t bytes)
     *memory = (struct nbd_memory){
         .buffers = buffer_pool_create(bytes),
         .free_bytes = bytes,
+        .protected_bytes = bytes / PROTECTED_FRACTION,
         .piece_overhead_bytes = MAX(PIECE_OVERHEAD_BYTES, bytes / MAX_BORROWING_PIECES),
     };
     /* An empty pool lends its lowest address. */
@@ -70,7 +72,9 @@ bool nbd_borrow(struct nbd_account *account, size_t bytes, size_t overhead_bytes
     size_t cost = overhead_bytes + (bytes ? buffer_footprint(bytes) : 0);
     size_t connection_bytes = account->held_bytes + cost;
     size_t volume_bytes = account->volume->held_bytes + cost;
-    if (connection_bytes + volume_bytes + cost > memory->free_bytes)
+    size_t withheld_bytes =
+        lun_record(account->volume->lun)->settings.limits.min_iops ? 0 : memory->protected_bytes;
+    if (connection_bytes + volume_bytes + cost + withheld_bytes > memory->free_bytes)
         return false;
 
     uint32_t block = 0;

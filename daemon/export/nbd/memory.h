@@ -4,6 +4,8 @@
  * than what stays free. So one volume never holds more than half, one connection never more than a
  * third, and each client that stalls leaves a part of the rest to the next. Nothing waits here: a
  * connection that is refused waits for its own loans, or falls back on a small piece of its own.
+ *
+ * Enough clients would still leave nothing, so the last part is only for volumes with a minimum.
  */
 #pragma once
 
@@ -12,7 +14,7 @@
 struct nbd_memory {
     struct buffer_pool *buffers;
     char *origin;
-    size_t free_bytes;
+    size_t free_bytes, protected_bytes;
     size_t piece_overhead_bytes; /* What a piece is charged besides its buffer. */
     struct list volumes;
 };

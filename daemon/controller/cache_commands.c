@@ -1,0 +1,292 @@
+/* The commands on a pool's cache. A change is recorded under the pool's lock. Its answer then
+ * waits, without the lock, until the cache has destaged what the change requires. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "controller/cache_report.h"
+#include "controller/command.h"
+#include "controller/keeper.h"
+
+#define POLL_NS (20 * MILLISECOND_NS)
+
+/* What a command carries to the pool's worker. */
+struct errand {
+    struct command *command;
+    struct memory_share memory;
+    struct cache_policy policy;
+    bool has_cache;
+    unsigned old_id;
+    struct intake intake;
+};
+
+static int WAITS visit(struct errand *errand, int (*visitor)(struct service *, void *))
+{
+    struct command *command = errand->command;
+    errand->memory = memory_share_of(command->kept);
+    int err = service_visit(&command->kept->service, visitor, errand);
+    return err == SERVICE_CLOSED ? roster_explain_closed(command->kept, &command->error) : err;
+}
+
+static int describe(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    errand->command->result = report_cache(service->pool, errand->memory);
+    return 0;
+}
+
+int WAITS command_cache_show(struct command *command)
+{
+    return visit(&(struct errand){ command }, describe);
+}
+
+static int describe_if_settled(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    if (report.state == POOL_FAILED)
+        return error_set(&errand->command->error, -EIO, "Pool %s has failed; see `lunctl status`.",
+                         report.name);
+    return pool_cache_is_settled(service->pool) ? describe(service, errand) : -EINPROGRESS;
+}
+
+static int WAITS await_settling(struct errand *errand)
+{
+    struct command *command = errand->command;
+    int err;
+    while ((err = visit(errand, describe_if_settled)) == -EINPROGRESS)
+        fiber_sleep(POLL_NS);
+    if (err)
+        error_append(&command->error,
+                     " The change is recorded, and goes on by itself when the pool "
+                     "is open again.");
+    return err;
+}
+
+static int WAITS change_cache(struct command *command, int (*record)(struct errand *))
+{
+    struct kept_pool *kept = command->kept;
+    struct errand errand = { command };
+    int err = command_lock(command);
+    if (err)
+        return err;
+    err = kept->open ? record(&errand) : roster_explain_closed(kept, &command->error);
+    if (kept->open)
+        keeper_note(kept);
+    mutex_unlock(&kept->changes);
+    return err || argument_flag(command->arguments, "dry_run") ? err : await_settling(&errand);
+}
+
+/* Changes the policy as the arguments say, for a cache that has `kept_count` drives besides those
+ * that they name. */
+static int decide_policy(struct errand *errand, unsigned kept_count)
+{
+    const json_t *arguments = errand->command->arguments;
+    const char *mode = argument_text(arguments, "mode");
+    struct cache_policy *policy = &errand->policy;
+    if (mode)
+        policy->write_back = !strcmp(mode, "write-back");
+    if (json_object_get(arguments, "risk_data_loss"))
+        policy->unmirrored = argument_flag(arguments, "risk_data_loss");
+
+    size_t count = kept_count + json_array_size(json_object_get(arguments, "drives"));
+    if (policy->write_back && count == 1 && !policy->unmirrored)
+        return error_set(&errand->command->error, -EPERM,
+                         "A single SSD cannot mirror a write-back cache: if it fails, writes that "
+                         "were answered and flushed are lost. Nothing was changed. Give the cache "
+                         "two SSDs, or add --risk-data-loss.");
+    return 0;
+}
+
+static int decide_policy_of_pool(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    errand->policy = report.write_back.policy;
+    errand->has_cache = report.has_cache;
+
+    unsigned count = 0;
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
+        const struct drive *drive = pool_drive(service->pool, id);
+        count += drive && drive->role == DRIVE_CACHE && !drive->leaving;
+    }
+    return decide_policy(errand, count);
+}
+
+static int WAITS try_drives(struct errand *errand)
+{
+    struct command *command = errand->command;
+    int err = command_take_drives(command, CACHE_DRIVE_MIN_BYTES, &errand->intake);
+    if (err)
+        return err;
+    command->result = intake_describe(command->kept, &errand->intake);
+    intake_release(command->kept, &errand->intake);
+    return 0;
+}
+
+/* `lunctl apply` checks the cache of a pool before it creates that pool. */
+static int WAITS try_cache_of_new_pool(struct command *command, const char *name)
+{
+    struct errand errand = { command };
+    struct pool_id id = { { loop_random(), loop_random() } };
+    int err = decide_policy(&errand, 0) ?: command_add_pool(command, id, name);
+    if (err)
+        return err;
+    err = service_start(&command->kept->service, command->kept->record.name, &command->error);
+    if (!err) {
+        err = try_drives(&errand);
+        service_stop(&command->kept->service);
+    }
+    command_finish_pool(command);
+    return err;
+}
+
+static int WAITS add_on_worker(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    return pool_add_cache(service->pool, errand->intake.devices, errand->intake.count,
+                          errand->policy, &errand->command->error);
+}
+
+/* The pool may come to need these drives before its record names them. */
+static void WAITS remember_paths(struct kept_pool *kept, const struct intake *intake)
+{
+    struct pool_record newcomers = {};
+    for (unsigned i = 0; i < intake->count; i++)
+        record_add_member(&newcomers, i, DRIVE_CACHE, intake->devices[i]->path);
+    roster_remember_drives(&kept->controller->roster, &newcomers);
+    free(newcomers.members);
+    keeper_save(kept);
+}
+
+static int WAITS take_drives(struct errand *errand, int (*taker)(struct service *, void *))
+{
+    struct command *command = errand->command;
+    int err = command_take_drives(command, CACHE_DRIVE_MIN_BYTES, &errand->intake);
+    if (err)
+        return err;
+    remember_paths(command->kept, &errand->intake);
+    err = visit(errand, taker);
+    for (unsigned i = 0; !err && i < errand->intake.count; i++)
+        log_info("Pool %s has a new cache drive, %s.", command->kept->record.name,
+                 errand->intake.names[i]);
+    return err;
+}
+
+static int WAITS add(struct errand *errand)
+{
+    int err = visit(errand, decide_policy_of_pool);
+    if (err)
+        return err;
+    return argument_flag(errand->command->arguments, "dry_run")
+               ? try_drives(errand)
+               : take_drives(errand, add_on_worker);
+}
+
+int WAITS command_cache_add(struct command *command)
+{
+    const char *name = argument_text(command->arguments, "pool");
+    int err = roster_hold(&command->controller->roster, name, &command->kept, &command->error);
+    if (err && argument_flag(command->arguments, "dry_run"))
+        return try_cache_of_new_pool(command, name);
+    return err ?: change_cache(command, add);
+}
+
+static int WAITS set_on_worker(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    return pool_set_cache(service->pool, errand->policy, &errand->command->error);
+}
+
+static int WAITS set(struct errand *errand)
+{
+    struct command *command = errand->command;
+    const char *name = command->kept->record.name;
+    int err = visit(errand, decide_policy_of_pool);
+    if (err)
+        return err;
+    /* Without a cache, the real change is only a refusal. */
+    if (argument_flag(command->arguments, "dry_run") && errand->has_cache)
+        command->result = json_pack("{sb ss}", "dry_run", true, "name", name);
+    else if (!(err = visit(errand, set_on_worker)))
+        log_info("The cache of pool %s is set to %s.", name,
+                 argument_text(command->arguments, "mode"));
+    return err;
+}
+
+int WAITS command_cache_set(struct command *command)
+{
+    return change_cache(command, set);
+}
+
+static bool answers_to(const struct member *member, const char *name)
+{
+    AUTO_FREE char *id = alloc_printf("%u", member->id);
+    return !strcmp(name, id) || !strcmp(name, member->path) || !strcasecmp(name, member->serial);
+}
+
+static int find_cache_drive(struct command *command, const char *name, unsigned *id)
+{
+    const struct pool_record *record = &command->kept->record;
+    unsigned matches = 0;
+    for (unsigned i = 0; i < record->member_count; i++) {
+        if (record->members[i].role == DRIVE_CACHE && answers_to(&record->members[i], name)) {
+            *id = record->members[i].id;
+            matches++;
+        }
+    }
+    if (matches == 1)
+        return 0;
+    return error_set(&command->error, -ENOENT,
+                     "Pool %s has %s cache drive \"%s\". Nothing was changed. `lunctl drive list "
+                     "%s` shows the drives and their ids.",
+                     record->name, matches ? "more than one" : "no", name_printable(name).text,
+                     record->name);
+}
+
+static int WAITS replace_on_worker(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    return pool_replace_cache(service->pool, errand->old_id, errand->intake.devices,
+                              errand->intake.count, &errand->command->error);
+}
+
+static int WAITS replace(struct errand *errand)
+{
+    struct command *command = errand->command;
+    return find_cache_drive(command, argument_text(command->arguments, "old"), &errand->old_id)
+               ?: take_drives(errand, replace_on_worker);
+}
+
+int WAITS command_cache_replace(struct command *command)
+{
+    return change_cache(command, replace);
+}
+
+static int WAITS remove_on_worker(struct service *service, void *argument)
+{
+    struct errand *errand = argument;
+    return pool_remove_cache(service->pool, errand->old_id, &errand->command->error);
+}
+
+static int WAITS remove_drives(struct errand *errand)
+{
+    const json_t *names = json_object_get(errand->command->arguments, "members");
+    unsigned ids[POOL_MAX_DRIVES] = { ALL_CACHE_DRIVES };
+    int err = 0;
+    for (size_t i = 0; !err && i < json_array_size(names); i++)
+        err =
+            find_cache_drive(errand->command, json_string_value(json_array_get(names, i)), &ids[i]);
+    for (size_t i = 0; !err && i < MAX(json_array_size(names), 1); i++) {
+        errand->old_id = ids[i];
+        err = visit(errand, remove_on_worker);
+    }
+    return err;
+}
+
+int WAITS command_cache_remove(struct command *command)
+{
+    return change_cache(command, remove_drives);
+}

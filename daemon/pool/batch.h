@@ -1,0 +1,32 @@
+/* Changes, and how a queue of them becomes a commit. */
+#pragma once
+
+#include "pool/blocks.h"
+#include "pool/header.h"
+
+struct change {
+    enum record_type type;
+    uint64_t key, count;
+    const struct block_source *source;  /* Of RECORD_DATA. */
+    bool cacheable;                     /* Likewise. */
+    const struct stored_volume *volume; /* Of RECORD_VOLUME. */
+    const struct header *bypassed;      /* Of RECORD_BYPASS. */
+
+    struct link link;
+    uint64_t blocks_taken;
+    struct link in_arrival_order;
+    uint64_t arrival;
+    struct fiber *fiber;
+    int result;
+};
+
+struct batch {
+    struct header header;
+    struct stripe stripe;
+    struct list changes; /* Those that end in this commit. */
+};
+
+/* The header is filled in but for its records. Takes from the queue what fits, which may be part of
+ * a change, and leaves the stripe ready to submit. */
+void batch_fill(struct pool *pool, struct batch *batch, struct segment *segment,
+                struct list *queue);

@@ -1,0 +1,1 @@
+daemon_sources += files('meter.c')

@@ -1,0 +1,39 @@
+/* Counts the requests of one volume or drive.
+ *
+ * A meter has no timer. Each call first brings its tally up to the present, and keeps a copy from
+ * each of the last two multiples of METER_PERIOD_NS. The older copy is where "recent" begins. */
+#pragma once
+
+#include "common/tally.h"
+
+#define METER_PERIOD_NS (2 * SECOND_NS)
+
+struct meter {
+    uint64_t started_ns;
+    unsigned in_flight, held; /* Requests under way, and those of them that a limit holds back. */
+    struct tally total, newer, older;
+};
+
+/* Release it with free(). */
+struct meter *meter_create(void);
+
+/* A request has arrived. Gives the time, for meter_end. */
+uint64_t meter_begin(struct meter *meter);
+
+/* A request that has begun waits for its volume's limits, and then no longer does. */
+void meter_hold(struct meter *meter);
+void meter_release(struct meter *meter);
+
+struct metered_request {
+    enum io_kind kind;
+    uint64_t bytes, operations, begun_ns;
+};
+
+/* `result` is 0 or a negative errno. A request that was called off counts for nothing. */
+void meter_end(struct meter *meter, struct metered_request request, int result);
+
+/* Blocks that were looked for in the SSD cache. */
+void meter_count_cache(struct meter *meter, uint64_t hits, uint64_t misses);
+
+/* Brings `total` up to date, and gives what of it falls in the last one to two periods. */
+void meter_read(struct meter *meter, struct tally *recent);

@@ -1,0 +1,457 @@
+/* Minimums and shares over the real engine, on drives of a finite speed, in virtual time. The pool
+ * "without QoS" is the same load on a single volume, which the scheduler never holds back.
+ * LUND_TEST_LOG=1 prints every measurement. */
+#include <stdlib.h>
+
+#include "export/nbd/memory.h"
+#include "tests/support/tenants.h"
+#include "tests/support/virtual_test.h"
+
+/* A kind of drive, and how long a load on it takes to settle and to measure. */
+struct kind {
+    struct pace pace;
+    uint64_t period_ns;
+    unsigned enough; /* A queue depth that keeps six of them busy. */
+};
+
+static const struct kind disk = { { 1, 4 * MILLISECOND_NS, 150 * MIB }, 3 * SECOND_NS, 32 };
+static const struct kind flash = { { 2, 100 * MICROSECOND_NS, 250 * MIB }, SECOND_NS / 8, 32 };
+/* Slow to answer but very parallel, like storage across a network. */
+static const struct kind remote = { { 16, 5 * MILLISECOND_NS, 100 * MIB }, SECOND_NS, 128 };
+static const struct kind *const kinds[] = { &disk, &flash, &remote };
+
+static const struct habit read_flood = { REQUEST_READ, 4 * KIB, 128 };
+static const struct habit write_flood = { REQUEST_WRITE, 4 * KIB, 128 };
+static const struct habit large_reads = { REQUEST_READ, MIB, 8 };
+static const struct habit large_writes = { REQUEST_WRITE, MIB, 8 };
+
+#define assert_at_least(value, least) assert_in_range((uint64_t)(value), (uint64_t)(least), NEVER)
+#define assert_at_most(value, most) assert_in_range((uint64_t)(value), 0, (uint64_t)(most))
+#define assert_near(value, target, error)                                                          \
+    assert_in_range((uint64_t)(value), (uint64_t)((target) * (1 - (error))),                       \
+                    (uint64_t)((target) * (1 + (error))))
+
+/* A volume to protect, and others to flood. */
+struct contest {
+    const struct kind *kind;
+    struct arena *arena;
+    struct lun *db, *others[ARENA_MAX_TENANTS - 1];
+    unsigned other_count;
+};
+
+static struct contest WAITS open_contest(const struct kind *kind, unsigned other_count)
+{
+    struct contest contest = { kind, arena_open(kind->pace, 512 * MIB),
+                               .other_count = other_count };
+    contest.db = arena_add_volume(contest.arena, 32 * MIB);
+    for (unsigned i = 0; i < other_count; i++)
+        contest.others[i] = arena_add_volume(contest.arena, (other_count > 3 ? 4 : 32) * MIB);
+    return contest;
+}
+
+static double WAITS settle_and_measure(const struct contest *contest)
+{
+    fiber_sleep(contest->kind->period_ns / 2);
+    return arena_measure(contest->arena, contest->kind->period_ns);
+}
+
+static double WAITS total_without_qos(const struct contest *contest, struct habit own,
+                                      struct habit flood)
+{
+    arena_start(contest->arena, contest->db, own);
+    for (unsigned i = 0; i < MIN(contest->other_count, 3); i++)
+        arena_start(contest->arena, contest->db, flood);
+    double total = settle_and_measure(contest);
+    arena_stop_all(contest->arena);
+    return total;
+}
+
+static double WAITS read_capacity(const struct contest *contest)
+{
+    return total_without_qos(contest, read_flood, read_flood);
+}
+
+/* Gives the tenant of the protected volume. Those of the floods follow it. */
+static struct tenant *start_contest(const struct contest *contest, struct habit own,
+                                    struct habit flood)
+{
+    struct tenant *db = arena_start(contest->arena, contest->db, own);
+    for (unsigned i = 0; i < contest->other_count; i++)
+        arena_start(contest->arena, contest->others[i], flood);
+    return db;
+}
+
+static struct habit reads(unsigned depth)
+{
+    return (struct habit){ REQUEST_READ, 4 * KIB, depth };
+}
+
+static void WAITS set_minimum(struct lun *lun, double iops)
+{
+    set_limits_of(lun, (struct qos_limits){ .min_iops = (uint64_t)iops });
+}
+
+/* The volume falls well short of `minimum` without it, and gets it with it. Gives the total. */
+static double WAITS check_floor(const struct contest *contest, struct habit own, struct habit flood,
+                                double minimum)
+{
+    const struct tenant *db = start_contest(contest, own, flood);
+    settle_and_measure(contest);
+    assert_at_most(db->iops, 0.9 * minimum);
+
+    set_minimum(contest->db, minimum);
+    double total = settle_and_measure(contest);
+    assert_at_least(db->iops, 0.95 * minimum);
+    assert_int_equal(lun_table_minimums_percent(contest->arena->table), 100);
+    return total;
+}
+
+VIRTUAL_TEST(minimum_holds_against_deeper_queues_and_the_total_stays)
+{
+    for (size_t i = 0; i < ARRAY_COUNT(kinds); i++) {
+        struct contest contest = open_contest(kinds[i], 3);
+        double capacity = read_capacity(&contest);
+        double total = check_floor(&contest, reads(kinds[i]->enough), read_flood, 0.7 * capacity);
+        assert_at_least(total, 0.85 * capacity);
+        arena_close(contest.arena);
+    }
+}
+
+VIRTUAL_TEST(minimum_holds_against_sixty_floods)
+{
+    struct contest contest = open_contest(&disk, 60);
+    double capacity = read_capacity(&contest);
+    assert_at_least(check_floor(&contest, reads(32), reads(64), 0.7 * capacity), 0.85 * capacity);
+    for (unsigned i = 1; i <= 60; i++)
+        assert_at_least(contest.arena->tenants[i].operations, 1);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(minimum_of_reads_holds_against_writes_and_large_requests)
+{
+    /* On disks, the log's batching keeps small writes from being a threat in the first place. */
+    const struct habit floods[] = { write_flood, large_writes, large_reads };
+    for (size_t i = 1; i < 2 * ARRAY_COUNT(floods); i++) {
+        struct contest contest = open_contest(i % 2 ? &flash : &disk, 3);
+        double capacity = read_capacity(&contest);
+        double flood_capacity = total_without_qos(&contest, floods[i / 2], floods[i / 2]);
+        double total = check_floor(&contest, reads(32), floods[i / 2], 0.7 * capacity);
+        /* Operations of different kinds do not add up, but parts of the pool's time do. */
+        double own = contest.arena->tenants[0].iops;
+        assert_at_least(100 * (own / capacity + (total - own) / flood_capacity), 85);
+        arena_close(contest.arena);
+    }
+}
+
+VIRTUAL_TEST(minimum_of_writes_holds_against_reads_and_large_writes)
+{
+    const struct habit own = { REQUEST_WRITE, 4 * KIB, 32 };
+    const struct habit floods[] = { large_writes, large_reads, read_flood };
+    for (size_t i = 0; i < 2 * ARRAY_COUNT(floods); i++) {
+        struct contest contest = open_contest(i % 2 ? &flash : &disk, 3);
+        arena_start(contest.arena, contest.db, own);
+        double alone = settle_and_measure(&contest);
+        arena_stop_all(contest.arena);
+        check_floor(&contest, own, floods[i / 2], 0.7 * alone);
+        arena_close(contest.arena);
+    }
+}
+
+static uint64_t moved_blocks(const struct arena *arena)
+{
+    struct pool_report report;
+    pool_describe(arena->pool, &report);
+    return report.moved_blocks;
+}
+
+static uint64_t usable_bytes(const struct arena *arena)
+{
+    struct pool_report report;
+    pool_describe(arena->pool, &report);
+    return round_down(report.plan.usable_bytes, MIB);
+}
+
+/* Over the next ten seconds. */
+static size_t WAITS deepest_drive_queue(const struct arena *arena)
+{
+    size_t deepest = 0;
+    for (int step = 0; step < 1000; step++) {
+        fiber_sleep(10 * MILLISECOND_NS);
+        for (unsigned id = 0; id < ARENA_DRIVES; id++)
+            deepest = MAX(deepest, paced_device_depth(pool_drive(arena->pool, id)->device));
+    }
+    return deepest;
+}
+
+VIRTUAL_TEST(minimum_holds_against_the_cleaner)
+{
+    struct kind patient = disk;
+    patient.period_ns = 20 * SECOND_NS;
+    struct contest contest = { &patient, arena_open(disk.pace, 128 * MIB), .other_count = 1 };
+    contest.db = arena_add_volume(contest.arena, 32 * MIB);
+    contest.others[0] = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 64 * MIB);
+    double capacity = read_capacity(&contest);
+    arena_start(contest.arena, contest.others[0], write_flood);
+    while (moved_blocks(contest.arena) < 20000)
+        fiber_sleep(SECOND_NS);
+    arena_stop_all(contest.arena);
+
+    check_floor(&contest, reads(32), write_flood, 0.85 * capacity);
+    uint64_t moved = moved_blocks(contest.arena);
+    settle_and_measure(&contest);
+    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.85 * capacity);
+    assert_at_least(contest.arena->tenants[1].operations, 100);
+    assert_at_least(moved_blocks(contest.arena), moved + 1000);
+    assert_at_most(deepest_drive_queue(contest.arena), 48);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for)
+{
+    struct contest contest = { &remote, arena_open(remote.pace, 128 * MIB) };
+    contest.db = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 32 * MIB);
+    arena_start(contest.arena, contest.db, write_flood);
+    while (moved_blocks(contest.arena) < 200000)
+        fiber_sleep(SECOND_NS);
+    double without = arena_measure(contest.arena, 20 * SECOND_NS);
+    set_minimum(contest.db, 10 * without);
+    assert_at_least(arena_measure(contest.arena, 20 * SECOND_NS), 0.92 * without);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(unused_minimum_goes_to_the_others_at_once)
+{
+    for (size_t i = 0; i < ARRAY_COUNT(kinds); i++) {
+        struct contest contest = open_contest(kinds[i], 3);
+        double capacity = read_capacity(&contest);
+        set_minimum(contest.db, 0.7 * capacity);
+        struct tenant *db = start_contest(&contest, reads(kinds[i]->enough), read_flood);
+        settle_and_measure(&contest);
+        tenant_stop(db);
+        assert_at_least(arena_measure(contest.arena, 200 * MILLISECOND_NS), 0.8 * capacity);
+
+        /* With one request at a time it can never have its minimum, and is no reason to wait. */
+        arena_start(contest.arena, contest.db, reads(1));
+        assert_at_least(settle_and_measure(&contest), 0.85 * capacity);
+        assert_int_equal(lun_table_minimums_percent(contest.arena->table), 100);
+        arena_close(contest.arena);
+    }
+}
+
+VIRTUAL_TEST(sharing_costs_writers_little)
+{
+    const struct habit floods[] = { large_writes, write_flood };
+    for (size_t i = 0; i < ARRAY_COUNT(kinds) * ARRAY_COUNT(floods); i++) {
+        struct contest contest = open_contest(kinds[i / 2], 3);
+        double without_qos = total_without_qos(&contest, floods[i % 2], floods[i % 2]);
+        start_contest(&contest, floods[i % 2], floods[i % 2]);
+        assert_at_least(settle_and_measure(&contest), 0.85 * without_qos);
+        arena_close(contest.arena);
+    }
+}
+
+static void WAITS check_equal_shares(const struct kind *kind, struct habit habit)
+{
+    struct contest contest = open_contest(kind, 1);
+    const struct tenant *db = start_contest(&contest, habit, habit);
+    for (int connection = 1; connection < 8; connection++)
+        arena_start(contest.arena, contest.others[0], habit);
+    double total = settle_and_measure(&contest);
+    assert_near(db->iops, total / 2, 0.05);
+
+    set_minimum(contest.db, 0.4 * total);
+    double before = total;
+    total = settle_and_measure(&contest);
+    assert_at_least(total, 0.85 * before);
+    double minimum = (double)lun_record(contest.db)->settings.limits.min_iops;
+    assert_near(db->iops, minimum + (total - minimum) / 2, 0.05);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(beyond_minimums_volumes_share_equally_whatever_their_connections)
+{
+    check_equal_shares(&disk, reads(64));
+    check_equal_shares(&disk, large_writes);
+    check_equal_shares(&flash, reads(64));
+    check_equal_shares(&flash, (struct habit){ REQUEST_WRITE, 4 * KIB, 512 });
+}
+
+VIRTUAL_TEST(oversubscribed_minimums_shrink_in_proportion_and_nobody_starves)
+{
+    struct contest contest = open_contest(&disk, 3);
+    double capacity = read_capacity(&contest);
+    set_minimum(contest.db, capacity);
+    set_minimum(contest.others[0], capacity * 2 / 3);
+    set_minimum(contest.others[1], capacity / 3);
+    const struct tenant *tenants = start_contest(&contest, reads(32), read_flood);
+    double total = settle_and_measure(&contest);
+    assert_at_least(total, 0.85 * capacity);
+    assert_near(tenants[0].iops, 3 * tenants[2].iops, 0.03);
+    assert_near(tenants[1].iops, 2 * tenants[2].iops, 0.03);
+    assert_at_least(tenants[3].iops, 0.015 * total);
+    assert_near(lun_table_minimums_percent(contest.arena->table), 100 * tenants[0].iops / capacity,
+                0.1);
+
+    set_minimum(contest.db, 0);
+    set_minimum(contest.others[0], 0);
+    settle_and_measure(&contest);
+    assert_int_equal(lun_table_minimums_percent(contest.arena->table), 100);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(change_takes_effect_within_100_ms_and_without_a_pause)
+{
+    struct contest contest = open_contest(&flash, 3);
+    double capacity = read_capacity(&contest);
+    const struct tenant *db = start_contest(&contest, reads(32), read_flood);
+    const double minimums[] = { 0.7, 0.35, 0, 0.7 };
+    for (size_t i = 0; i < ARRAY_COUNT(minimums); i++) {
+        double minimum = minimums[i] * capacity, total = 0;
+        set_minimum(contest.db, minimum);
+        for (int step = 0; step < 10; step++)
+            assert_at_least(total = arena_measure(contest.arena, 10 * MILLISECOND_NS),
+                            0.75 * capacity);
+        assert_near(db->iops, minimum + (total - minimum) / 4, 0.1);
+    }
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(throttled_volume_does_not_delay_the_others)
+{
+    struct contest contest = open_contest(&disk, 1);
+    contest.kind = &(struct kind){ .period_ns = 30 * SECOND_NS };
+    arena_start(contest.arena, contest.db, reads(16));
+    double alone = settle_and_measure(&contest);
+    set_limits_of(contest.others[0], (struct qos_limits){ .max_iops = 10, .min_iops = 10 });
+    const struct tenant *slow = arena_start(contest.arena, contest.others[0], read_flood);
+    assert_at_least(settle_and_measure(&contest), 0.97 * alone);
+    assert_near(10 * slow->iops, 100, 0.05);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(writes_that_wait_for_space_hold_up_nobody)
+{
+    struct contest contest = { &disk, arena_open(disk.pace, 128 * MIB) };
+    contest.db = arena_add_volume(contest.arena, 32 * MIB);
+    arena_add_volume(contest.arena, usable_bytes(contest.arena) - 32 * MIB);
+    struct lun *stuck = arena_add_empty_volume(contest.arena, GIB);
+    double capacity = read_capacity(&contest);
+
+    set_minimum(stuck, capacity);
+    const struct tenant *writer =
+        arena_start(contest.arena, stuck, (struct habit){ REQUEST_WRITE, MIB, 64 });
+    const struct tenant *db = arena_start(contest.arena, contest.db, read_flood);
+    settle_and_measure(&contest);
+    assert_int_equal(writer->operations, 0);
+    assert_at_least(db->iops, 0.85 * capacity);
+    assert_int_equal(lun_table_minimums_percent(contest.arena->table), 100);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(writes_that_wait_for_a_full_file_system_hold_up_no_reader)
+{
+    for (uint64_t minimum = 0; minimum <= 100; minimum += 100) {
+        struct contest contest = open_contest(&disk, 1);
+        double capacity = read_capacity(&contest);
+        set_minimum(contest.others[0], 10000);
+        set_minimum(contest.db, minimum);
+        contest.arena->drives[0]->faults.room = SIM_ROOM_NONE;
+        const struct tenant *writer =
+            arena_start(contest.arena, contest.others[0], (struct habit){ REQUEST_WRITE, MIB, 64 });
+        const struct tenant *db = arena_start(contest.arena, contest.db, read_flood);
+        settle_and_measure(&contest);
+        assert_int_equal(writer->operations, 0);
+        assert_at_least(db->iops, 0.8 * capacity);
+        contest.arena->drives[0]->faults.room = SIM_ROOM_PLENTY;
+        settle_and_measure(&contest);
+        assert_true(writer->operations > 0);
+        arena_close(contest.arena);
+    }
+}
+
+VIRTUAL_TEST(cache_hits_are_not_held_to_the_pace_of_the_disks)
+{
+    struct contest contest = open_contest(&disk, 2);
+    contest.kind = &(struct kind){ .period_ns = SECOND_NS };
+    double capacity = read_capacity(&contest);
+    struct lun *hot = arena_add_volume(contest.arena, MIB);
+    for (struct lun **lun = (struct lun *[]){ contest.db, contest.others[0], contest.others[1], 0 };
+         *lun; lun++) {
+        struct volume_settings settings = lun_record(*lun)->settings;
+        settings.uncached = true;
+        assert_int_equal(lun_change(*lun, &settings, &(struct error){ 0 }), 0);
+    }
+    arena_add_cache(contest.arena, (struct pace){ 8, 100 * MICROSECOND_NS, 500 * MIB });
+    const struct tenant *hits = arena_start(contest.arena, hot, reads(8));
+    fiber_sleep(SECOND_NS);
+    double alone = settle_and_measure(&contest);
+    assert_at_least(alone, 20 * capacity);
+
+    check_floor(&contest, reads(32), read_flood, 0.7 * capacity);
+    assert_at_least(hits->iops, 0.85 * alone);
+    arena_close(contest.arena);
+}
+
+/* Borrows for small requests until it is refused, and gives their number. Repays nothing. */
+static unsigned borrow_all(struct nbd_account *account, struct nbd_loan **next)
+{
+    unsigned count = 0;
+    for (; nbd_borrow(account, 4 * KIB, 12 * KIB, *next); (*next)++)
+        count++;
+    return count;
+}
+
+VIRTUAL_TEST(floods_leave_buffers_to_a_volume_with_a_minimum)
+{
+    enum { FLOODS = 60 };
+    static struct nbd_loan loans[4096];
+    struct nbd_loan *next = loans, *ends[FLOODS + 1];
+    struct nbd_account accounts[FLOODS + 1], *db = &accounts[FLOODS];
+    struct nbd_memory memory;
+    struct arena *arena = arena_open(flash.pace, 128 * MIB);
+    struct lun *lun = NULL;
+    nbd_memory_init(&memory, 64 * MIB);
+    for (int i = 0; i <= FLOODS; i++) {
+        nbd_account_open(&accounts[i], &memory, lun = arena_add_empty_volume(arena, MIB));
+        borrow_all(&accounts[i], &next);
+        ends[i] = next;
+    }
+    assert_int_equal(db->held_bytes, 0);
+    set_minimum(lun, 100);
+    assert_at_least(borrow_all(db, &next), 128);
+
+    ends[FLOODS] = next;
+    next = loans;
+    for (int i = 0; i <= FLOODS; i++) {
+        for (; next < ends[i]; next++)
+            nbd_repay(&accounts[i], next);
+        nbd_account_close(&accounts[i]);
+    }
+    nbd_memory_destroy(&memory);
+    arena_close(arena);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(minimum_holds_against_deeper_queues_and_the_total_stays),
+        cmocka_unit_test(minimum_holds_against_sixty_floods),
+        cmocka_unit_test(minimum_of_reads_holds_against_writes_and_large_requests),
+        cmocka_unit_test(minimum_of_writes_holds_against_reads_and_large_writes),
+        cmocka_unit_test(minimum_holds_against_the_cleaner),
+        cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
+        cmocka_unit_test(unused_minimum_goes_to_the_others_at_once),
+        cmocka_unit_test(sharing_costs_writers_little),
+        cmocka_unit_test(beyond_minimums_volumes_share_equally_whatever_their_connections),
+        cmocka_unit_test(oversubscribed_minimums_shrink_in_proportion_and_nobody_starves),
+        cmocka_unit_test(change_takes_effect_within_100_ms_and_without_a_pause),
+        cmocka_unit_test(throttled_volume_does_not_delay_the_others),
+        cmocka_unit_test(writes_that_wait_for_space_hold_up_nobody),
+        cmocka_unit_test(writes_that_wait_for_a_full_file_system_hold_up_no_reader),
+        cmocka_unit_test(cache_hits_are_not_held_to_the_pace_of_the_disks),
+        cmocka_unit_test(floods_leave_buffers_to_a_volume_with_a_minimum),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,170 @@
+#include "tests/support/tenants.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "tests/support/check.h"
+
+#define TURNAROUND_NS (30 * MICROSECOND_NS)
+
+static struct device *open_paced(struct sim_drive **drive, const char *path, uint64_t bytes,
+                                 struct pace pace)
+{
+    *drive = sim_drive_create(path, bytes);
+    (*drive)->latency_ns = 0;
+    return paced_device_open(sim_drive_open(*drive), pace);
+}
+
+struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes)
+{
+    struct arena *arena = NEW(struct arena);
+    struct device *devices[ARENA_DRIVES];
+    for (int i = 0; i < ARENA_DRIVES; i++)
+        devices[i] = open_paced(&arena->drives[i], (char[]){ 'd', '0' + i, 0 }, drive_bytes, pace);
+
+    struct pool_options options = { .budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES) };
+    struct error error;
+    assert_int_equal(pool_create((struct pool_id){ { 1, 2 } }, "tank",
+                                 &(struct pool_shape){ RAID_6 }, devices, ARENA_DRIVES, &options,
+                                 &arena->pool, &error),
+                     0);
+    arena->table = lun_table_create(arena->pool, &options.budget);
+    return arena;
+}
+
+void WAITS arena_close(struct arena *arena)
+{
+    arena_stop_all(arena);
+    lun_table_destroy(arena->table);
+    assert_int_equal(pool_close(arena->pool), 0);
+    for (int i = 0; i < ARENA_DRIVES; i++)
+        sim_drive_destroy(arena->drives[i]);
+    if (arena->ssd)
+        sim_drive_destroy(arena->ssd);
+    free(arena);
+}
+
+void WAITS arena_add_cache(struct arena *arena, struct pace pace)
+{
+    struct device *device = open_paced(&arena->ssd, "ssd", 256 * MIB, pace);
+    struct error error;
+    assert_int_equal(pool_add_cache(arena->pool, &device, 1, (struct cache_policy){ 0 }, &error),
+                     0);
+}
+
+struct call {
+    struct lun_request request;
+    struct fiber *fiber;
+    int result;
+};
+
+static void note_result(struct lun_request *request, int result)
+{
+    struct call *call = CONTAINER_OF(request, struct call, request);
+    call->result = result;
+    fiber_wake(call->fiber);
+}
+
+static int WAITS send_request(struct lun_user *user, enum request_operation operation,
+                              uint64_t offset, uint64_t bytes)
+{
+    static _Alignas(BLOCK_BYTES) char zeros[REQUEST_MAX_DATA_BYTES];
+    struct call call = {
+        { { operation, .offset = offset, .length = bytes, .data = zeros }, note_result },
+        fiber_self(),
+    };
+    lun_submit(user, &call.request);
+    fiber_park();
+    return call.result;
+}
+
+struct lun *WAITS arena_add_empty_volume(struct arena *arena, uint64_t bytes)
+{
+    struct volume_settings settings = { .size_bytes = bytes };
+    struct error error;
+    snprintf(settings.name, sizeof settings.name, "v%u", arena->volume_count++);
+    assert_int_equal(pool_create_volume(arena->pool, &settings, &error), 0);
+    return lun_find(arena->table, settings.name);
+}
+
+struct lun *WAITS arena_add_volume(struct arena *arena, uint64_t bytes)
+{
+    struct lun *lun = arena_add_empty_volume(arena, bytes);
+    struct lun_user user = { 0 };
+    assert_int_equal(lun_join(lun, &user), 0);
+    for (uint64_t offset = 0; offset < bytes; offset += MIB)
+        assert_int_equal(send_request(&user, REQUEST_WRITE, offset, MIB), 0);
+    lun_leave(&user);
+    pool_settle(arena->pool, NEVER);
+    return lun;
+}
+
+void WAITS set_limits_of(struct lun *lun, struct qos_limits limits)
+{
+    struct volume_settings settings = lun_record(lun)->settings;
+    struct error error;
+    settings.limits = limits;
+    assert_int_equal(lun_change(lun, &settings, &error), 0);
+}
+
+static void WAITS keep_sending(void *argument)
+{
+    struct tenant *tenant = argument;
+    const struct habit *habit = &tenant->habit;
+    uint64_t positions = lun_record(tenant->user.lun)->settings.size_bytes / habit->bytes;
+    while (!tenant->stopping) {
+        int err = send_request(&tenant->user, habit->operation,
+                               loop_random() % positions * habit->bytes, habit->bytes);
+        assert_true(!err || tenant->stopping);
+        tenant->operations += divide_up(habit->bytes, QOS_OPERATION_BYTES);
+        fiber_sleep(TURNAROUND_NS);
+    }
+}
+
+struct tenant *arena_start(struct arena *arena, struct lun *lun, struct habit habit)
+{
+    assert(arena->tenant_count < ARENA_MAX_TENANTS);
+    struct tenant *tenant = &arena->tenants[arena->tenant_count++];
+    *tenant = (struct tenant){ .habit = habit };
+    assert_int_equal(lun_join(lun, &tenant->user), 0);
+    for (unsigned i = 0; i < habit.depth; i++)
+        latch_spawn(&tenant->senders, keep_sending, tenant);
+    return tenant;
+}
+
+void WAITS tenant_stop(struct tenant *tenant)
+{
+    if (tenant->stopping)
+        return;
+    tenant->stopping = true;
+    lun_cancel(&tenant->user);
+    latch_wait(&tenant->senders);
+    lun_leave(&tenant->user);
+}
+
+void WAITS arena_stop_all(struct arena *arena)
+{
+    for (; arena->tenant_count; arena->tenant_count--)
+        tenant_stop(&arena->tenants[arena->tenant_count - 1]);
+}
+
+double WAITS arena_measure(struct arena *arena, uint64_t duration_ns)
+{
+    struct tenant *end = arena->tenants + arena->tenant_count;
+    for (struct tenant *tenant = arena->tenants; tenant < end; tenant++)
+        tenant->operations = 0;
+    fiber_sleep(duration_ns);
+
+    double total = 0;
+    for (struct tenant *tenant = arena->tenants; tenant < end; tenant++)
+        total += tenant->iops = (double)tenant->operations * SECOND_NS / (double)duration_ns;
+    if (getenv("LUND_TEST_LOG")) {
+        fprintf(stderr, "IOPS: %.0f =", total);
+        for (struct tenant *tenant = arena->tenants; tenant < end; tenant++)
+            fprintf(stderr, " %.0f", tenant->iops);
+        fputc('\n', stderr);
+    }
+    return total;
+}

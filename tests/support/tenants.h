@@ -1,0 +1,51 @@
+/* A real RAID 6 pool on six drives of a finite speed, and hosts that compete for it, in virtual
+ * time. They write zeros, which take a simulated drive no memory. */
+#pragma once
+
+#include "export/lun.h"
+#include "tests/support/paced_device.h"
+#include "tests/support/sim_drive.h"
+
+enum { ARENA_DRIVES = 6, ARENA_MAX_TENANTS = 64 };
+
+/* Random requests of one kind and size. Each is sent again shortly after it is answered. */
+struct habit {
+    enum request_operation operation;
+    uint64_t bytes;
+    unsigned depth;
+};
+
+/* One connection. */
+struct tenant {
+    struct lun_user user;
+    struct habit habit;
+    bool stopping;
+    struct latch senders;
+    uint64_t operations;
+    double iops; /* From the last arena_measure. */
+};
+
+struct arena {
+    struct sim_drive *drives[ARENA_DRIVES], *ssd;
+    struct pool *pool;
+    struct lun_table *table;
+    unsigned volume_count, tenant_count;
+    struct tenant tenants[ARENA_MAX_TENANTS];
+};
+
+struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes);
+void WAITS arena_close(struct arena *arena);
+void WAITS arena_add_cache(struct arena *arena, struct pace pace);
+
+struct lun *WAITS arena_add_empty_volume(struct arena *arena, uint64_t bytes);
+/* One that has been written from end to end. */
+struct lun *WAITS arena_add_volume(struct arena *arena, uint64_t bytes);
+void WAITS set_limits_of(struct lun *lun, struct qos_limits limits);
+
+struct tenant *arena_start(struct arena *arena, struct lun *lun, struct habit habit);
+/* Cancels what waits, and disconnects. */
+void WAITS tenant_stop(struct tenant *tenant);
+void WAITS arena_stop_all(struct arena *arena);
+
+/* Sets each tenant's `iops`, and gives their sum. */
+double WAITS arena_measure(struct arena *arena, uint64_t duration_ns);
