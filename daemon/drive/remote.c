@@ -125,11 +125,19 @@ static void WAITS disarm(struct watch *watch)
         condition_wait(&watch->remote->changed);
 }
 
+/* A poll on the ring can report bytes that have been read since. Told of those, libnbd would wait
+ * for a reply, and send nothing until it came. */
+static bool has_input(struct remote *remote)
+{
+    return remote->readable.fired && wants(remote, LIBNBD_AIO_DIRECTION_READ) &&
+           poll(&(struct pollfd){ nbd_aio_get_fd(remote->nbd), POLLIN }, 1, 0) > 0;
+}
+
 static void WAITS serve(void *argument)
 {
     struct remote *remote = argument;
     while (!remote->closing) {
-        if (remote->readable.fired && wants(remote, LIBNBD_AIO_DIRECTION_READ))
+        if (has_input(remote))
             nbd_aio_notify_read(remote->nbd);
         if (remote->writable.fired && wants(remote, LIBNBD_AIO_DIRECTION_WRITE))
             nbd_aio_notify_write(remote->nbd);
