@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/level.h"
 #include "drive/drive.h"
+#include "pool/follower.h"
 
 struct pool;
 
@@ -79,6 +80,10 @@ struct pool_options {
     uint64_t answered_below;
     bool accept_damaged_log; /* Go on though flushed writes, or map pages, are beyond repair. */
     bool discard_cache;      /* Open even though the write-back cache is gone; else no effect. */
+    /* Where to tell a standby of changes, or NULL. It lasts as long as the pool. */
+    struct journal *journal;
+    /* For a takeover, or NULL. It is used up, and stays the caller's to destroy. */
+    struct follower *follower;
     /* A drive has failed or been removed, and the others now say so; or the pool has failed.
      * Must not wait. */
     void (*changed)(void *context);
@@ -110,7 +115,14 @@ void pool_interrupt(struct pool *pool);
  * error, the next open recovers from the log. */
 int WAITS pool_close(struct pool *pool);
 
-/* The same, but ends the pool for good and erases its labels. */
+/* For a handover: frees the pool at once, and leaves its drives as a kill would. */
+void WAITS pool_leave(struct pool *pool);
+
+/* Begins to keep the journal, with a checkpoint in the background that warms a follower. Does
+ * nothing more if such a checkpoint is yet to begin. */
+void pool_start_journal(struct pool *pool);
+
+/* Like pool_close, but ends the pool for good and erases its labels. */
 int WAITS pool_destroy(struct pool *pool, struct error *error);
 
 struct cache_policy {
