@@ -177,13 +177,17 @@ static void release_json(void *json)
     json_decref(json);
 }
 
+json_t *parse_json(struct daemon *daemon, const char *text)
+{
+    json_t *json = json_loads(text, JSON_DECODE_ANY, NULL);
+    if (!json)
+        fail_msg("This is not JSON: %s", text);
+    return own(daemon, json, release_json);
+}
+
 json_t *lunctl_json(struct daemon *daemon, const char *format, ...)
 {
-    const char *out = run_ok(daemon, "lunctl --json %s", FORMATTED(daemon, format));
-    json_t *json = json_loads(out, JSON_DECODE_ANY, NULL);
-    if (!json)
-        fail_msg("This is not JSON: %s", out);
-    return own(daemon, json, release_json);
+    return parse_json(daemon, run_ok(daemon, "lunctl --json %s", FORMATTED(daemon, format)));
 }
 
 static void release_process(void *process)
@@ -213,11 +217,16 @@ const char *daemon_log(struct daemon *daemon)
     return read_file(daemon, LOG_FILE);
 }
 
-static void assert_running(struct daemon *daemon)
+static bool has_ended(pid_t pid)
 {
     siginfo_t info = {};
-    waitid(P_PID, daemon->pid, &info, WEXITED | WNOHANG | WNOWAIT);
-    if (info.si_pid)
+    waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT);
+    return info.si_pid;
+}
+
+void daemon_assert_running(struct daemon *daemon)
+{
+    if (has_ended(daemon->pid) || (daemon->peer_pid && has_ended(daemon->peer_pid)))
         fail_msg("lund has ended.");
 }
 
@@ -226,21 +235,27 @@ void daemon_await_log(struct daemon *daemon, const char *text)
     await_true(strstr(daemon_log(daemon), text));
 }
 
+pid_t daemon_spawn(struct daemon *daemon)
+{
+    return spawn(daemon, "%s %s --dir \"$LUND_DIR\" %s >>" LOG_FILE " 2>&1", daemon->wrapper ?: "",
+                 daemon->program ?: "lund",
+                 access(CONFIG_FILE, F_OK) ? "" : "--config " CONFIG_FILE);
+}
+
 void daemon_launch(struct daemon *daemon, const char *config)
 {
     assert_int_equal(daemon->pid, 0);
     if (config)
         write_file(CONFIG_FILE, config);
     daemon->log_start = strlen(daemon_log(daemon));
-    daemon->pid = spawn(daemon, "%s lund --dir \"$LUND_DIR\" %s >>" LOG_FILE " 2>&1",
-                        daemon->wrapper ? daemon->wrapper : "",
-                        access(CONFIG_FILE, F_OK) ? "" : "--config " CONFIG_FILE);
+    daemon->pid = daemon_spawn(daemon);
 }
 
 void daemon_await_ready(struct daemon *daemon)
 {
     const char *line = format_text(daemon, "(pid %d) is ready", daemon->pid);
-    await_true((assert_running(daemon), strstr(daemon_log(daemon) + daemon->log_start, line)));
+    await_true(
+        (daemon_assert_running(daemon), strstr(daemon_log(daemon) + daemon->log_start, line)));
 }
 
 void daemon_start(struct daemon *daemon, const char *config)
@@ -249,12 +264,14 @@ void daemon_start(struct daemon *daemon, const char *config)
     daemon_await_ready(daemon);
 }
 
-/* False if lund had crashed, or did not end as the signal should make it. */
-static bool end_daemon(struct daemon *daemon, int signal)
+bool daemon_end(struct daemon *daemon, pid_t pid, int signal)
 {
-    int status = reap(daemon, daemon->pid, signal);
-    daemon->pid = 0;
-    if (status == (signal == SIGKILL ? 128 + SIGKILL : 0))
+    assert_true(pid == daemon->pid || pid == daemon->peer_pid);
+    int status = reap(daemon, pid, signal);
+    if (pid == daemon->pid)
+        daemon->pid = daemon->peer_pid;
+    daemon->peer_pid = 0;
+    if (status == (signal == SIGTERM ? 0 : 128 + SIGKILL))
         return true;
     fprintf(stderr, "lund ended with status %d. Its log:\n%s", status, daemon_log(daemon));
     return false;
@@ -262,17 +279,17 @@ static bool end_daemon(struct daemon *daemon, int signal)
 
 void daemon_stop(struct daemon *daemon)
 {
-    assert_true(end_daemon(daemon, SIGTERM));
+    assert_true(daemon_end(daemon, daemon->pid, SIGTERM));
 }
 
 void daemon_kill(struct daemon *daemon)
 {
-    assert_true(end_daemon(daemon, SIGKILL));
+    assert_true(daemon_end(daemon, daemon->pid, SIGKILL));
 }
 
 void daemon_restart(struct daemon *daemon, int signal)
 {
-    assert_true(end_daemon(daemon, signal));
+    assert_true(daemon_end(daemon, daemon->pid, signal));
     daemon_start(daemon, NULL);
 }
 
@@ -325,7 +342,9 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 int daemon_teardown(void **state)
 {
     struct daemon *daemon = *state;
-    bool sound = !daemon->pid || end_daemon(daemon, SIGTERM);
+    bool sound = true;
+    while (daemon->pid)
+        sound &= daemon_end(daemon, daemon->peer_pid ?: daemon->pid, SIGTERM);
     bool reported = has_sanitizer_report(daemon_log(daemon));
     if (sound && (reported || getenv("LUND_TEST_LOG")))
         fputs(daemon_log(daemon), stderr);

@@ -32,6 +32,8 @@
 struct daemon {
     char *dir;
     pid_t pid;           /* Of lund; 0 while it is not running. */
+    pid_t peer_pid;      /* Of a second one; see controllers.h. */
+    const char *program; /* If set, runs in place of the built lund. */
     const char *wrapper; /* If set, goes before "lund" in its command. It must exec lund. */
     size_t log_start;    /* Where its lines begin. An earlier lund may have had the same pid. */
     struct list belongings;
@@ -54,6 +56,12 @@ void daemon_stop(struct daemon *daemon);
 void daemon_kill(struct daemon *daemon);
 /* Ends lund with SIGTERM or SIGKILL, and starts it again. */
 void daemon_restart(struct daemon *daemon, int signal);
+
+/* What controllers.h builds on. daemon_end is false if the controller had crashed, or did not end
+ * as the signal should make it. */
+pid_t daemon_spawn(struct daemon *daemon);
+bool daemon_end(struct daemon *daemon, pid_t pid, int signal);
+void daemon_assert_running(struct daemon *daemon);
 
 /* All that lund has logged in this test. */
 const char *daemon_log(struct daemon *daemon);
@@ -91,6 +99,7 @@ pid_t spawn(struct daemon *daemon, const char *format, ...) PRINTF(2, 3);
 /* Sends it `signal`, unless that is 0, and waits for its status. */
 int reap(struct daemon *daemon, pid_t pid, int signal);
 
+json_t *parse_json(struct daemon *daemon, const char *text);
 /* The value at a path such as "pools.0.drives.2.state". It must be there, and of that type. */
 json_t *json_at(json_t *root, const char *path);
 const char *json_text_at(json_t *root, const char *path);

@@ -1,6 +1,7 @@
 support_sources = files(
   'caches.c',
   'control.c',
+  'controllers.c',
   'cache_stand.c',
   'daemon.c',
   'devices.c',
