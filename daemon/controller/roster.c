@@ -286,6 +286,14 @@ void roster_drop_all(struct held_pools *held)
         roster_drop(&held->pools[i]);
 }
 
+enum whereabouts WAITS roster_locate(struct kept_pool *kept, uint64_t deadline_ns)
+{
+    while (kept->starting)
+        if (!condition_wait_until(&kept->controller->roster.starting.lowered, deadline_ns))
+            return POOL_UNDER_WAY;
+    return POOL_HERE;
+}
+
 int roster_explain_closed(const struct kept_pool *kept, struct error *error)
 {
     return error_set(error, SERVICE_CLOSED, "Pool %s is not open. %s", kept->record.name,

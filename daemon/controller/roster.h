@@ -71,5 +71,15 @@ struct held_pools {
 struct held_pools roster_hold_all(const struct roster *roster);
 void roster_drop_all(struct held_pools *held);
 
+enum whereabouts {
+    POOL_HERE, /* Open or not: it will be no different in a moment. */
+    POOL_AT_PEER,
+    POOL_UNDER_WAY, /* It is being taken over, handed over, or opened at the start. */
+};
+
+/* Waits until the pool is no longer under way, or until the deadline, which may be past. A visit
+ * that finds a pool closed should ask again: it may have begun to move. */
+enum whereabouts WAITS roster_locate(struct kept_pool *kept, uint64_t deadline_ns);
+
 /* Says that the pool is not open, and why. */
 int roster_explain_closed(const struct kept_pool *kept, struct error *error);

@@ -165,7 +165,8 @@ static int WAITS close_on_worker(void *argument)
 {
     const struct closing *closing = argument;
     struct service *service = closing->service;
-    if (closing->ending != SERVICE_STOP && check_unused(service, closing->error))
+    bool for_good = closing->ending == SERVICE_EXPORT || closing->ending == SERVICE_DESTROY;
+    if (for_good && check_unused(service, closing->error))
         return -EBUSY;
 
     service->serving = false;

@@ -6,10 +6,12 @@
 
 #include "controller/record.h"
 #include "export/attach.h"
+#include "peer/locker.h"
 
 struct service {
     /* Fixed for its life. */
     const char *run_directory;
+    struct locker *locker;
     int changed_fd; /* An eventfd, raised when a drive leaves the pool or the pool fails. */
 
     /* The main thread's. Each opening has a new worker, since the kernel lets go of a paused ublk
@@ -44,6 +46,7 @@ enum service_ending {
     SERVICE_STOP,    /* Disconnects clients and pauses devices. Cannot fail. */
     SERVICE_EXPORT,  /* Refused with -EBUSY while a volume has a user. */
     SERVICE_DESTROY, /* So is this. */
+    SERVICE_LEAVE,   /* For a handover: pauses clients and devices. Cannot fail. */
 };
 
 /* After any result but -EBUSY the pool is closed. */
