@@ -28,6 +28,7 @@ struct nbd_directory {
 
 struct nbd_terms {
     struct nbd_export export;
+    uint64_t device_token; /* Not 0 if it serves an attached device; see nbd_reclaim. */
     bool structured_replies, base_allocation;
     char peer[128]; /* "NBD client pid 812 (qemu-system-x86)", "NBD client 192.0.2.7 port 40112" */
 };
@@ -41,11 +42,21 @@ struct nbd_terms {
 int WAITS nbd_handshake(int fd, struct nbd_directory *directory, const char *refusal,
                         uint64_t deadline_ns, struct nbd_terms *terms);
 
+/* Every connection of both controllers, in the locker. It may be used on any loop. */
+struct nbd_registry;
+
+/* Disconnects the clients that the last owner of a pool left, if the pool cannot be opened again.
+ * Until then they wait. The caller owns the pool, and has no server for it. */
+void nbd_registry_evict(struct nbd_registry *registry, struct pool_id pool);
+
 /* The connections of one pool, and their buffers. Everything below runs on the pool's loop. */
 struct nbd_server;
 
 /* Takes three quarters of the budget's export_bytes. */
 struct nbd_server *nbd_server_create(const struct pool_budget *budget);
+/* Call it just before lun_table_destroy, with no wait between. The connections then leave their
+ * LUNs as ever, but stay connected, and the pool's next owner answers what is left. */
+void nbd_server_pause(struct nbd_server *server);
 /* After lun_table_destroy, which ends every connection. */
 void nbd_server_destroy(struct nbd_server *server);
 
@@ -69,6 +80,11 @@ struct nbd_connection;
  *   -EBUSY   see lun_join */
 int nbd_serve(struct nbd_server *server, struct lun *lun, int fd, const struct nbd_terms *terms,
               const struct nbd_hooks *hooks, struct nbd_connection **connection);
+
+/* The connection with this `device_token` that the server took over from the pool's last owner, and
+ * has served since. It now has these hooks. NULL if there is none, or if it has ended. */
+struct nbd_connection *nbd_reclaim(struct nbd_server *server, uint64_t device_token,
+                                   const struct nbd_hooks *hooks);
 
 /* Changes how the connection appears among the LUN's users: "/dev/nbd0". */
 void nbd_describe(struct nbd_connection *connection, const char *description);
