@@ -33,6 +33,7 @@ struct device {
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
+    bool unfenced; /* No lock outlasts a dead owner's writes: see late_writes.h. */
 };
 
 /* How far a `result` takes a request: whole blocks, so that the rest stays aligned. Less than one

@@ -62,12 +62,37 @@ static void finish(struct drive_io *io, int result)
     io->done(io);
 }
 
+static void retry(struct timer *timer)
+{
+    send_remainder(CONTAINER_OF(timer, struct drive_io, retry));
+}
+
+static void wait_for_late_writes(struct drive_io *io, uint64_t until_ns)
+{
+    struct drive_set *set = io->drive->set;
+    if (io->may_skip) {
+        finish(io, -ENOSPC);
+        return;
+    }
+    if (log_limit_allows(&set->complaints))
+        log_warning("Pool %s: a write to %s waits for %ju s, because an earlier one that was never "
+                    "answered could still land on top of it.",
+                    set->name, io->drive->path,
+                    (uintmax_t)divide_up(until_ns - loop_now_ns(), SECOND_NS));
+    timer_start(&io->retry, until_ns, retry);
+}
+
 static void send_remainder(struct drive_io *io)
 {
     struct drive *drive = io->drive;
     struct drive_counters *counters = &drive->counters;
     if (drive->state != DRIVE_ONLINE) {
         finish(io, -ENODEV);
+        return;
+    }
+    uint64_t held_until_ns = late_writes_admit(io);
+    if (held_until_ns) {
+        wait_for_late_writes(io, held_until_ns);
         return;
     }
     switch (io->remainder.operation) {
@@ -84,11 +109,6 @@ static void send_remainder(struct drive_io *io)
         break;
     }
     drive->device->submit(drive->device, &io->remainder);
-}
-
-static void retry(struct timer *timer)
-{
-    send_remainder(CONTAINER_OF(timer, struct drive_io, retry));
 }
 
 static void wait_for_room(struct drive_io *io)
@@ -109,6 +129,7 @@ static void wait_for_room(struct drive_io *io)
 static void device_answered(struct device_io *remainder, int result)
 {
     struct drive_io *io = CONTAINER_OF(remainder, struct drive_io, remainder);
+    late_writes_note_end(io, result);
     int progress = device_progress(remainder, result);
     if (progress == -ENOSPC) {
         wait_for_room(io);
@@ -134,6 +155,7 @@ void drive_submit(struct drive *drive, struct drive_io *io)
     io->remainder.done = device_answered;
     io->retry = (struct timer){ 0 };
     io->starved = false;
+    io->note = NULL;
     io->begun_ns = meter_begin(drive->meter);
     latch_raise(&drive->pending);
     if (traffic_admit(io))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drive/device.h"
+#include "drive/late_writes.h"
 #include "drive/traffic.h"
 #include "runtime/log.h"
 #include "runtime/sync.h"
@@ -65,19 +66,26 @@ struct drive_io {
     /* Runs once, perhaps before drive_submit returns, and must not wait. */
     void (*done)(struct drive_io *io);
     void *context;
-    int result;    /* 0 or a negative errno. */
-    bool may_skip; /* Not worth waiting for room, or failing a drive that the pool needs. */
+    int result; /* 0 or a negative errno. */
+    /* Not worth failing a drive that the pool needs, or a wait, in place of which it gives -ENOSPC.
+     */
+    bool may_skip;
+    /* Of a write to a segment: which one, and whether it only puts back what belongs there. */
+    uint64_t segment_nonce;
+    bool restores;
 
     bool starved, background;
     struct drive *drive;
     struct device_io remainder;
+    struct noted_write *note;
     struct timer retry;
     uint64_t begun_ns;
     struct link link;
 };
 
 /* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or
- * many failed reads in a row, fail the drive before `done` runs. */
+ * many failed reads in a row, fail the drive before `done` runs. A write waits while a late one
+ * could land on top of it, which is for LATE_WRITE_NS at most. */
 void drive_submit(struct drive *drive, struct drive_io *io);
 
 /* The same, for callers that wait for several at once: holds `latch` until `io` is done. */

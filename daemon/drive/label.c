@@ -151,9 +151,29 @@ void root_seal(struct root_head *root)
     root->checksum = stored_checksum(root, root->length);
 }
 
+static uint64_t slot_clear_ns(const struct drive *drive, unsigned slot)
+{
+    uint64_t offset = FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES;
+    uint64_t far = label_far_offset(drive->size_bytes);
+    return MAX(late_writes_end_ns(drive, offset, ROOT_MAX_BYTES),
+               late_writes_end_ns(drive, far + offset, ROOT_MAX_BYTES));
+}
+
+/* The next one that is clear of late writes, or the soonest to be, but never the newest root's. */
+static unsigned choose_slot(const struct drive *drive)
+{
+    unsigned best = drive->next_root_slot;
+    for (unsigned step = 1; step < ROOT_SLOTS - 1; step++) {
+        unsigned slot = (drive->next_root_slot + step) % ROOT_SLOTS;
+        if (slot_clear_ns(drive, slot) < slot_clear_ns(drive, best))
+            best = slot;
+    }
+    return best;
+}
+
 int WAITS root_write(struct drive *drive, const struct root_head *root)
 {
-    unsigned slot = drive->next_root_slot;
+    unsigned slot = choose_slot(drive);
     drive->next_root_slot = (slot + 1) % ROOT_SLOTS;
     return write_both_ends(drive, FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES, root->length, root);
 }

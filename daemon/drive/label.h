@@ -67,5 +67,5 @@ bool root_is_newer(const struct root_head *root, const struct root_head *than);
 /* Sets the magic and the checksum. The root is aligned to a block. */
 void root_seal(struct root_head *root);
 
-/* Writes a sealed root at both ends, over the drive's oldest. It is not flushed. */
+/* Writes a sealed root at both ends, never over the drive's newest. It is not flushed. */
 int WAITS root_write(struct drive *drive, const struct root_head *root);

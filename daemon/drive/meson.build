@@ -8,4 +8,12 @@ daemon_sources += files(
   'topology.c',
   'uri.c',
 )
-daemon_sources += files('device.c', 'drive.c', 'label.c', 'patience.c', 'set.c', 'traffic.c')
+daemon_sources += files(
+  'device.c',
+  'drive.c',
+  'label.c',
+  'late_writes.c',
+  'patience.c',
+  'set.c',
+  'traffic.c',
+)

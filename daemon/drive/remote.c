@@ -291,7 +291,7 @@ int WAITS remote_open(const char *uri, enum device_access access, struct device 
         return error_set(error, -ENOMEM, "Cannot connect to %s (%s).", uri, nbd_get_error());
 
     struct remote *remote = NEW(struct remote);
-    *remote = (struct remote){ .device = { submit_remote, close_remote },
+    *remote = (struct remote){ .device = { submit_remote, close_remote, .unfenced = true },
                                .nbd = nbd,
                                .readable = { { fire_watch }, remote },
                                .writable = { { fire_watch }, remote } };

@@ -17,6 +17,7 @@ struct drive_set {
     bool impatient;         /* Such requests end with -ENOSPC instead. */
     struct log_limit complaints;
     struct traffic traffic;
+    struct late_writes *late_writes; /* Without it, unfenced drives are not protected. */
 
     /* A drive has just failed. Must not wait; may be NULL. */
     void (*failed)(struct drive_set *set, struct drive *drive);

@@ -93,6 +93,7 @@ static struct drive_set *new_lobby(const struct pool *pool)
 {
     struct drive_set *lobby = NEW(struct drive_set);
     memcpy(lobby->name, pool->set.name, sizeof lobby->name);
+    lobby->late_writes = pool->set.late_writes;
     return lobby;
 }
 

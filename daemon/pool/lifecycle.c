@@ -23,6 +23,8 @@ static struct pool *new_pool(const struct pool_options *options)
     pool->root = root_create();
     pool->set.failed = note_drive_failure;
     pool->set.impatient = true;
+    pool->set.late_writes = options->late_writes;
+    late_writes_inherit(options->late_writes);
     return pool;
 }
 

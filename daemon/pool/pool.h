@@ -84,6 +84,8 @@ struct pool_options {
     struct journal *journal;
     /* For a takeover, or NULL. It is used up, and stays the caller's to destroy. */
     struct follower *follower;
+    /* Passed on from owner to owner, or NULL. It lasts as long as the pool. */
+    struct late_writes *late_writes;
     /* A drive has failed or been removed, and the others now say so; or the pool has failed.
      * Must not wait. */
     void (*changed)(void *context);

@@ -271,21 +271,36 @@ static void choose_drives(const struct raid *raid, unsigned number, struct drive
     take_best(&span, rank, width, chosen);
 }
 
-/* The lowest: the fast end of a disk, and the part of a sparse file that is already there. */
-static struct column first_free_extent(const struct raid *raid, const struct drive *drive)
+static uint64_t next_free_extent(const struct extent_stock *stock, uint64_t extent)
+{
+    while (extent < stock->total && is_in_use(stock, extent))
+        extent += stock->in_use[extent / 64] == UINT64_MAX ? 64 - extent % 64 : 1;
+    return extent;
+}
+
+/* The lowest is the fast end of a disk, and the part of a sparse file that is already there. But
+ * where a late write may land, ours would wait. */
+static struct column choose_extent(const struct raid *raid, const struct drive *drive)
 {
     const struct extent_stock *stock = &raid->stocks[drive->id];
-    const uint64_t *in_use = stock->in_use;
-    uint64_t word = 0;
-    while (in_use[word] == UINT64_MAX)
-        word++;
-    uint64_t extent = 64 * word + __builtin_ctzll(~in_use[word]);
-    return (struct column){ stock->first_block + extent * stock->extent_rows, drive->id };
+    struct column best = { .drive_id = drive->id };
+    uint64_t best_ns = NEVER;
+    for (uint64_t extent = 0; best_ns && (extent = next_free_extent(stock, extent)) < stock->total;
+         extent++) {
+        uint64_t block = stock->first_block + extent * stock->extent_rows;
+        uint64_t clear_ns = late_writes_end_ns(drive, block * BLOCK_BYTES,
+                                               (uint64_t)stock->extent_rows * BLOCK_BYTES);
+        if (clear_ns < best_ns) {
+            best.first_block = block;
+            best_ns = clear_ns;
+        }
+    }
+    assert(best_ns != NEVER);
+    return best;
 }
 
 struct segment *raid_allocate(struct raid *raid, enum segment_kind kind)
 {
-
     while (raid_segment(raid, raid->lowest_unused_id))
         raid->lowest_unused_id++;
     struct segment *segment =
@@ -304,7 +319,7 @@ struct segment *raid_allocate(struct raid *raid, enum segment_kind kind)
     /* Turning them by chance spreads parity and headers, whatever the order of allocation. */
     uint64_t turn = loop_random() >> 1;
     for (unsigned i = 0; i < width; i++)
-        segment->columns[i] = first_free_extent(raid, chosen[(turn + i) % width]);
+        segment->columns[i] = choose_extent(raid, chosen[(turn + i) % width]);
     if (geometry_width(&segment->geometry) > width) {
         segment->columns[1] = segment->columns[0];
         segment->columns[1].first_block += segment->geometry.rows;

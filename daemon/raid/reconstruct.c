@@ -119,6 +119,8 @@ static void WAITS write_back(struct raid *raid, const struct segment *segment, s
         .request = { DEVICE_WRITE, segment_offset(segment, cell.column, cell.row), BLOCK_BYTES,
                      data },
         .may_skip = true,
+        .segment_nonce = segment->nonce,
+        .restores = true,
     };
     if (drive_execute(drive, &write) || !raid_column_is_to_blame(raid, segment, cell.column))
         return;

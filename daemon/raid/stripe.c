@@ -92,6 +92,7 @@ void stripe_submit(struct raid *raid, struct stripe *stripe)
                          rows * BLOCK_BYTES, stripe_cell(stripe, column, 0) },
             .done = column_written,
             .context = stripe,
+            .segment_nonce = segment->nonce,
         };
         latch_raise(&stripe->writing);
         drive_submit(raid_drive(raid, segment, column), write);
@@ -116,11 +117,14 @@ static int WAITS mend_column(struct raid *raid, const struct stripe *stripe, uns
     bool read_whole = rows && !drive_read(drive, offset, rows * BLOCK_BYTES, found);
 
     for (uint32_t row = 0; row < rows; row++, offset += BLOCK_BYTES, found += BLOCK_BYTES) {
-        const uint8_t *right = stripe_cell(stripe, column, row);
+        uint8_t *right = stripe_cell(stripe, column, row);
         if ((read_whole || !drive_read(drive, offset, BLOCK_BYTES, found)) &&
             !memcmp(found, right, BLOCK_BYTES))
             continue;
-        if (drive_write(drive, offset, BLOCK_BYTES, right) == -ENOSPC)
+        struct drive_io write = { .request = { DEVICE_WRITE, offset, BLOCK_BYTES, right },
+                                  .segment_nonce = stripe->segment->nonce,
+                                  .restores = true };
+        if (drive_execute(drive, &write) == -ENOSPC)
             return -ENOSPC;
     }
     return 0;

@@ -35,6 +35,7 @@ static const char *const event_names[EVENT_KINDS] = {
     [FULL_FILE_SYSTEMS] = "refusals by a full file system",
     [UNREADABLE_RANGES] = "unreadable ranges",
     [REFUSED_OPENS] = "refused opens",
+    [LATE_WRITES] = "late writes",
 };
 
 static const struct scenario *scenario;

@@ -30,6 +30,7 @@ enum event {
     FULL_FILE_SYSTEMS,
     UNREADABLE_RANGES,
     REFUSED_OPENS,
+    LATE_WRITES,
     EVENT_KINDS,
 };
 

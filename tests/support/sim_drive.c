@@ -27,6 +27,15 @@ struct sim_medium {
     size_t written_count, written_capacity;
     struct list cache; /* Oldest first. */
     uint64_t next_write_number;
+    struct list late;
+};
+
+struct late_write {
+    struct link link;
+    struct timer timer;
+    struct sim_drive *drive;
+    uint64_t offset, length;
+    uint8_t data[];
 };
 
 struct sim_handle {
@@ -274,10 +283,37 @@ struct device *sim_drive_open(struct sim_drive *drive)
     handle->device.submit = submit;
     handle->device.close = close_handle;
     handle->device.size_bytes = drive->size_bytes;
+    handle->device.unfenced = drive->faults.late_by_ns;
     snprintf(handle->device.path, sizeof handle->device.path, "%s", drive->path);
     drive->handle = handle;
     drive->open_handles++;
     return &handle->device;
+}
+
+static void land(struct timer *timer)
+{
+    AUTO_FREE struct late_write *write = CONTAINER_OF(timer, struct late_write, timer);
+    struct sim_medium *medium = write->drive->medium;
+    for (size_t at = 0; at < write->length; at += BLOCK_BYTES)
+        cache_block(medium, (write->offset + at) / BLOCK_BYTES, write->data + at);
+    write->drive->late_writes++;
+    timer_stop(timer);
+    list_remove(&medium->late, &write->link);
+}
+
+static void delay(struct sim_drive *drive, const struct device_io *io)
+{
+    struct late_write *write = alloc_array(1, sizeof *write + io->length);
+    *write = (struct late_write){ .drive = drive, .offset = io->offset, .length = io->length };
+    memcpy(write->data, io->data, io->length);
+    list_append(&drive->medium->late, &write->link);
+    timer_start(&write->timer, loop_now_ns() + drive->faults.late_by_ns, land);
+}
+
+void sim_drive_land_late_writes(struct sim_drive *drive)
+{
+    list_for_each(write, &drive->medium->late, struct late_write, link)
+        land(&write->timer);
 }
 
 void sim_drive_disconnect(struct sim_drive *drive)
@@ -288,6 +324,8 @@ void sim_drive_disconnect(struct sim_drive *drive)
         const struct device_io *io = pending->io;
         if (io->operation == DEVICE_WRITE && room_for(drive, io->offset, io->length) == io->length)
             write_in_part(drive->medium, io);
+        if (io->operation == DEVICE_WRITE && drive->handle->device.unfenced)
+            delay(drive, io);
         timer_start(&pending->timer, loop_now_ns() + loop_random() % MILLISECOND_NS, complete);
     }
     drive->handle = NULL;
@@ -357,6 +395,7 @@ void sim_drive_destroy(struct sim_drive *drive)
 {
     struct sim_medium *medium = drive->medium;
     assert(!drive->open_handles);
+    sim_drive_land_late_writes(drive);
     make_stable(medium, UINT64_MAX);
     for (size_t i = 0; i < medium->written_count; i++)
         free_page(*allocate(medium, medium->written[i]));

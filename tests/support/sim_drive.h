@@ -22,6 +22,9 @@ struct sim_faults {
     unsigned misdirected_writes;                      /* Done, on top of some other data. */
     enum sim_room room;
     uint64_t hung_until_ns; /* Nothing is answered before then. */
+    /* If set when it is opened, the drive has no fence: the writes in flight when it is
+     * disconnected are carried out this much later. */
+    uint64_t late_by_ns;
 };
 
 struct sim_drive {
@@ -37,6 +40,7 @@ struct sim_drive {
     uint64_t size_bytes;
     uint64_t reads, writes, flushes; /* That succeeded. */
     uint64_t refusals;               /* With -ENOSPC. */
+    uint64_t late_writes;            /* That have landed. */
     unsigned open_handles;
 
     struct sim_medium *medium;
@@ -56,6 +60,9 @@ struct device *sim_drive_open(struct sim_drive *drive);
 /* The owner is killed, or the drive vanishes. Writes in flight reach the cache wholly, in part or
  * not at all. The handle gives -ENODEV from now on, and must still be closed. */
 void sim_drive_disconnect(struct sim_drive *drive);
+
+/* Carries out the late writes now. */
+void sim_drive_land_late_writes(struct sim_drive *drive);
 
 /* Disconnects. Then each sector of each unflushed write is kept, dropped or garbled. */
 void sim_drive_cut_power(struct sim_drive *drive);

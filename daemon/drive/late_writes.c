@@ -1,0 +1,101 @@
+#include "drive/late_writes.h"
+
+#include <string.h>
+
+#include "drive/checksum.h"
+#include "drive/set.h"
+
+#define FULL_TABLE_RETRY_NS (10 * MILLISECOND_NS)
+
+void late_writes_inherit(struct late_writes *table)
+{
+    if (!table)
+        return;
+    /* This also cuts short the times of an earlier boot, and mends a file that holds nonsense. */
+    uint64_t latest_ns = loop_now_ns() + LATE_WRITE_NS;
+    if (table->limit > MAX_NOTED_WRITES)
+        table->limit = MAX_NOTED_WRITES;
+    for (uint64_t i = 0; i < table->limit; i++)
+        table->entries[i].until_ns = MIN(table->entries[i].until_ns, latest_ns);
+}
+
+static struct late_writes *table_of(const struct drive *drive)
+{
+    return drive->device && drive->device->unfenced ? drive->set->late_writes : NULL;
+}
+
+static bool is_free(const struct noted_write *entry)
+{
+    return entry->until_ns <= loop_now_ns();
+}
+
+static struct noted_write describe(const struct drive *drive, uint64_t offset, uint64_t length)
+{
+    return (struct noted_write){ .drive_tag = drive->tag,
+                                 .path_checksum = checksum_bytes(drive->path, strlen(drive->path)),
+                                 .offset = offset,
+                                 .length = length };
+}
+
+static bool overlap(const struct noted_write *a, const struct noted_write *b)
+{
+    return a->offset < b->offset + b->length && b->offset < a->offset + a->length &&
+           (a->drive_tag == b->drive_tag || a->path_checksum == b->path_checksum);
+}
+
+/* A cell of a segment only ever has one value, so a late write agrees with one that restores it. */
+static uint64_t clear_ns(const struct late_writes *table, const struct noted_write *write,
+                         bool restores)
+{
+    uint64_t end_ns = 0;
+    for (const struct noted_write *late = table->entries; late < table->entries + table->limit;
+         late++)
+        if (!is_free(late) && late->until_ns != NEVER && overlap(late, write) &&
+            !(restores && late->segment_nonce == write->segment_nonce))
+            end_ns = MAX(end_ns, late->until_ns);
+    return end_ns;
+}
+
+uint64_t late_writes_end_ns(const struct drive *drive, uint64_t offset, uint64_t length)
+{
+    const struct late_writes *table = table_of(drive);
+    if (!table)
+        return 0;
+    struct noted_write write = describe(drive, offset, length);
+    return clear_ns(table, &write, false);
+}
+
+static struct noted_write *find_free_entry(struct late_writes *table)
+{
+    while (table->limit && is_free(&table->entries[table->limit - 1]))
+        table->limit--;
+    for (uint64_t i = 0; i < table->limit; i++)
+        if (is_free(&table->entries[i]))
+            return &table->entries[i];
+    return table->limit < MAX_NOTED_WRITES ? &table->entries[table->limit++] : NULL;
+}
+
+uint64_t late_writes_admit(struct drive_io *io)
+{
+    struct late_writes *table = table_of(io->drive);
+    if (!table || io->remainder.operation != DEVICE_WRITE)
+        return 0;
+
+    struct noted_write write = describe(io->drive, io->remainder.offset, io->remainder.length);
+    write.segment_nonce = io->segment_nonce;
+    uint64_t end_ns = clear_ns(table, &write, io->restores);
+    if (end_ns)
+        return end_ns;
+    if (!(io->note = find_free_entry(table)))
+        return loop_now_ns() + FULL_TABLE_RETRY_NS;
+    *io->note = write;
+    __atomic_store_n(&io->note->until_ns, NEVER, __ATOMIC_RELEASE);
+    return 0;
+}
+
+void late_writes_note_end(struct drive_io *io, int result)
+{
+    if (io->note)
+        io->note->until_ns = result == -ENODEV ? loop_now_ns() + LATE_WRITE_NS : 0;
+    io->note = NULL;
+}
