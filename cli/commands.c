@@ -8,6 +8,7 @@
 #include "cli/apply.h"
 #include "cli/cache.h"
 #include "cli/dump.h"
+#include "cli/output.h"
 #include "cli/reports.h"
 #include "cli/top.h"
 #include "common/alloc.h"
@@ -66,13 +67,8 @@ static int confirm_destruction(const char *kind, const json_t *victim, struct er
     fprintf(stderr, "Destroy %s %s and all its data", kind, name);
     if (used_bytes)
         fprintf(stderr, " (%s in use)", units_size(used_bytes).text);
-    fputs("? This cannot be undone. [y/N] ", stderr);
-
-    char line[80], word[80];
-    if (fgets(line, sizeof line, stdin) && sscanf(line, "%79s", word) == 1 &&
-        (!strcasecmp(word, "y") || !strcasecmp(word, "yes")))
-        return 0;
-    return error_set(error, -ECANCELED, "Nothing was changed.");
+    fputs("? This cannot be undone.", stderr);
+    return output_confirm(error);
 }
 
 static int run_destroy(const struct invocation *invocation, json_t **result, struct error *error)

@@ -150,3 +150,13 @@ void output_line(FILE *out, const char *format, ...)
             *at = '?';
     fprintf(out, "%s\n", text);
 }
+
+int output_confirm(struct error *error)
+{
+    fputs(" [y/N] ", stderr);
+    char line[80], word[80];
+    if (fgets(line, sizeof line, stdin) && sscanf(line, "%79s", word) == 1 &&
+        (!strcasecmp(word, "y") || !strcasecmp(word, "yes")))
+        return 0;
+    return error_set(error, -ECANCELED, "Nothing was changed.");
+}

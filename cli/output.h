@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "common/base.h"
+#include "common/error.h"
 
 enum field_format {
     FIELD_TEXT, /* A string, yes or no, or a list of strings. */
@@ -37,3 +37,6 @@ char *output_cell(const json_t *object, const struct field *field);
 void output_record(const json_t *object, const struct field *fields);
 
 void output_line(FILE *out, const char *format, ...) PRINTF(2, 3);
+
+/* Ends a question that is on standard error, and reads the answer. -ECANCELED unless it is yes. */
+int output_confirm(struct error *error);

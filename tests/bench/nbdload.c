@@ -5,6 +5,7 @@
 #include <err.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,6 +29,8 @@ static const char usage[] =
     "              cache with room for this many requests would hit\n"
     "  -f          writes carry FUA\n"
     "  -i MS       report the IOPS of each whole interval too\n"
+    "  -g          after each SIGUSR1, print the longest gap between answers\n"
+    "              since the line before, in microseconds; the first is unasked\n"
     "  -t SECONDS  how long (3); 0 sends as many bytes as the export has\n"
     "  -p PID      report this process's CPU time per request\n"
     "Prints one JSON object.";
@@ -63,7 +66,7 @@ struct PACKED wire_reply {
 struct options {
     const char *socket_path, *export_name;
     unsigned request_bytes, depth, write_percent, seconds, interval_ms, lru_size;
-    bool sequential, fua;
+    bool sequential, fua, reports_gaps;
     pid_t server_pid;
 };
 
@@ -71,7 +74,7 @@ struct load {
     struct options options;
     int fd;
     uint64_t random_state, positions, issued, answered;
-    uint64_t started_ns, now_ns;
+    uint64_t started_ns, now_ns, longest_gap_ns;
     struct zipf zipf;
 
     struct {
@@ -113,7 +116,7 @@ static struct options parse_options(int argc, char **argv)
     struct options options = {
         .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3
     };
-    for (int option; (option = getopt(argc, argv, "e:b:q:w:sz:fi:t:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "e:b:q:w:sz:fgi:t:p:")) != -1;) {
         if (option == 'e')
             options.export_name = optarg;
         else if (option == 'b')
@@ -128,6 +131,8 @@ static struct options parse_options(int argc, char **argv)
             options.lru_size = parse_number(option, 1, INT32_MAX);
         else if (option == 'f')
             options.fua = true;
+        else if (option == 'g')
+            options.reports_gaps = true;
         else if (option == 'i')
             options.interval_ms = parse_number(option, 1, INT32_MAX);
         else if (option == 't')
@@ -238,6 +243,25 @@ static void end_reply(struct load *load)
     issue_unless_done(load, slot);
 }
 
+static volatile sig_atomic_t gap_is_due;
+
+static void ask_for_gap(int signal)
+{
+    gap_is_due = true;
+}
+
+static void note_answers(struct load *load)
+{
+    uint64_t before_ns = load->now_ns;
+    load->now_ns = time_ns(CLOCK_MONOTONIC);
+    load->longest_gap_ns = MAX(load->longest_gap_ns, load->now_ns - before_ns);
+    if (!gap_is_due)
+        return;
+    gap_is_due = false;
+    dprintf(STDOUT_FILENO, "%" PRIu64 "\n", (uint64_t)(load->longest_gap_ns / MICROSECOND_NS));
+    load->longest_gap_ns = 0;
+}
+
 static void receive_replies(struct load *load)
 {
     if (load->outbox_count)
@@ -249,7 +273,7 @@ static void receive_replies(struct load *load)
         return;
     if (received <= 0)
         errx(1, "The server closed the connection.");
-    load->now_ns = time_ns(CLOCK_MONOTONIC);
+    note_answers(load);
 
     const char *at = load->inbox;
     size_t left = load->inbox_bytes + received;
@@ -312,6 +336,11 @@ int main(int argc, char **argv)
     connect_to_export(&load);
     if (load.options.lru_size)
         zipf_create(&load.zipf, load.positions, load.options.lru_size, &load.random_state);
+
+    if (load.options.reports_gaps) {
+        signal(SIGUSR1, ask_for_gap);
+        gap_is_due = true;
+    }
 
     uint64_t cpu_before_ns = server_cpu_ns(&load);
     load.started_ns = load.now_ns = time_ns(CLOCK_MONOTONIC);

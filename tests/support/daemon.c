@@ -94,20 +94,27 @@ const char *make_drives(struct daemon *daemon, const char *prefix, unsigned coun
 }
 
 /* In a process group of its own, so that a whole pipeline can be ended. */
-static pid_t start_shell(const char *command, int out_fd, int err_fd)
+static pid_t start_child(void)
 {
+    fflush(NULL);
     pid_t pid = fork();
     assert_true(pid >= 0);
-    if (!pid) {
-        setpgid(0, 0);
+    setpgid(pid, pid);
+    if (!pid)
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return pid;
+}
+
+static pid_t start_shell(const char *command, int out_fd, int err_fd)
+{
+    pid_t pid = start_child();
+    if (!pid) {
         dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
         dup2(out_fd, STDOUT_FILENO);
         dup2(err_fd, STDERR_FILENO);
         execl("/bin/sh", "sh", "-c", command, NULL);
         _exit(127);
     }
-    setpgid(pid, pid);
     return pid;
 }
 
@@ -147,6 +154,16 @@ struct outcome run(struct daemon *daemon, const char *format, ...)
         fputs(outcome.err, stderr);
         fail_msg("A sanitizer reported on `%s`.", command);
     }
+    return outcome;
+}
+
+struct outcome run_on_terminal(struct daemon *daemon, const char *arguments, const char *typed)
+{
+    int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    assert_int_equal(unlockpt(terminal), 0);
+    assert_int_equal(write(terminal, typed, strlen(typed)), strlen(typed));
+    struct outcome outcome = run(daemon, "lunctl %s <%s", arguments, ptsname(terminal));
+    close(terminal);
     return outcome;
 }
 
@@ -204,6 +221,21 @@ pid_t spawn(struct daemon *daemon, const char *format, ...)
     return pid;
 }
 
+pid_t spawn_function(struct daemon *daemon, void (*function)(void *), void *argument)
+{
+    pid_t pid = start_child();
+    if (!pid) {
+        /* Or else a failure would go on to the teardown and the next test. */
+        setenv("CMOCKA_TEST_ABORT", "1", true);
+        prctl(PR_SET_DUMPABLE, false);
+        setbuf(stdout, NULL);
+        function(argument);
+        _exit(0);
+    }
+    own(daemon, (void *)(intptr_t)pid, release_process);
+    return pid;
+}
+
 int reap(struct daemon *daemon, pid_t pid, int signal)
 {
     assert_true(pid > 0);
@@ -217,7 +249,7 @@ const char *daemon_log(struct daemon *daemon)
     return read_file(daemon, LOG_FILE);
 }
 
-static bool has_ended(pid_t pid)
+bool has_ended(pid_t pid)
 {
     siginfo_t info = {};
     waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT);
@@ -303,12 +335,18 @@ static void release_nbd(void *nbd)
     nbd_close(nbd);
 }
 
-struct nbd_handle *daemon_connect(struct daemon *daemon, const char *volume)
+struct nbd_handle *daemon_connect_uri(struct daemon *daemon, const char *uri, bool structured)
 {
     struct nbd_handle *nbd = own(daemon, nbd_create(), release_nbd);
-    if (nbd_connect_uri(nbd, daemon_uri(daemon, volume)))
-        fail_msg("Cannot connect to %s: %s", volume, nbd_get_error());
+    nbd_set_request_structured_replies(nbd, structured);
+    if (nbd_connect_uri(nbd, uri))
+        fail_msg("Cannot connect to %s: %s", uri, nbd_get_error());
     return nbd;
+}
+
+struct nbd_handle *daemon_connect(struct daemon *daemon, const char *volume)
+{
+    return daemon_connect_uri(daemon, daemon_uri(daemon, volume), true);
 }
 
 void daemon_disconnect(struct daemon *daemon, struct nbd_handle *nbd)

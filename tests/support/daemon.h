@@ -69,6 +69,7 @@ void daemon_await_log(struct daemon *daemon, const char *text);
 
 /* A connection with libnbd's defaults, such as to "tank/db". Do not nbd_close it. */
 struct nbd_handle *daemon_connect(struct daemon *daemon, const char *volume);
+struct nbd_handle *daemon_connect_uri(struct daemon *daemon, const char *uri, bool structured);
 /* Closes such a connection before the test ends. lund may notice a moment later. */
 void daemon_disconnect(struct daemon *daemon, struct nbd_handle *nbd);
 /* "nbd+unix:///tank/db?socket=...". Quote it in a command. */
@@ -86,6 +87,8 @@ struct outcome {
 };
 
 struct outcome run(struct daemon *daemon, const char *format, ...) PRINTF(2, 3);
+/* Runs "lunctl ARGUMENTS" with a terminal as its input, on which `typed` has been typed. */
+struct outcome run_on_terminal(struct daemon *daemon, const char *arguments, const char *typed);
 /* The command must exit with 0. Returns its standard output. */
 const char *run_ok(struct daemon *daemon, const char *format, ...) PRINTF(2, 3);
 /* The command must exit with 1, and have `message` in its standard error, which is returned. */
@@ -96,6 +99,9 @@ json_t *lunctl_json(struct daemon *daemon, const char *format, ...) PRINTF(2, 3)
 
 /* Starts one program in the background. It is killed when the test ends. */
 pid_t spawn(struct daemon *daemon, const char *format, ...) PRINTF(2, 3);
+/* The same for a function, in a child process. If it fails a check, its status is not 0. */
+pid_t spawn_function(struct daemon *daemon, void (*function)(void *), void *argument);
+bool has_ended(pid_t pid);
 /* Sends it `signal`, unless that is 0, and waits for its status. */
 int reap(struct daemon *daemon, pid_t pid, int signal);
 

@@ -1,5 +1,6 @@
 #include "tests/support/exports.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,21 @@ void start_array(struct daemon *daemon, const char *config)
     daemon_start(daemon, config);
     run_ok(daemon, "lunctl pool create tank --level 5 %s", make_drives(daemon, "d", 3, GIB));
     run_ok(daemon, "lunctl volume create tank/db --size %zuM", EXPORT_BYTES / MIB);
+}
+
+/* A plugin built with AddressSanitizer needs its runtime preloaded. That
+ * must start before p11-kit, inside whose constructor it would break glibc's locale lock, and
+ * libraries start in the reverse of this order. Leaks are not sought, because nbdkit exits without
+ * closing its last connections. */
+const char *nbdkit_command(struct daemon *daemon)
+{
+    Dl_info runtime;
+    if (!dladdr(dlsym(RTLD_DEFAULT, "__asan_init"), &runtime))
+        return "nbdkit";
+    return format_text(daemon,
+                       "env ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0 "
+                       "LD_PRELOAD=libgnutls.so.30:libp11-kit.so.0:%s nbdkit",
+                       runtime.dli_fname);
 }
 
 size_t count_users(struct daemon *daemon, const char *volume)

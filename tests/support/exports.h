@@ -10,6 +10,9 @@
 /* Starts lund with a RAID 5 pool on d0 to d2, and in it the thin volume tank/db of EXPORT_BYTES. */
 void start_array(struct daemon *daemon, const char *config);
 
+/* The command for an nbdkit that loads $LUND_PLUGIN. */
+const char *nbdkit_command(struct daemon *daemon);
+
 /* How many users `lunctl volume show` names. */
 size_t count_users(struct daemon *daemon, const char *volume);
 

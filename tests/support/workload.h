@@ -13,8 +13,15 @@ struct workload {
     /* Above 1, the blocks lie this many apart in the volume, and each request is one block. */
     uint64_t stride;
 
-    /* Each sector's version: how often it has been written. */
-    uint16_t *sent, *answered, *flushed;
+    const char *uri; /* If set, the way to the volume. */
+    /* With these, libnbd hangs up on a second answer to a request. Otherwise it may ignore one. */
+    bool simple_replies;
+
+    /* Each sector's version: how often it has been changed. `zeroed` is its last one of zeros. */
+    uint32_t *sent, *answered, *flushed, *zeroed;
+
+    pid_t pid; /* Of the process that workload_start made. */
+    struct workload_progress *progress;
 };
 
 /* LUND_TEST_SEED, or else 1. The first call prints it. */
@@ -30,7 +37,8 @@ void workload_fill(struct workload *workload);
 /* Makes requests of random places and sizes until it has written this much. Reads are checked. */
 void workload_run(struct workload *workload, uint64_t written_bytes);
 
-/* The same, but then kills lund with requests under way. */
+/* The same, but then kills lund with requests under way, and its peer, if any, in or soon after
+ * the takeover. */
 void workload_run_and_kill(struct workload *workload, uint64_t written_bytes);
 
 /* Does that, starts lund and verifies, `rounds` times. About half of the rounds kill lund again in
@@ -38,6 +46,15 @@ void workload_run_and_kill(struct workload *workload, uint64_t written_bytes);
 unsigned workload_kill_repeatedly(struct workload *workload, unsigned rounds);
 
 void workload_flush(struct workload *workload);
+
+/* Keeps one connection busy from another process, with reads, writes of up to 3 MiB, FUA, trims and
+ * write-zeroes. Every request must succeed. Sectors are read before they are changed, so that no
+ * later write can hide a lost one. Returns once requests have been answered. */
+void workload_start(struct workload *workload);
+/* Waits until requests sent after this call have been answered. */
+void workload_await_progress(struct workload *workload);
+/* Has that process check every sector, on its connection, and end. */
+void workload_stop(struct workload *workload);
 
 /* Allows what was not flushed to be lost. */
 void workload_lose_power(struct workload *workload);

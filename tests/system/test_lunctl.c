@@ -76,17 +76,6 @@ static void resize_names_those_who_must_reconnect(void **state)
     assert_contains(out, "must reconnect to see the new size.");
 }
 
-static struct outcome run_on_terminal(struct daemon *daemon, const char *arguments,
-                                      const char *typed)
-{
-    int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    assert_int_equal(unlockpt(terminal), 0);
-    assert_int_equal(write(terminal, typed, strlen(typed)), strlen(typed));
-    struct outcome outcome = run(daemon, "lunctl %s <%s", arguments, ptsname(terminal));
-    close(terminal);
-    return outcome;
-}
-
 static void nothing_is_destroyed_without_consent(void **state)
 {
     struct daemon *daemon = *state;

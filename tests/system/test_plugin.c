@@ -1,26 +1,10 @@
 /* nbdkit with the lund plugin, in front of a real lund. */
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include "tests/support/exports.h"
 
 #define NBDKIT_URI(volume) "nbd+unix:///" volume "?socket=kit.sock"
 #define PLUGIN "\"$LUND_PLUGIN\""
-
-/* The command for nbdkit. A plugin built with AddressSanitizer needs its runtime preloaded. That
- * must start before p11-kit, inside whose constructor it would break glibc's locale lock, and
- * libraries start in the reverse of this order. Leaks are not sought, because nbdkit exits without
- * closing its last connections. */
-static const char *nbdkit_command(struct daemon *daemon)
-{
-    Dl_info runtime;
-    if (!dladdr(dlsym(RTLD_DEFAULT, "__asan_init"), &runtime))
-        return "nbdkit";
-    return format_text(daemon,
-                       "env ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0 "
-                       "LD_PRELOAD=libgnutls.so.30:libp11-kit.so.0:%s nbdkit",
-                       runtime.dli_fname);
-}
 
 /* `arguments` name the plugin. */
 static pid_t start_nbdkit(struct daemon *daemon, const char *arguments)
