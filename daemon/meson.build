@@ -1,6 +1,7 @@
 # Each layer includes only those before it here.
 daemon_sources = []
 subdir('runtime')
+subdir('peer')
 subdir('stats')
 subdir('drive')
 subdir('raid')
@@ -11,7 +12,7 @@ subdir('volume')
 subdir('qos')
 subdir('export')
 
-daemon_needs = [common, blkid, isal, libnbd, libnl, systemd, threads, uring]
+daemon_needs = [common, blkid, isal, jansson, libnbd, libnl, systemd, threads, uring]
 engine = declare_dependency(
   link_with: static_library('engine', daemon_sources, dependencies: daemon_needs),
   include_directories: '.',

@@ -10,7 +10,7 @@ enum { CONFIG_MAX_PATTERNS = 32, CONFIG_MAX_ADDRESSES = 8 };
 struct config {
     uint64_t memory_bytes;    /* For all pools together. */
     uint64_t map_cache_bytes; /* A cap on each pool's. */
-    uint64_t drive_wait_seconds, stop_timeout_seconds;
+    uint64_t drive_wait_seconds, stop_timeout_seconds, frozen_timeout_seconds;
     uint64_t max_connections;
     gid_t control_group, nbd_group; /* Or NO_GROUP. */
 

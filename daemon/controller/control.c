@@ -170,10 +170,11 @@ static void WAITS admit(void *context, int fd)
     latch_spawn(&control->clients, serve_client, client);
 }
 
-int control_open(struct controller *controller, struct control **opened, struct error *error)
+int WAITS control_open(struct controller *controller, struct control **opened, struct error *error)
 {
     struct listener *listener;
-    int err = listener_open_unix(controller->paths.control_socket, &listener, error);
+    int err =
+        listener_open_unix(controller->pair, controller->paths.control_socket, &listener, error);
     if (err)
         return err;
     *opened = NEW(struct control);

@@ -6,7 +6,8 @@
 struct control;
 
 /* Binds the socket. Clients wait in its backlog until control_start. */
-int control_open(struct controller *controller, struct control **control, struct error *error);
+int WAITS control_open(struct controller *controller, struct control **control,
+                       struct error *error);
 int control_set_group(struct control *control, gid_t group, struct error *error);
 void control_start(struct control *control);
 

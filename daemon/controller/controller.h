@@ -14,11 +14,13 @@
 
 #include "controller/config.h"
 #include "controller/roster.h"
+#include "peer/pair.h"
 
 struct controller {
     /* These never change, so any thread may read them. */
     const char *name;
     struct paths paths;
+    struct pair *pair; /* Only its locker is for any thread. */
 
     struct config config;
     bool ready, stopping;

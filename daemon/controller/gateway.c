@@ -228,10 +228,10 @@ static void admit(void *context, int fd)
     latch_spawn(&gateway->running, refused ? turn_away : welcome, handshake);
 }
 
-int gateway_open(struct controller *controller, struct gateway **gateway, struct error *error)
+int WAITS gateway_open(struct controller *controller, struct gateway **gateway, struct error *error)
 {
     struct listener *local;
-    int err = listener_open_unix(controller->paths.nbd_socket, &local, error);
+    int err = listener_open_unix(controller->pair, controller->paths.nbd_socket, &local, error);
     if (err)
         return err;
     *gateway = NEW(struct gateway);
@@ -275,7 +275,8 @@ int WAITS gateway_configure(struct gateway *gateway, const struct config *config
         if (old)
             doors[i] = *old;
         else
-            err = listener_open_tcp(&doors[i].asked, &doors[i].listener, &doors[i].bound, error);
+            err = listener_open_tcp(gateway->controller->pair, &doors[i].asked, &doors[i].listener,
+                                    &doors[i].bound, error);
     }
     if (!err)
         err = listener_set_group(gateway->local, config->nbd_group, error);

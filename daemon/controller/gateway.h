@@ -5,7 +5,8 @@
 #include "controller/controller.h"
 
 /* Binds the Unix socket. Clients wait in the backlogs until gateway_start. */
-int gateway_open(struct controller *controller, struct gateway **gateway, struct error *error);
+int WAITS gateway_open(struct controller *controller, struct gateway **gateway,
+                       struct error *error);
 
 /* Takes on the socket's group and the TCP addresses of `config`: all of that, or nothing.
  * Connections are not disturbed. */

@@ -1,6 +1,7 @@
 #include "controller/listener.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/paths.h"
+#include "drive/checksum.h"
 #include "runtime/log.h"
 #include "runtime/ring.h"
 #include "runtime/sync.h"
@@ -18,7 +20,9 @@
 enum { NBD_PORT = 10809, BIND_ATTEMPTS = 20 };
 
 struct listener {
-    int fd;
+    struct locker *locker;
+    struct locker_key key;
+    int fd;     /* The locker's. */
     char *path; /* NULL for TCP. */
     void (*accepted)(void *context, int fd);
     void *context;
@@ -97,15 +101,44 @@ static int listen_at(const struct sockaddr *address, socklen_t length)
     return fd;
 }
 
-static struct listener *listener_new(int fd, char *path)
+/* Each controller puts in the locker what it listens on, under a key that ends in its seat. */
+static struct locker_key key_of(const struct seat *seat, const char *name)
+{
+    return (struct locker_key){ LOCKER_LISTENER,
+                                checksum_bytes(name, strlen(name)) << 1 | seat->number };
+}
+
+/* A duplicate of the peer's socket of that name, -ENOENT if it has none, or a negative errno. */
+static int inherit(struct pair *pair, const char *name)
+{
+    int fd = pair_peer(pair) ? locker_get(pair_locker(pair), key_of(pair_peer(pair), name)) : -1;
+    if (fd < 0)
+        return -ENOENT;
+    fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return fd < 0 ? -errno : fd;
+}
+
+void listener_forget_peer(struct pair *pair)
+{
+    AUTO_FREE uint64_t *ids = NULL;
+    size_t count = locker_list(pair_locker(pair), LOCKER_LISTENER, &ids);
+    for (size_t i = 0; i < count; i++)
+        if ((ids[i] & 1) != pair_self(pair)->number)
+            locker_drop(pair_locker(pair), (struct locker_key){ LOCKER_LISTENER, ids[i] });
+}
+
+static struct listener *WAITS listener_new(struct pair *pair, const char *name, int fd)
 {
     struct listener *listener = NEW(struct listener);
+    listener->locker = pair_locker(pair);
+    listener->key = key_of(pair_self(pair), name);
     listener->fd = fd;
-    listener->path = path;
+    locker_put(listener->locker, listener->key, fd);
     return listener;
 }
 
-int listener_open_unix(const char *path, struct listener **listener, struct error *error)
+int WAITS listener_open_unix(struct pair *pair, const char *path, struct listener **listener,
+                             struct error *error)
 {
     struct sockaddr_un address;
     int err = paths_socket_address(path, &address, error);
@@ -118,12 +151,18 @@ int listener_open_unix(const char *path, struct listener **listener, struct erro
                          "%s is where a socket belongs, but is not one. It was left alone. Move it "
                          "away, or choose another --dir.",
                          path);
-    unlink(path);
 
-    int fd = listen_at((struct sockaddr *)&address, sizeof address);
+    /* The two may know the directory by different paths. */
+    const char *name = basename(path);
+    int fd = inherit(pair, name);
+    if (fd == -ENOENT) {
+        unlink(path);
+        fd = listen_at((struct sockaddr *)&address, sizeof address);
+    }
     if (fd < 0)
         return error_set(error, fd, "Cannot listen on %s: %s.", path, strerror(-fd));
-    *listener = listener_new(fd, alloc_printf("%s", path));
+    *listener = listener_new(pair, name, fd);
+    (*listener)->path = alloc_printf("%s", path);
     return 0;
 }
 
@@ -137,8 +176,9 @@ int listener_set_group(struct listener *listener, gid_t group, struct error *err
     return 0;
 }
 
-int WAITS listener_open_tcp(const struct tcp_address *address, struct listener **listener,
-                            struct tcp_address *bound, struct error *error)
+int WAITS listener_open_tcp(struct pair *pair, const struct tcp_address *address,
+                            struct listener **listener, struct tcp_address *bound,
+                            struct error *error)
 {
     union socket_address local = {};
     bool is_v4 = inet_pton(AF_INET, address->host, &local.v4.sin_addr);
@@ -149,19 +189,22 @@ int WAITS listener_open_tcp(const struct tcp_address *address, struct listener *
     *port = htons(address->port);
 
     /* The ring of a controller that was just killed holds its port for a moment. */
-    int fd = listen_at(&local.any, sizeof local);
-    for (int attempt = 1; fd == -EADDRINUSE && attempt < BIND_ATTEMPTS; attempt++) {
-        fiber_sleep(100 * MILLISECOND_NS);
-        fd = listen_at(&local.any, sizeof local);
+    struct tcp_address_text name = tcp_address_text(address);
+    int fd = -EADDRINUSE;
+    for (int attempt = 0; fd == -EADDRINUSE && attempt < BIND_ATTEMPTS; attempt++) {
+        if (attempt)
+            fiber_sleep(100 * MILLISECOND_NS);
+        if ((fd = inherit(pair, name.text)) == -ENOENT)
+            fd = listen_at(&local.any, sizeof local);
     }
     if (fd < 0)
         return error_set(error, fd, "Cannot listen on %s: %s. Change nbd_listen in lund.conf.",
-                         tcp_address_text(address).text, strerror(-fd));
+                         name.text, strerror(-fd));
 
     getsockname(fd, &local.any, &(socklen_t){ sizeof local });
     *bound = *address;
     bound->port = ntohs(*port);
-    *listener = listener_new(fd, NULL);
+    *listener = listener_new(pair, name.text, fd);
     return 0;
 }
 
@@ -204,9 +247,7 @@ void WAITS listener_close(struct listener *listener)
     ring_await(entry, NEVER);
     latch_wait(&listener->running);
 
-    if (listener->path)
-        unlink(listener->path);
-    close(listener->fd);
+    locker_drop(listener->locker, listener->key);
     free(listener->path);
     free(listener);
 }

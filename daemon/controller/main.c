@@ -14,7 +14,6 @@
 
 #include "common/names.h"
 #include "controller/control.h"
-#include "controller/directory.h"
 #include "controller/gateway.h"
 #include "controller/keeper.h"
 #include "runtime/ring.h"
@@ -26,19 +25,23 @@ static const char usage[] =
     "usage: lund [--dir DIR] [--config FILE] [--name NAME]\n"
     "\n"
     "Runs a storage controller in the foreground. Manage it with lunctl.\n"
+    "A second one in the same directory is its peer: each takes over if the other dies.\n"
     "\n"
     "  --dir DIR      Keep all state and sockets in DIR; the default is $LUND_DIR,\n"
     "                 or else /var/lib/lund and /run/lund\n"
     "  --config FILE  Read this file, not lund.conf in DIR or in /etc/lund\n"
-    "  --name NAME    The controller's name; the default is a\n"
+    "  --name NAME    The controller's name; the default is a, or b if the peer is a\n"
     "  --help         Show this text\n"
     "  --version      Show the version\n"
     "\n"
-    "SIGHUP reloads the file. SIGTERM checkpoints the pools and exits. See lund(8).\n";
+    "SIGHUP makes both controllers reload the file. SIGTERM hands the pools to the\n"
+    "peer, or without one checkpoints them, and exits. See lund(8).\n";
 
 struct process {
     struct controller controller;
     struct control *control;
+    struct pair_watcher watcher;
+    struct mutex reloading;
     const char *dir;
     const char *config_path;
     int signal_fd;
@@ -65,11 +68,15 @@ static int WAITS apply_config(struct process *process)
         control_set_group(process->control, controller->config.control_group, &(struct error){});
     else
         controller->config = process->loaded;
+    pair_set_frozen_seconds(controller->pair, controller->config.frozen_timeout_seconds);
     return err;
 }
 
 static void WAITS reload(struct process *process)
 {
+    WITH_MUTEX(&process->reloading);
+    if (process->controller.stopping)
+        return;
     if (process->controller.ready)
         sd_notify(false, "RELOADING=1");
     if (run_blocking(load_config, process) || apply_config(process))
@@ -78,6 +85,30 @@ static void WAITS reload(struct process *process)
         log_info("Reloaded the settings.");
     if (process->controller.ready)
         sd_notify(false, "READY=1");
+}
+
+static json_t *WAITS reload_for_peer(void *process, const json_t *request)
+{
+    reload(process);
+    return NULL;
+}
+
+/* Always in the order of their seats, even if both got the signal: the first binds a new address,
+ * and the second finds the socket in the locker. */
+static void WAITS reload_both(struct process *process)
+{
+    struct pair *pair = process->controller.pair;
+    bool is_first = pair_self(pair)->number == 0;
+    if (is_first)
+        reload(process);
+    json_decref(pair_ask(pair, "reload", json_null()));
+    if (!is_first)
+        reload(process);
+}
+
+static void forget_listeners(struct pair_watcher *watcher)
+{
+    listener_forget_peer(CONTAINER_OF(watcher, struct process, watcher)->controller.pair);
 }
 
 static void WAITS announce_readiness(void *argument)
@@ -111,6 +142,10 @@ static void give_up(struct timer *timer)
 static void WAITS serve(struct process *process)
 {
     struct controller *controller = &process->controller;
+    process->watcher.left = forget_listeners;
+    pair_watch(controller->pair, &process->watcher);
+    pair_handle(controller->pair, "reload", reload_for_peer, process);
+    pair_start(controller->pair);
     list_for_each(kept, &controller->roster.pools, struct kept_pool, link)
         keeper_start(kept);
     control_start(process->control);
@@ -119,7 +154,7 @@ static void WAITS serve(struct process *process)
 
     int signal;
     while ((signal = await_signal(process->signal_fd)) == SIGHUP)
-        reload(process);
+        reload_both(process);
     log_info("Stopping on SIG%s.", sigabbrev_np(signal));
     sd_notify(false, "STOPPING=1");
 }
@@ -128,6 +163,12 @@ static void WAITS run(void *argument)
 {
     struct process *process = argument;
     struct controller *controller = &process->controller;
+    process->result =
+        pair_open(&controller->paths, controller->name, &controller->pair, &process->error);
+    if (process->result)
+        return;
+    controller->name = pair_self(controller->pair)->name;
+
     int err = roster_load(controller, &process->error);
     if (!err)
         err = control_open(controller, &process->control, &process->error);
@@ -142,10 +183,13 @@ static void WAITS run(void *argument)
     timer_start(&patience, loop_now_ns() + controller->config.stop_timeout_seconds * SECOND_NS,
                 give_up);
     controller->stopping = true;
+    pair_stop_admitting(controller->pair);
+    mutex_unlock(mutex_lock(&process->reloading)); /* The peer may have asked for one. */
     if (controller->gateway)
         gateway_stop(controller->gateway);
     keeper_stop_all(&controller->roster);
     control_close(process->control);
+    pair_close(controller->pair);
     roster_release(&controller->roster);
     gateway_free(controller->gateway);
     timer_stop(&patience);
@@ -196,8 +240,6 @@ static int start(struct process *process)
         err = load_config(process);
     if (!err)
         err = prepare_process(process);
-    if (!err)
-        err = directory_claim(&controller->paths, controller->name, error);
     if (err)
         return err;
 
@@ -243,13 +285,14 @@ static void parse_arguments(int count, char **arguments, struct process *process
 
     if (optind < count)
         exit_for_usage("It takes only options. Commands are for lunctl.");
-    if (name_check("controller", process->controller.name, &process->error))
+    if (process->controller.name &&
+        name_check("controller", process->controller.name, &process->error))
         exit_for_usage(process->error.text);
 }
 
 int main(int count, char **arguments)
 {
-    struct process process = { .controller.name = "a" };
+    struct process process = {};
     parse_arguments(count, arguments, &process);
     if (!start(&process))
         return EXIT_SUCCESS;

@@ -4,7 +4,6 @@ controller_sources = files(
   'command.c',
   'config.c',
   'control.c',
-  'directory.c',
   'gateway.c',
   'import_command.c',
   'intake.c',

@@ -27,7 +27,8 @@ struct locker_key {
 };
 
 /* Takes the descriptor, which stays open until the key is dropped. When this returns, the peer has
- * it or will find it on the link, if there is a peer. The key is not in use. */
+ * it or will find it on the link, if there is a peer. It replaces an item under the same key, but
+ * the two controllers must not put one key at the same time. */
 void WAITS locker_put(struct locker *locker, struct locker_key key, int fd);
 
 /* The locker's own descriptor, or -1. */

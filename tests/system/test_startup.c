@@ -43,12 +43,12 @@ static void unusable_directory_is_refused(void **state)
     assert_string_equal(read_file(daemon, "nbd.sock"), "a user's file");
 }
 
-static void second_controller_is_refused_and_harms_nothing(void **state)
+static void controller_with_the_name_of_its_peer_is_refused_and_harms_nothing(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
     run_refused(daemon, format_text(daemon, "a (pid %d) is already running", daemon->pid),
-                "lund --name b");
+                "lund --name a");
     mark_volume(daemon, "tank/db", 1);
     run_ok(daemon, "lunctl status --check");
 }
@@ -232,7 +232,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         daemon_test(command_line_mistakes_exit_with_2),
         daemon_test(unusable_directory_is_refused),
-        daemon_test(second_controller_is_refused_and_harms_nothing),
+        daemon_test(controller_with_the_name_of_its_peer_is_refused_and_harms_nothing),
         daemon_test(forbidden_io_uring_is_explained),
         daemon_test(log_never_lands_on_a_drive_when_its_descriptor_is_closed),
         daemon_test(systemd_hears_of_readiness_reloads_and_the_stop),
