@@ -33,10 +33,15 @@ void map_put(struct map *map, struct map_entry entry)
     map->change_count++;
 }
 
+void map_changes_punch(struct map_changes *changes, struct key_range range)
+{
+    table_erase(&changes->entries, range.start, range.end);
+    ranges_add(&changes->holes, range);
+}
+
 void map_punch(struct map *map, struct key_range range)
 {
-    table_erase(&map->active.entries, range.start, range.end);
-    ranges_add(&map->active.holes, range);
+    map_changes_punch(&map->active, range);
     map->change_count++;
 }
 

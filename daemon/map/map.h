@@ -95,4 +95,5 @@ enum merge_scope {
  *   -EBADMSG  see `accepts_loss` */
 int WAITS map_merge(struct map *map, struct page_writer *writer, enum merge_scope scope);
 
+void map_changes_punch(struct map_changes *changes, struct key_range range);
 void map_changes_clear(struct map_changes *changes);

@@ -135,7 +135,7 @@ static bool decode(struct pool *pool, struct bytes *bytes)
         struct catalog_volume stored;
         if (!take(bytes, &stored, sizeof stored) || stored.volume.number >= VOLUME_NUMBERS)
             return false;
-        pool_load_volume(pool, &stored.volume);
+        pool_set_volume(pool, stored.volume.number, &stored.volume);
         map->tally.family_blocks[stored.volume.number] = stored.blocks;
     }
     for (unsigned i = 0; i < head.doubtful_count; i++) {

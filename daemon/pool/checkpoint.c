@@ -106,6 +106,8 @@ static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
     }
     map_freeze(pool->map);
     space_freeze(pool);
+    journal_note_freeze(&pool->journal,
+                        (struct freeze_note){ pool->root->epoch_tag, start.sequence });
 
     checkpointer->started++;
     checkpointer->log_sequence = start.sequence;
@@ -193,6 +195,7 @@ int WAITS checkpoint_take(struct pool *pool)
     if (err)
         return pool_fail(pool, err == -ENOSPC && pool->set.impatient ? -ESHUTDOWN : -EIO);
 
+    journal_note_checkpoint(&pool->journal);
     /* Only now does no durable root name them. */
     free_dead_segments(pool);
     pool->log.reachable = checkpoint->log_segment.id;

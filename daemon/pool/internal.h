@@ -6,11 +6,13 @@
  *     write_back   keeps the log on the cache drives, and destages it; bypass goes around it
  *     space        decides whether a write fits
  *     assemble     finds the members and the root; recovery replays the log from there
+ *     journal      tells a standby's follower what the log does; takeover goes on from that
  */
 #pragma once
 
 #include "pool/bypass.h"
 #include "pool/checkpoint.h"
+#include "pool/journal.h"
 #include "pool/root.h"
 #include "pool/space.h"
 #include "pool/write_back.h"
@@ -32,6 +34,7 @@ struct pool {
     bool rebuilding;                            /* As that root has it. */
 
     struct write_log log;
+    struct journal_writer journal;
     struct checkpointer checkpointer;
     struct space space;
     struct evacuator mover;
@@ -53,6 +56,7 @@ struct pool {
      * From then on nothing is answered and no root is written. */
     int error;
     bool map_needs_drive; /* Why it failed: see map_merge. */
+    bool taken_over;      /* It was opened from a digest. */
     bool serving, interrupted, stopping;
     /* Broadcast at every event that is rare and may end a wait: a checkpoint begins or ends, a
      * segment is taken, emptied or freed, the pool fails or stops. */
@@ -93,6 +97,16 @@ void pool_list_casualties(const struct pool *pool, struct error *error);
 /* Replays the log into the map, mends its unflushed tail, and gives the next sequence. */
 int WAITS pool_recover(struct pool *pool, uint64_t *sequence, struct error *error);
 
+/* Takes back a segment that the log names, or gives NULL for a descriptor of none.
+ *   -EBADMSG  it clashes with another */
+int pool_adopt_logged(struct pool *pool, const struct segment_descriptor *descriptor,
+                      struct segment **segment);
+
+/* What can stand in for the log of an assembled pool, or NULL. */
+struct digest *takeover_find_digest(struct pool *pool);
+/* Does in memory what replaying that log would. */
+int takeover_apply(struct pool *pool, struct digest *digest, struct error *error);
+
 /* Empties segments for as long as the pool runs. */
 void WAITS mover_run(void *pool);
 
@@ -118,4 +132,4 @@ void WAITS pool_stop_cache(struct pool *pool);
 void pool_apply_volume(struct pool *pool, unsigned number, const struct stored_volume *stored);
 struct stored_volume volume_store(const struct volume_record *record);
 /* Only records it. */
-void pool_load_volume(struct pool *pool, const struct stored_volume *stored);
+void pool_set_volume(struct pool *pool, unsigned number, const struct stored_volume *stored);

@@ -4,12 +4,15 @@
 
 #include "common/alloc.h"
 #include "pool/catalog.h"
+#include "pool/digest.h"
 #include "pool/internal.h"
 
 static void note_drive_failure(struct drive_set *set, struct drive *drive)
 {
     struct pool *pool = CONTAINER_OF(set, struct pool, set);
     pool->drive_failures++;
+    /* It will lack commits, and the next owner may find no root that says so. */
+    journal_break(&pool->journal);
     if (drive_set_margin(set, drive->span) < 0)
         pool_fail(pool, -EIO);
     write_back_review(pool);
@@ -78,13 +81,18 @@ static void WAITS free_pool(struct pool *pool)
 }
 
 /* Nothing is answered before a root names the cut and a fresh segment for the log. Otherwise a
- * commit from beyond the cut could turn up again, with a drive that comes back. */
-static int WAITS start(struct pool *pool, uint64_t sequence, struct error *error)
+ * commit from beyond the cut could turn up again, with a drive that comes back. Unless a root
+ * already names `segment`, that takes a checkpoint. */
+static int WAITS start(struct pool *pool, uint64_t sequence, struct segment *segment,
+                       struct error *error)
 {
-    write_log_start(pool, sequence);
+    journal_open(&pool->journal, pool->options.journal, sequence);
+    write_log_start(pool, sequence, segment);
     write_back_resume(pool);
-    if (checkpoint_take(pool) || pool_arrange_cache(pool))
+    pool->checkpointer.wanted = pool->checkpointer.dirty = true;
+    if ((!segment && checkpoint_take(pool)) || pool_arrange_cache(pool))
         return pool_explain_failure(pool, error);
+    pool->options.follower = NULL;
     bypass_start(pool);
     pool->set.impatient = false;
     pool->serving = true;
@@ -181,7 +189,7 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
     root_set_plan(pool->root, &pool->plan);
     pool->root->head.epoch = pool->root->head.promised_epoch = 1;
     pool->root->epoch_tag = loop_random();
-    return pool_format_drives(pool, &pool->set, error) ?: start(pool, 1, error);
+    return pool_format_drives(pool, &pool->set, error) ?: start(pool, 1, NULL, error);
 }
 
 int WAITS pool_create(struct pool_id id, const char *name, const struct pool_shape *shape,
@@ -197,8 +205,9 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
 /* An absent drive may hold a newer root than we have seen, from a write that was cut short, and we
  * are about to overwrite what only that root names. So ours must outrank it for good. First every
  * drive learns that the new epoch is taken, so that no later owner picks a lower one, whichever
- * drives it finds. Only then does any drive get a root of that epoch. */
-static int WAITS take_new_epoch(struct pool *pool)
+ * drives it finds. Only then does any drive get a root of that epoch. After a takeover, that root
+ * also says where the log resumes. */
+static int WAITS take_new_epoch(struct pool *pool, struct log_position resumption)
 {
     struct root *root = pool->root;
     WITH_MUTEX(&pool->root_mutex);
@@ -211,6 +220,10 @@ static int WAITS take_new_epoch(struct pool *pool)
     root->history[0] = (struct past_epoch){ root->epoch_tag, root->head.generation };
     root->epoch_tag = loop_random();
     root->head.epoch = root->head.promised_epoch;
+    if (resumption.segment) {
+        root->checkpoint.resumed_sequence = resumption.sequence;
+        root->checkpoint.resumed_segment = segment_describe(resumption.segment);
+    }
     return pool_store_root(pool);
 }
 
@@ -238,6 +251,27 @@ static void note_lost_writes(struct pool *pool)
             pool->volumes[number]->may_have_lost_writes = true;
 }
 
+/* Both of these take a new epoch, and say where the log goes on. */
+
+static int WAITS recover(struct pool *pool, struct log_position *cut, struct error *error)
+{
+    if (take_new_epoch(pool, (struct log_position){ 0 }))
+        return pool_explain_failure(pool, error);
+    return pool_recover(pool, &cut->sequence, error);
+}
+
+static int WAITS take_over(struct pool *pool, struct digest *digest, struct log_position *cut,
+                           struct error *error)
+{
+    int err = takeover_apply(pool, digest, error);
+    if (err)
+        return err;
+    *cut = (struct log_position){ write_log_take_first_segment(pool),
+                                  .sequence = digest->end_sequence };
+    pool->taken_over = true;
+    return take_new_epoch(pool, *cut) ? pool_explain_failure(pool, error) : 0;
+}
+
 static int WAITS open_assembled(struct pool *pool, struct error *error)
 {
     build_layers(pool);
@@ -247,20 +281,23 @@ static int WAITS open_assembled(struct pool *pool, struct error *error)
                          "The catalog of pool %s is beyond repair with the drives that are here. "
                          "Bring back any that are missing, or restore the pool from a backup.",
                          pool->set.name);
-    if (err || take_new_epoch(pool))
+    if (err)
         return pool_explain_failure(pool, error);
 
-    uint64_t sequence;
-    err = pool_recover(pool, &sequence, error);
+    struct log_position cut = { 0 };
+    struct digest *digest = takeover_find_digest(pool);
+    err = digest ? take_over(pool, digest, &cut, error) : recover(pool, &cut, error);
+    digest_free(digest);
     if (err)
         return err;
     note_drives_at_open(pool);
-    if (sequence < pool->options.answered_below)
+    const struct journal *journal = pool->options.journal;
+    if (cut.sequence < MAX(pool->options.answered_below, journal ? journal->answered_below : 0))
         note_lost_writes(pool);
     if (pool->options.rename)
         set_name(pool, pool->options.rename);
     pool->options.rename = NULL;
-    return start(pool, sequence, error);
+    return start(pool, cut.sequence, cut.segment, error);
 }
 
 int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
@@ -282,6 +319,14 @@ int WAITS pool_close(struct pool *pool)
     err = err ?: pool_store_root(pool);
     free_pool(pool);
     return err;
+}
+
+void WAITS pool_leave(struct pool *pool)
+{
+    /* A checkpoint under way may be long, and the next owner has no need of it. */
+    pool->checkpointer.writer.error = pool_fail(pool, -ESHUTDOWN);
+    stop(pool);
+    free_pool(pool);
 }
 
 int WAITS pool_destroy(struct pool *pool, struct error *error)

@@ -77,6 +77,12 @@ int pool_check_changeable(const struct pool *pool, struct error *error)
     return 0;
 }
 
+void pool_start_journal(struct pool *pool)
+{
+    pool->journal.wanted = true;
+    checkpoint_request(pool);
+}
+
 void pool_interrupt(struct pool *pool)
 {
     pool->interrupted = pool->set.impatient = true;
@@ -150,6 +156,7 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .plan = pool->plan,
         .state = state_of(pool),
         .starved = pool->set.starved_count,
+        .taken_over = pool->taken_over,
         .generation = pool->generation,
         .answered_below = pool->log.content_below,
         .used_bytes = pool->space.used_blocks * BLOCK_BYTES,

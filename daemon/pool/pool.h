@@ -120,8 +120,7 @@ int WAITS pool_close(struct pool *pool);
 /* For a handover: frees the pool at once, and leaves its drives as a kill would. */
 void WAITS pool_leave(struct pool *pool);
 
-/* Begins to keep the journal, with a checkpoint in the background that warms a follower. Does
- * nothing more if such a checkpoint is yet to begin. */
+/* Begins to keep the journal, with a checkpoint in the background that warms a follower. */
 void pool_start_journal(struct pool *pool);
 
 /* Like pool_close, but ends the pool for good and erases its labels. */
@@ -179,7 +178,8 @@ struct pool_report {
     char name[NAME_MAX_BYTES + 1];
     struct pool_plan plan;
     enum pool_state state;
-    bool starved; /* Writes wait, because the file system under a drive is full. */
+    bool starved;    /* Writes wait, because the file system under a drive is full. */
+    bool taken_over; /* It was opened from a follower, without reading its log. */
     uint64_t generation;
     uint64_t answered_below; /* A place in the log. */
     /* Overwrites and trims are refunded by the next checkpoint; pool_settle brings that forward. */

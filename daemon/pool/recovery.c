@@ -27,12 +27,12 @@ struct replay {
 };
 
 /* A drive that is absent now, or was, has missed what this segment got since the checkpoint. */
-static int adopt(struct replay *replay, const struct segment_descriptor *descriptor,
-                 struct segment **segment)
+int pool_adopt_logged(struct pool *pool, const struct segment_descriptor *descriptor,
+                      struct segment **segment)
 {
-    *segment = descriptor->id ? raid_adopt(replay->pool->raid, descriptor) : NULL;
+    *segment = descriptor->id ? raid_adopt(pool->raid, descriptor) : NULL;
     if (*segment)
-        (*segment)->stamp = replay->pool->set.clock;
+        (*segment)->stamp = pool->set.clock;
     return descriptor->id && !*segment ? -EBADMSG : 0;
 }
 
@@ -45,7 +45,8 @@ static int adopt_bypassed(struct replay *replay)
         struct header outside;
         struct segment *segment;
         header_from_bypass(record, &outside);
-        if (!header_is_sound(&outside) || adopt(replay, &outside.successor, &segment) || !segment)
+        if (!header_is_sound(&outside) ||
+            pool_adopt_logged(replay->pool, &outside.successor, &segment) || !segment)
             return -EBADMSG;
     }
     return 0;
@@ -64,7 +65,8 @@ static int note_header(struct replay *replay, struct log_position *position)
     if (!header_is_sound(header) || !header->successor.id)
         return -EBADMSG;
     replay->flushed_below = MAX(replay->flushed_below, header->flushed_below);
-    int err = adopt(replay, &header->successor, &position->successor) ?: adopt_bypassed(replay);
+    int err = pool_adopt_logged(replay->pool, &header->successor, &position->successor)
+                  ?: adopt_bypassed(replay);
     if (!err)
         log_position_advance(position, header);
     return err;
@@ -84,12 +86,25 @@ static void apply_proven(struct replay *replay)
         apply_first(replay);
 }
 
+/* Whatever lies beyond the cut of a takeover was never answered, and is no part of the log. */
+static int cross_takeover(struct replay *replay)
+{
+    const struct stored_checkpoint *checkpoint = &replay->pool->root->checkpoint;
+    if (!checkpoint->resumed_segment.id ||
+        replay->position.sequence != checkpoint->resumed_sequence)
+        return 0;
+    replay->position = (struct log_position){ .sequence = checkpoint->resumed_sequence };
+    return pool_adopt_logged(replay->pool, &checkpoint->resumed_segment, &replay->position.segment);
+}
+
 static int WAITS follow_chain(struct replay *replay)
 {
     struct log_position *position = &replay->position;
-    while (can_read(replay, position->segment)) {
-        int err =
-            header_read(&replay->reader, position->segment, position->row, &replay->header->head);
+    for (;;) {
+        int err = cross_takeover(replay);
+        if (err || !can_read(replay, position->segment))
+            return err;
+        err = header_read(&replay->reader, position->segment, position->row, &replay->header->head);
         if (err)
             return err == -EBADMSG ? 0 : err;
         if (replay->header->sequence != position->sequence)
@@ -104,7 +119,6 @@ static int WAITS follow_chain(struct replay *replay)
             return err;
         apply_proven(replay);
     }
-    return 0;
 }
 
 /* Headers past the break may prove that it is no torn tail. */
@@ -177,8 +191,8 @@ static int WAITS replay_log(struct replay *replay, struct error *error)
 {
     struct pool *pool = replay->pool;
     const struct stored_checkpoint *checkpoint = &pool->root->checkpoint;
-    int err = adopt(replay, &checkpoint->log_segment, &replay->position.segment);
-    err = err ?: adopt(replay, &checkpoint->log_successor, &replay->position.successor);
+    int err = pool_adopt_logged(pool, &checkpoint->log_segment, &replay->position.segment);
+    err = err ?: pool_adopt_logged(pool, &checkpoint->log_successor, &replay->position.successor);
     err = err ?: follow_chain(replay);
     err = err ?: look_past_break(replay);
     if (err == -EBADMSG)
@@ -220,6 +234,8 @@ int WAITS pool_recover(struct pool *pool, uint64_t *sequence, struct error *erro
         .reader = { pool->raid },
         .header = header,
         .position = { .row = checkpoint->log_row, .sequence = *sequence },
+        /* A takeover flushes what it keeps; but a discarded cache may have held that. */
+        .flushed_below = pool->write_back.discarded_since ? 0 : checkpoint->resumed_sequence,
         .applied_below = *sequence,
     };
     pool->raid->torn_writes_expected = true;

@@ -30,6 +30,10 @@ struct stored_checkpoint {
     le64 catalog_stamp; /* Of these segments: */
     struct segment_descriptor catalog_segments[CATALOG_MAX_SEGMENTS];
     struct page_reference catalog_indexes[CATALOG_MAX_INDEXES];
+
+    /* After a takeover, the commit of this sequence is the first of this segment. */
+    le64 resumed_sequence;
+    struct segment_descriptor resumed_segment;
 };
 
 struct stored_member {
@@ -62,7 +66,7 @@ struct root {
     struct stored_cache cache;
     struct stored_member members[POOL_MAX_DRIVES];
 };
-static_assert(offsetof(struct root, members) == 4600, "the format fixes a root");
+static_assert(offsetof(struct root, members) == 4888, "the format fixes a root");
 
 /* Zeroed, aligned, and with room for any root. */
 struct root *root_create(void);

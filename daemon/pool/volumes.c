@@ -52,12 +52,17 @@ struct stored_volume volume_store(const struct volume_record *record)
     return stored;
 }
 
-void pool_load_volume(struct pool *pool, const struct stored_volume *stored)
+void pool_set_volume(struct pool *pool, unsigned number, const struct stored_volume *stored)
 {
-    struct pool_volume **volume = &pool->volumes[stored->number % VOLUME_NUMBERS];
+    struct pool_volume **volume = &pool->volumes[number];
+    if (!stored) {
+        free(*volume);
+        *volume = NULL;
+        return;
+    }
     *volume = *volume ?: NEW(struct pool_volume);
     (*volume)->record = (struct volume_record){
-        .number = stored->number,
+        .number = number,
         .tag = stored->tag,
         .settings = { .size_bytes = stored->size_bytes,
                       .thick = stored->thick,
@@ -82,15 +87,12 @@ void pool_apply_volume(struct pool *pool, unsigned number, const struct stored_v
                               map_key(number + 1, 0) };
     if (old_bytes != new_bytes && rest.start < rest.end) {
         map_punch(pool->map, rest);
+        journal_note_hole(&pool->journal, rest);
         table_erase(&pool->unreadable, rest.start, rest.end);
     }
 
-    if (stored) {
-        pool_load_volume(pool, stored);
-    } else {
-        free(pool->volumes[number]);
-        pool->volumes[number] = NULL;
-    }
+    pool_set_volume(pool, number, stored);
+    journal_note_volume(&pool->journal, number, stored);
     space_recount(pool);
     space_note_refund(pool);
 }

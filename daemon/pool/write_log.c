@@ -43,6 +43,12 @@ static unsigned apply_bypassed(struct pool *pool, const struct record *record)
     return write_log_apply(pool, raid_segment(pool->raid, outside.successor.id), &outside);
 }
 
+static void apply_block(struct pool *pool, struct map_entry entry)
+{
+    map_put(pool->map, entry);
+    journal_note_block(&pool->journal, entry);
+}
+
 unsigned write_log_apply(struct pool *pool, struct segment *segment, const struct header *header)
 {
     unsigned index = 0, bypassed = 0;
@@ -51,17 +57,18 @@ unsigned write_log_apply(struct pool *pool, struct segment *segment, const struc
         switch (record->type) {
         case RECORD_DATA:
             for (uint64_t i = 0; i < record->count; i++)
-                map_put(pool->map,
-                        (struct map_entry){ range.start + i * KEY_STEP,
-                                            commit_address(segment, &header->head, index++),
-                                            record->payload[i] });
+                apply_block(pool,
+                            (struct map_entry){ range.start + i * KEY_STEP,
+                                                commit_address(segment, &header->head, index++),
+                                                record->payload[i] });
             break;
         case RECORD_RESERVE:
             for (uint64_t key = range.start; key < range.end; key += KEY_STEP)
-                map_put(pool->map, (struct map_entry){ key, ADDRESS_RESERVED });
+                apply_block(pool, (struct map_entry){ key, ADDRESS_RESERVED });
             break;
         case RECORD_HOLE:
             map_punch(pool->map, range);
+            journal_note_hole(&pool->journal, range);
             space_note_refund(pool);
             break;
         case RECORD_BYPASS:
@@ -76,6 +83,7 @@ unsigned write_log_apply(struct pool *pool, struct segment *segment, const struc
     }
     segment->use.rows_used = commit_end_row(segment, &header->head);
     segment->use.logged_cells += index;
+    journal_note_segment(&pool->journal, segment, index);
     if (header->record_bytes)
         checkpoint_note_change(pool);
     return index + bypassed;
@@ -87,7 +95,11 @@ static void apply_next(struct pool *pool, const struct header *header)
     struct log_position before = log->applied;
     assert(before.segment);
     unsigned blocks = write_log_apply(pool, before.segment, header);
-    log->applied.successor = raid_segment(pool->raid, header->successor.id);
+    if (!log->applied.successor) {
+        log->applied.successor = raid_segment(pool->raid, header->successor.id);
+        journal_note_segment(&pool->journal, log->applied.successor, 0);
+    }
+
     log_position_advance(&log->applied, header);
     if (before.segment != log->applied.segment) {
         before.segment->use.stage = SEGMENT_CLOSED;
@@ -99,6 +111,7 @@ static void apply_next(struct pool *pool, const struct header *header)
         log->content_below = log->applied.sequence;
     if (before.segment->kind != SEGMENT_CACHE || blocks != header->head.block_count)
         log->data_drives_below = log->applied.sequence;
+    journal_end_commit(&pool->journal, log->applied.sequence, log->content_below);
     write_log_limit_tail(log);
 }
 
@@ -224,10 +237,11 @@ static void WAITS run_writer(void *argument)
     }
 }
 
-void write_log_start(struct pool *pool, uint64_t sequence)
+void write_log_start(struct pool *pool, uint64_t sequence, struct segment *segment)
 {
     struct write_log *log = &pool->log;
-    log->head = log->applied = (struct log_position){ .sequence = sequence };
+    log->head = log->applied = (struct log_position){ segment, .sequence = sequence };
+    log->reachable = segment;
     log->flushed_below = log->announced_below = log->content_below = sequence;
     log->slots = NEW_ARRAY(struct log_slot, pool->options.budget.commits_in_flight);
     for (unsigned i = 0; i < pool->options.budget.commits_in_flight; i++) {
@@ -288,11 +302,17 @@ void WAITS write_log_drain(struct pool *pool)
         condition_wait(&log->answered);
 }
 
+struct segment *write_log_take_first_segment(struct pool *pool)
+{
+    return space_spare_segments(pool) > MOVER_RESERVE_SEGMENTS
+               ? raid_allocate(pool->raid, SEGMENT_COMMITS)
+               : NULL;
+}
+
 struct log_position write_log_freeze(struct pool *pool)
 {
     struct write_log *log = &pool->log;
-    if (!log->head.segment && !pool->stopping &&
-        space_spare_segments(pool) > MOVER_RESERVE_SEGMENTS)
-        log->head.segment = log->applied.segment = raid_allocate(pool->raid, SEGMENT_COMMITS);
+    if (!log->head.segment && !pool->stopping)
+        log->head.segment = log->applied.segment = write_log_take_first_segment(pool);
     return log->applied;
 }

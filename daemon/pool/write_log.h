@@ -40,8 +40,12 @@ struct write_log {
     bool marker_due;
 };
 
-/* Starts the log's fibers. It has no segment until write_log_freeze gives it one. */
-void write_log_start(struct pool *pool, uint64_t sequence);
+/* NULL if the pool cannot spare one yet. */
+struct segment *write_log_take_first_segment(struct pool *pool);
+
+/* Starts the log's fibers. A durable root names `segment`; if that is NULL, the log has none until
+ * write_log_freeze gives it one. */
+void write_log_start(struct pool *pool, uint64_t sequence, struct segment *segment);
 /* Its fibers see that the pool is stopping, or has failed. */
 void write_log_wake(struct pool *pool);
 /* Follows the end of its fibers, and closes its segments. */

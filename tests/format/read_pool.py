@@ -238,7 +238,7 @@ class Pool:
         if not self.root or unpack("I", self.root, 128) != LIVE:
             raise Unreadable("the drives hold no live root")
 
-        members = [Member(*unpack("Q16xQHHBxB", self.root, 4600 + 616 * index))
+        members = [Member(*unpack("Q16xQHHBxB", self.root, 4888 + 616 * index))
                    for index in range(unpack("I", self.root, 132))]
         identities = {(member.drive, member.tag) for member in members}
         self.drives = {label.drive: fd for fd, label in labels.items()
@@ -248,7 +248,7 @@ class Pool:
         by_span = collections.Counter(member.span for member in absent if member.role == DATA_ROLE)
         if max(by_span.values(), default=0) > unpack("I", self.root, 676):
             raise Unreadable("too many drives are absent")
-        if 0 < unpack("B", self.root, 4586) <= sum(member.writes_back for member in absent):
+        if 0 < unpack("B", self.root, 4874) <= sum(member.writes_back for member in absent):
             raise Unreadable("the write-back cache is absent")
 
     def add_segment(self, data, offset):
@@ -296,10 +296,18 @@ class Pool:
             else:
                 self.entries[key] = entry
 
-    def log_headers(self):
-        """Yields every valid header from the log's start on, also those beyond a gap."""
-        segment, successor = (Segment(self.drives, self.root, offset) for offset in (752, 1032))
-        row = unpack("I", self.root, 744)
+    def log_commits(self):
+        """Gives the valid headers of the log, and the sequence below which it was flushed."""
+        first = (Segment(self.drives, self.root, offset) for offset in (752, 1032))
+        commits = list(self.log_headers(*first, unpack("I", self.root, 744)))
+        cut, resumed = unpack("Q", self.root, 4584), Segment(self.drives, self.root, 4592)
+        if resumed.id:
+            commits = [commit for commit in commits if commit.sequence < cut]
+            commits += self.log_headers(resumed, Segment(self.drives, ZEROS, 0), 0)
+        return commits, max([cut, *(commit.flushed for commit in commits)])
+
+    def log_headers(self, segment, successor, row):
+        """Yields every valid header from this place on, also those beyond a gap."""
         while segment.id:
             self.segments[segment.id] = segment
             gap = 0
@@ -314,8 +322,7 @@ class Pool:
             segment, successor, row = successor, Segment(self.drives, ZEROS, 0), 0
 
     def replay_log(self):
-        commits = list(self.log_headers())
-        flushed = max((commit.flushed for commit in commits), default=0)
+        commits, flushed = self.log_commits()
         sequence = unpack("Q", self.root, 736)
         for commit in commits:
             if commit.sequence != sequence:
