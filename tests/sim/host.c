@@ -238,3 +238,15 @@ void WAITS hosts_run(struct rig *rig, struct workload workload)
     hosts_start(rig, &workload);
     latch_wait(&rig->hosts);
 }
+
+struct workload workload_small_writes(uint64_t requests)
+{
+    struct workload workload = workload_random(requests);
+    workload.hosts = between(1, 4);
+    workload.weights[REQUEST_READ] = 4;
+    workload.weights[REQUEST_FLUSH] = 8;
+    workload.longest_bytes = 64 * KIB;
+    workload.fua_rate = 6;
+    workload.pause_rate = 0;
+    return workload;
+}

@@ -34,6 +34,8 @@ struct workload {
 };
 
 struct workload workload_random(uint64_t requests);
+/* Few I/Os, for scenarios that are run once for each. */
+struct workload workload_small_writes(uint64_t requests);
 
 /* The hosts hold rig->hosts. They stop when the requests are sent, or the pool dies or closes. */
 void hosts_start(struct rig *rig, struct workload *workload);

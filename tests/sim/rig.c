@@ -9,6 +9,7 @@
 #include "drive/label.h"
 #include "raid/raid.h"
 #include "tests/sim/ssds.h"
+#include "tests/sim/standby.h"
 
 #define SMALLEST_DRIVE_BYTES (24 * MIB)
 
@@ -151,6 +152,7 @@ void WAITS rig_destroy(struct rig *rig)
     rig_close(rig);
     latch_wait(&rig->outage);
     timer_stop(&rig->room_returns);
+    standby_destroy(rig);
     for_each_slot(slot, rig)
         model_destroy(slot->model);
     for_each_drive(member, rig) {
@@ -286,6 +288,7 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
 {
     assert(!rig->pool);
     latch_wait(&rig->outage);
+    standby_prepare_open(rig);
     rig->dead = rig->closing = rig->overwhelmed = false;
     unsigned count = 0;
     for_each_drive(member, rig) {
@@ -314,6 +317,7 @@ static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
         rig_close(rig);
         return -ENODEV;
     }
+    standby_note_open(rig);
     ssds_review_at_open(rig);
     review_volumes(rig);
     for_each_member(member, rig)
@@ -411,6 +415,15 @@ void WAITS rig_close(struct rig *rig)
             model_make_durable(slot->model);
 }
 
+void WAITS rig_hand_over(struct rig *rig)
+{
+    trial_trace("hand over");
+    trial_count(HANDOVERS, 1);
+    pool_leave(release_pool(rig));
+    standby_note_death(rig, CUT_KILL);
+    expect_drives_closed(rig);
+}
+
 void WAITS rig_destroy_pool(struct rig *rig)
 {
     trial_trace("destroy the pool");
@@ -424,6 +437,7 @@ void rig_cut(struct rig *rig, enum cut kind)
     trial_trace(kind == CUT_KILL ? "KILL" : "POWER CUT");
     trial_count(kind == CUT_KILL ? KILLS : POWER_CUTS, 1);
     rig_review_drives(rig);
+    standby_note_death(rig, kind);
     rig->dead = true;
     rig->cut.countdown = 0;
 

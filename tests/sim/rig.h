@@ -58,6 +58,7 @@ struct rig {
     struct error error;
     struct pool_report at_open;
     struct latch hosts;
+    struct standby *standby; /* Or NULL. */
 
     /* Each of these excuses some errors. The first three end with the next open. */
     bool dead;          /* Killed: the engine only unwinds, and nobody hears its answers. */
@@ -124,6 +125,8 @@ int WAITS rig_try_open(struct rig *rig);
 
 /* Stops the hosts and closes the pool, dead or alive. Does nothing if it is closed. */
 void WAITS rig_close(struct rig *rig);
+/* The same, but leaves a pool that is alive for the standby. */
+void WAITS rig_hand_over(struct rig *rig);
 void WAITS rig_destroy_pool(struct rig *rig);
 
 void rig_cut(struct rig *rig, enum cut kind);

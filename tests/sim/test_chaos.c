@@ -3,6 +3,7 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
 #include "tests/sim/ssds.h"
+#include "tests/sim/standby.h"
 
 struct life {
     struct workload workload;
@@ -10,9 +11,14 @@ struct life {
     uint64_t volume_bytes; /* The most that the operator gives a volume, or 0 for no operator. */
 };
 
+static enum cut any_cut(const struct rig *rig)
+{
+    return one_in(3) == !rig->standby ? CUT_KILL : CUT_POWER;
+}
+
 static void plan_cut(struct rig *rig, uint64_t latest)
 {
-    enum cut kind = one_in(3) ? CUT_KILL : CUT_POWER;
+    enum cut kind = any_cut(rig);
     /* Few I/Os are flushes or roots, but that is where the protocol turns. */
     if (one_in(2))
         rig_cut_later(rig, kind, AT_ANY_IO, between(1, latest));
@@ -22,6 +28,8 @@ static void plan_cut(struct rig *rig, uint64_t latest)
 
 static void WAITS live(struct rig *rig, struct life life)
 {
+    if (rig->standby && !one_in(3))
+        standby_await_warmth(rig);
     if (!one_in(5))
         plan_cut(rig, life.latest_cut);
     hosts_start(rig, &life.workload);
@@ -33,7 +41,9 @@ static void WAITS live(struct rig *rig, struct life life)
     if (one_in(2))
         latch_wait(&rig->hosts);
     if (!rig->dead && one_in(2))
-        rig_cut(rig, one_in(2) ? CUT_KILL : CUT_POWER);
+        rig_cut(rig, any_cut(rig));
+    if (rig->standby && !rig->dead)
+        rig_hand_over(rig);
     rig_close(rig);
     /* What a killed process left in the drives' caches can still be lost. */
     if (one_in(8))
@@ -43,13 +53,17 @@ static void WAITS live(struct rig *rig, struct life life)
 static void WAITS recover(struct rig *rig)
 {
     do {
-        faults_shuffle_drives(rig);
+        if (!rig->standby || one_in(4))
+            faults_shuffle_drives(rig);
         rig->cut.countdown = 0;
         if (one_in(3))
             plan_cut(rig, 100 * rig->member_count);
     } while (!rig_open(rig));
     rig->cut.countdown = 0;
 
+    /* Cut the next life short before the checkpoint that follows a takeover. */
+    if (rig->at_open.taken_over && one_in(2))
+        return;
     /* Reading repairs, so sometimes the damage is left for the next life to find. */
     if (!one_in(3))
         hosts_verify(rig);
@@ -77,6 +91,8 @@ static void WAITS finish(struct rig *rig)
 static struct rig *WAITS start(const struct trial *trial, enum rig_size size, bool write_back)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), size);
+    if (one_in(2))
+        standby_join(rig);
     rig_format(rig);
     if (write_back)
         admin_start_write_back(rig, 1 + (trial->seed + trial->seed / 9) % RIG_SSDS);
@@ -178,15 +194,17 @@ int main(int argc, char **argv)
         { SCENARIO(faults_within_tolerance_lose_nothing), 270,
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
               SEEN(DRIVE_LOSSES) | SEEN(CATCH_UPS) | SEEN(OUTAGES) | SEEN(CHECKPOINTS) |
-              SEEN(REPAIRED_BLOCKS) | SEEN(CACHE_HITS) | SEEN(FULL_FILE_SYSTEMS) },
+              SEEN(TAKEOVERS) | SEEN(HANDOVERS) | SEEN(REPAIRED_BLOCKS) | SEEN(CACHE_HITS) |
+              SEEN(FULL_FILE_SYSTEMS) },
         { SCENARIO(cleaning_a_crowded_pool_loses_nothing), 18,
-          SEEN(POWER_CUTS) | SEEN(DRIVE_LOSSES) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) },
+          SEEN(POWER_CUTS) | SEEN(DRIVE_LOSSES) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) |
+              SEEN(TAKEOVERS) },
         { SCENARIO(an_overcommitted_pool_refuses_only_new_space), 9,
           SEEN(POWER_CUTS) | SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) },
         { SCENARIO(faults_within_tolerance_lose_nothing_dirty), 81,
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
               SEEN(DRIVE_LOSSES) | SEEN(OUTAGES) | SEEN(REPAIRED_BLOCKS) | SEEN(FULL_FILE_SYSTEMS) |
-              SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
+              SEEN(TAKEOVERS) | SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
         { SCENARIO(destaging_into_a_crowded_pool_loses_nothing), 3,
           SEEN(POWER_CUTS) | SEEN(MOVED_BLOCKS) | SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },
         { SCENARIO(a_full_pool_that_writes_back_refuses_only_new_space), 2,

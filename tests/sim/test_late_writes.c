@@ -6,6 +6,7 @@
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
+#include "tests/sim/standby.h"
 
 static struct rig *WAITS start(const struct trial *trial, unsigned percent_full)
 {
@@ -13,6 +14,8 @@ static struct rig *WAITS start(const struct trial *trial, unsigned percent_full)
     rig->options.late_writes = NEW(struct late_writes);
     for_each_drive(member, rig)
         member->drive->faults.late_by_ns = LATE_WRITE_NS - SECOND_NS;
+    if (one_in(2))
+        standby_join(rig);
     rig_format(rig);
     if (one_in(3))
         admin_start_write_back(rig, 2);
@@ -34,6 +37,8 @@ static struct workload writes(uint64_t count)
 
 static void WAITS kill_in_mid_write(struct rig *rig, enum cut_point point)
 {
+    if (rig->standby)
+        standby_await_warmth(rig);
     rig_cut_later(rig, CUT_KILL, point, between(1, point == AT_ANY_IO ? 500 : 8));
     hosts_run(rig, writes(200));
     if (!rig->dead)
@@ -110,7 +115,8 @@ static void WAITS a_takeover_waits_for_no_late_write(struct trial *trial)
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        { SCENARIO(late_writes_do_no_harm), 18, SEEN(LATE_WRITES) | SEEN(CUT_RECOVERIES) },
+        { SCENARIO(late_writes_do_no_harm), 18,
+          SEEN(LATE_WRITES) | SEEN(TAKEOVERS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_takeover_waits_for_no_late_write), 18, SEEN(LATE_WRITES) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);

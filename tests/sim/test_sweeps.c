@@ -6,18 +6,6 @@
 
 #define VOLUME_BYTES (256 * KIB)
 
-static struct workload small_writes(uint64_t requests)
-{
-    struct workload workload = workload_random(requests);
-    workload.hosts = between(1, 4);
-    workload.weights[REQUEST_READ] = 4;
-    workload.weights[REQUEST_FLUSH] = 8;
-    workload.longest_bytes = 64 * KIB;
-    workload.fua_rate = 6;
-    workload.pause_rate = 0;
-    return workload;
-}
-
 static struct rig *WAITS start_with_data(const struct trial *trial)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
@@ -44,7 +32,7 @@ static void WAITS disarm(struct rig *rig, struct trial *trial)
 static void WAITS check_open_pool(struct rig *rig)
 {
     hosts_verify(rig);
-    hosts_run(rig, small_writes(4));
+    hosts_run(rig, workload_small_writes(4));
     rig_await_catch_up(rig);
     rig_cut(rig, CUT_POWER);
     rig_close(rig);
@@ -67,9 +55,9 @@ static void WAITS check_recovery(struct rig *rig, struct trial *trial)
 static void WAITS writes_and_checkpoints_survive_a_cut_at_every_io(struct trial *trial)
 {
     struct rig *rig = start_with_data(trial);
-    struct workload workload = small_writes(16);
+    struct workload workload = workload_small_writes(16);
     arm(rig, trial);
-    hosts_run(rig, small_writes(8));
+    hosts_run(rig, workload_small_writes(8));
     /* A change of volumes makes a checkpoint, while the writes go on. */
     hosts_start(rig, &workload);
     admin_rename(&rig->slots[0]);
@@ -81,7 +69,7 @@ static void WAITS writes_and_checkpoints_survive_a_cut_at_every_io(struct trial 
 static void WAITS cut_recovery(struct rig *rig, struct trial *trial)
 {
     rig_cut_later(rig, one_in(2) ? CUT_KILL : CUT_POWER, AT_ANY_IO, between(20, 60));
-    hosts_run(rig, small_writes(1000));
+    hosts_run(rig, workload_small_writes(1000));
     rig_close(rig);
     if (one_in(2))
         faults_remove_most(rig);
@@ -104,11 +92,11 @@ static void WAITS catching_up_survives_a_cut_at_every_io(struct trial *trial)
     struct rig *rig = rig_create(rig_redundant_level(trial->seed), RIG_SMALL);
     rig_format(rig);
     admin_create(&rig->slots[0], VOLUME_BYTES, false);
-    hosts_run(rig, small_writes(4));
+    hosts_run(rig, workload_small_writes(4));
 
     arm(rig, trial);
     faults_remove_most(rig);
-    hosts_run(rig, small_writes(6));
+    hosts_run(rig, workload_small_writes(6));
     rig_close(rig);
     for_each_member(member, rig)
         member->absent = false;
@@ -148,7 +136,7 @@ static struct rig *WAITS start_writing_back(const struct trial *trial)
     admin_create(&rig->slots[1], VOLUME_BYTES / 4, false);
     admin_set_uncached(&rig->slots[1], true);
     admin_start_write_back(rig, 1 + (trial->seed + trial->seed / 9) % RIG_SSDS);
-    hosts_run(rig, small_writes(8));
+    hosts_run(rig, workload_small_writes(8));
     return rig;
 }
 
@@ -156,7 +144,7 @@ static void WAITS writing_back_and_destaging_survive_a_cut_at_every_io(struct tr
 {
     struct rig *rig = start_writing_back(trial);
     arm(rig, trial);
-    hosts_run(rig, small_writes(12));
+    hosts_run(rig, workload_small_writes(12));
     fiber_sleep(10 * SECOND_NS);
     check_recovery(rig, trial);
 }
@@ -169,7 +157,7 @@ static void WAITS recovery_from_the_cache_survives_a_cut_at_every_io(struct tria
 static void WAITS a_change_of_a_dirty_cache_survives_a_cut_at_every_io(struct trial *trial)
 {
     struct rig *rig = start_writing_back(trial);
-    struct workload workload = small_writes(8);
+    struct workload workload = workload_small_writes(8);
     unsigned change = trial->seed % 5;
     if (change == 0) {
         admin_set_write_back(rig, false);

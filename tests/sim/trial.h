@@ -14,6 +14,8 @@ enum event {
     REQUESTS,
     KILLS,
     POWER_CUTS,
+    TAKEOVERS,
+    HANDOVERS,
     CUT_RECOVERIES,
     CUT_CHANGES,
     DRIVE_LOSSES,
