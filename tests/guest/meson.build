@@ -2,4 +2,4 @@ test_attach = executable('test_attach', 'test_attach.c', 'burst.c', dependencies
 
 test('guest', executable('test_guest', 'test_guest.c', dependencies: support),
   args: test_attach.full_path(), depends: [test_attach, system_programs],
-  suite: 'guest', env: system_environment, timeout: 1800)
+  suite: 'guest', priority: 2, env: system_environment, timeout: 1800)

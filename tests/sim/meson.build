@@ -6,5 +6,5 @@ foreach name : ['chaos', 'damage', 'destaging', 'floor', 'late_writes', 'space',
                 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
-  test(name, program, suite: 'sim', timeout: 1200)
+  test(name, program, suite: 'sim', priority: 1, timeout: 1200)
 endforeach
