@@ -103,6 +103,7 @@ static const struct field volume_fields[] = {
     { "Max bandwidth", "max_bandwidth", FIELD_BANDWIDTH },
     { "NBD URI", "uri" },
     { "Device", "device" },
+    { "Persistent", "persistent" },
     { "Users", "users" },
     {},
 };
@@ -460,5 +461,9 @@ void print_attached(const struct invocation *invocation, json_t *attachment)
 
 void print_detached(const struct invocation *invocation, json_t *attachment)
 {
-    printf("Detached %s from %s.\n", text_of(attachment, "volume"), text_of(attachment, "device"));
+    const char *volume = text_of(attachment, "volume");
+    if (json_is_null(json_object_get(attachment, "device")))
+        printf("%s had no device, and will not be attached at boot.\n", volume);
+    else
+        printf("Detached %s from %s.\n", volume, text_of(attachment, "device"));
 }

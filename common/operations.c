@@ -123,6 +123,7 @@ const struct operation operations[OPERATION_COUNT] = {
                   CHOICES("ublk", "nbd")),
         PARAMETER("queue_depth", PARAMETER_COUNT, "N", "Requests that may be under way at once"),
         FLAG("raw", "Keep the host from activating LVM or md volumes inside"),
+        FLAG("persistent", "Attach it at every boot, until it is detached"),
     } },
     [OPERATION_DETACH] = { "detach", "Remove a volume's block device", { VOLUME } },
 };

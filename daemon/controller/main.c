@@ -292,6 +292,7 @@ static void parse_arguments(int count, char **arguments, struct process *process
 
 int main(int count, char **arguments)
 {
+    attach_divert_process(arguments[0]);
     struct process process = {};
     parse_arguments(count, arguments, &process);
     if (!start(&process))

@@ -127,8 +127,11 @@ static int WAITS check_no_devices(struct command *command)
     return err;
 }
 
-static int succeed_with_name(struct command *command, const char *deed)
+static int succeed_in_parting(struct command *command, const char *deed)
 {
+    if (attach_end_persistence(command->controller->paths.state_dir, command->kept->record.name,
+                               &command->error) < 0)
+        log_warning("%s", command->error.text);
     log_info("%s pool %s.", deed, command->kept->record.name);
     command->result = json_pack("{ss}", "name", command->kept->record.name);
     return 0;
@@ -155,7 +158,7 @@ int WAITS command_pool_export(struct command *command)
                          kept->record.name);
     }
     roster_remove(kept);
-    return succeed_with_name(command, "Exported");
+    return succeed_in_parting(command, "Exported");
 }
 
 int WAITS command_pool_destroy(struct command *command)
@@ -181,5 +184,5 @@ int WAITS command_pool_destroy(struct command *command)
         return err;
     }
     keeper_forget(kept);
-    return succeed_with_name(command, "Destroyed");
+    return succeed_in_parting(command, "Destroyed");
 }

@@ -120,9 +120,23 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive,
 }
 
 struct attachments {
-    struct attach_report *reports;
-    size_t count;
+    struct attach_report *devices, *persistent;
+    size_t device_count, persistent_count;
 };
+
+static struct attachments WAITS list_attachments(const struct paths *paths)
+{
+    struct attachments attached;
+    attached.device_count = attach_list(paths->run_dir, &attached.devices);
+    attached.persistent_count = attach_list_persistent(paths->state_dir, &attached.persistent);
+    return attached;
+}
+
+static void free_attachments(struct attachments *attached)
+{
+    free(attached->devices);
+    free(attached->persistent);
+}
 
 static json_t *volume_json(struct service *service, const char *pool_name,
                            const struct volume_record *volume, const struct attachments *attached,
@@ -138,9 +152,12 @@ static json_t *volume_json(struct service *service, const char *pool_name,
             json_array_append_new(users, text_to_json(user->description));
 
     const char *device = NULL;
-    for (size_t i = 0; i < attached->count; i++)
-        if (strcmp(attached->reports[i].volume, name) == 0)
-            device = attached->reports[i].path;
+    for (size_t i = 0; i < attached->device_count; i++)
+        if (strcmp(attached->devices[i].volume, name) == 0)
+            device = attached->devices[i].path;
+    bool persistent = false;
+    for (size_t i = 0; i < attached->persistent_count; i++)
+        persistent |= attached->persistent[i].volume_tag == volume->tag;
 
     json_t *json = json_object();
     put_text(json, "name", name);
@@ -156,6 +173,7 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
     put(json, "users", users);
     put_text(json, "device", device);
+    put(json, "persistent", json_boolean(persistent));
     put(json, "burst_credit",
         lun && settings->limits.burst_iops ? json_integer(lun_burst_credit(lun)) : json_null());
     put(json, "stats", stats_json(lun ? lun_meter(lun) : NULL, detail));
@@ -164,16 +182,12 @@ static json_t *volume_json(struct service *service, const char *pool_name,
 
 json_t *WAITS report_volume(struct service *service, const char *name)
 {
-    struct attachments attached;
-    attached.count = attach_list(service->run_directory, &attached.reports);
+    CLEANUP(free_attachments) struct attachments attached = list_attachments(service->paths);
 
     struct pool_report report;
     pool_describe(service->pool, &report);
     const struct volume_record *volume = pool_find_volume(service->pool, name);
-    json_t *json =
-        volume ? volume_json(service, report.name, volume, &attached, REPORT_QUICK) : NULL;
-    free(attached.reports);
-    return json;
+    return volume ? volume_json(service, report.name, volume, &attached, REPORT_QUICK) : NULL;
 }
 
 static int compare_names(const void *first, const void *second)
@@ -297,8 +311,7 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     struct inquiry *inquiry = argument;
     if (inquiry->detail == REPORT_SETTLED)
         report_settle(service);
-    struct attachments attached;
-    attached.count = attach_list(service->run_directory, &attached.reports);
+    CLEANUP(free_attachments) struct attachments attached = list_attachments(service->paths);
 
     struct pool_report report;
     pool_describe(service->pool, &report);
@@ -313,7 +326,6 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
     put(inquiry->json, "volumes", volumes_json(service, report.name, &attached, inquiry->detail));
     put_minimums(inquiry->json, lun_table_minimums_percent(service->luns));
-    free(attached.reports);
     return 0;
 }
 

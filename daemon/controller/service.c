@@ -49,8 +49,8 @@ static void WAITS start_serving(struct service *service, const struct pool_budge
 {
     service->luns = lun_table_create(service->pool, budget);
     service->nbd = nbd_server_create(budget);
-    service->devices = attach_table_create(service->pool, service->luns, service->nbd, budget,
-                                           service->run_directory);
+    service->devices =
+        attach_table_create(service->pool, service->luns, service->nbd, budget, service->paths);
     service->serving = true;
 }
 
@@ -142,6 +142,7 @@ static const struct lun *find_used_lun(const struct service *service)
 
 static int WAITS check_unused(const struct service *service, struct error *error)
 {
+    attach_table_settle(service->devices);
     for (const struct lun *lun; (lun = find_used_lun(service));) {
         service_await_unused(lun);
         if (list_is_empty(lun_users(lun)))
@@ -170,6 +171,7 @@ static int WAITS close_on_worker(void *argument)
         return -EBUSY;
 
     service->serving = false;
+    attach_table_close(service->devices);
     latch_wait(&service->visits);
     lun_table_destroy(service->luns);
     attach_table_destroy(service->devices);

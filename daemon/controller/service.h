@@ -10,7 +10,7 @@
 
 struct service {
     /* Fixed for its life. */
-    const char *run_directory;
+    const struct paths *paths;
     struct locker *locker;
     int changed_fd; /* An eventfd, raised when a drive leaves the pool or the pool fails. */
 

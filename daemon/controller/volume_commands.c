@@ -37,6 +37,13 @@ static struct lun *find_lun(struct command *command)
     return lun;
 }
 
+/* For a change that a device bears on: it may not have been picked up yet. */
+static struct lun *WAITS find_settled_lun(struct command *command)
+{
+    attach_table_settle(command->kept->service.devices);
+    return find_lun(command);
+}
+
 static int WAITS succeed_with_volume(struct command *command, const char *name)
 {
     command->result = report_volume(&command->kept->service, name);
@@ -147,7 +154,7 @@ static int read_new_size(struct command *command, const struct lun *lun, uint64_
 
 int WAITS command_volume_resize(struct command *command)
 {
-    struct lun *lun = find_lun(command);
+    struct lun *lun = find_settled_lun(command);
     if (!lun)
         return -ENOENT;
     struct volume_settings settings = lun_record(lun)->settings;
@@ -178,7 +185,7 @@ int WAITS command_volume_resize(struct command *command)
 
 int WAITS command_volume_rename(struct command *command)
 {
-    struct lun *lun = find_lun(command);
+    struct lun *lun = find_settled_lun(command);
     if (!lun)
         return -ENOENT;
     struct volume_name target;
@@ -198,13 +205,14 @@ int WAITS command_volume_rename(struct command *command)
     if ((err = lun_change(lun, &settings, &command->error)))
         return err;
 
+    attach_table_follow_volumes(command->kept->service.devices);
     log_info("Renamed %s/%s to %s.", command->volume.pool, command->volume.volume, lun_name(lun));
     return succeed_with_volume(command, settings.name);
 }
 
 int WAITS command_volume_destroy(struct command *command)
 {
-    struct lun *lun = find_lun(command);
+    struct lun *lun = find_settled_lun(command);
     if (!lun)
         return -ENOENT;
     AUTO_FREE char *name = alloc_printf("%s", lun_name(lun));
@@ -213,6 +221,7 @@ int WAITS command_volume_destroy(struct command *command)
     if (err)
         return err;
 
+    attach_table_follow_volumes(command->kept->service.devices);
     log_info("Destroyed volume %s.", name);
     command->result = json_pack("{ss}", "name", name);
     return 0;
@@ -220,7 +229,7 @@ int WAITS command_volume_destroy(struct command *command)
 
 int WAITS command_attach(struct command *command)
 {
-    struct lun *lun = find_lun(command);
+    struct lun *lun = find_settled_lun(command);
     if (!lun)
         return -ENOENT;
 
@@ -232,8 +241,14 @@ int WAITS command_attach(struct command *command)
     if (via)
         options.via = strcmp(via, "ublk") == 0 ? ATTACH_VIA_UBLK : ATTACH_VIA_NBD;
 
+    enum attach_persistence persistence = ATTACH_AS_BEFORE;
+    if (json_object_get(command->arguments, "persistent"))
+        persistence =
+            argument_flag(command->arguments, "persistent") ? ATTACH_AT_BOOT : ATTACH_UNTIL_REBOOT;
+
     struct attach_report report;
-    int err = attach_lun(command->kept->service.devices, lun, &options, &report, &command->error);
+    int err = attach_lun(command->kept->service.devices, lun, &options, persistence, &report,
+                         &command->error);
     if (!err)
         command->result = report_attachment(&report);
     return err;
@@ -257,20 +272,42 @@ static json_t *WAITS describe_device(const char *run_directory, const char *volu
     return json;
 }
 
+static int WAITS settle_devices(struct service *service, void *unused)
+{
+    attach_table_settle(service->devices);
+    return 0;
+}
+
+static int WAITS remove_device(struct command *command, const char *volume)
+{
+    int err = command->kept ? command_visit(command, detach_served) : -ENOENT;
+    if (err == -ENOENT || err == SERVICE_CLOSED)
+        err = attach_remove_paused(command->controller->paths.run_dir, volume, &command->error);
+    return err;
+}
+
+/* If this is cut off between its two steps, a persistent volume is attached again. */
 static int WAITS detach(struct command *command)
 {
-    const char *run_directory = command->controller->paths.run_dir;
+    const struct paths *paths = &command->controller->paths;
     AUTO_FREE char *volume =
         alloc_printf("%s/%s", command->kept ? command->kept->record.name : command->volume.pool,
                      command->volume.volume);
-    if (!(command->result = describe_device(run_directory, volume)))
+    if (command->kept)
+        service_visit(&command->kept->service, settle_devices, NULL);
+
+    command->result = describe_device(paths->run_dir, volume);
+    int err = command->result ? remove_device(command, volume) : 0;
+    if (err)
+        return err;
+    int ended = attach_end_persistence(paths->state_dir, volume, &command->error);
+    if (ended < 0 || command->result)
+        return MIN(ended, 0);
+    if (!ended)
         return error_set(&command->error, -ENOENT,
                          "%s is not attached. `lunctl volume list` shows the devices.", volume);
-
-    int err = command->kept ? command_visit(command, detach_served) : -ENOENT;
-    if (err == -ENOENT || err == SERVICE_CLOSED)
-        err = attach_remove_paused(run_directory, volume, &command->error);
-    return err;
+    command->result = json_pack("{ss sn sn}", "volume", volume, "device", "via");
+    return 0;
 }
 
 /* A device can be removed even when its pool is gone for good. */

@@ -324,6 +324,32 @@ static void attaching_again_gives_the_same_device(void **state)
     run_refused(daemon, device, "lunctl attach tank/db --raw");
 }
 
+static bool has_reads_in_flight(struct daemon *daemon)
+{
+    CLEANUP(globfree) glob_t found = {};
+    return !glob("/sys/block/ublkb*/inflight", 0, NULL, &found) &&
+           strtoul(read_file(daemon, found.gl_pathv[0]), NULL, 10);
+}
+
+/* At one request a second, reading the partition table takes a while. */
+static void attach_that_a_kill_cuts_off_is_finished_by_the_next_controller(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon);
+    run_ok(daemon,
+           "truncate -s 512M image && echo ,32M | sfdisk -q -X gpt image && "
+           "nbdcopy image '%s' && lunctl volume set tank/db --max-iops 1",
+           daemon_uri(daemon, "tank/db"));
+    pid_t command = spawn(daemon, "lunctl attach tank/db --queue-depth 8 2>/dev/null");
+    await_true(has_reads_in_flight(daemon));
+    daemon_restart(daemon, SIGKILL);
+    assert_int_equal(reap(daemon, command, 0), 1);
+
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
+    await_true(exists("/dev/lund/tank/db-part1"));
+    assert_string_equal(attribute(daemon, attach(daemon, "tank/db"), "queue/nr_requests"), "8");
+}
+
 static void device_of_a_lost_pool_can_be_removed(void **state)
 {
     struct daemon *daemon = *state;
@@ -479,6 +505,9 @@ int main(int argc, char **argv)
         attach_test(attaching_again_gives_the_same_device),
         attach_test(device_of_a_lost_pool_can_be_removed),
     };
+    const struct CMUnitTest for_ublk[] = {
+        attach_test(attach_that_a_kill_cuts_off_is_finished_by_the_next_controller),
+    };
     const struct CMUnitTest for_nbd[] = {
         attach_test(stalled_write_neither_fails_nor_lands_late),
         attach_test(device_disconnected_by_another_program_is_let_go),
@@ -494,6 +523,8 @@ int main(int argc, char **argv)
         failed += run_over(argv[i], for_each_driver, ARRAY_COUNT(for_each_driver));
         if (is_over(best_driver) || getenv("LUND_TEST_FULL"))
             failed += run_over(argv[i], for_best_driver, ARRAY_COUNT(for_best_driver));
+        if (is_over("ublk"))
+            failed += run_over(argv[i], for_ublk, ARRAY_COUNT(for_ublk));
         if (is_over("nbd"))
             failed += run_over(argv[i], for_nbd, ARRAY_COUNT(for_nbd));
         if (getenv("LUND_TEST_FULL"))

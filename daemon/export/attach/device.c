@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "export/attach/apart.h"
 #include "export/attach/host.h"
 #include "runtime/log.h"
 #include "runtime/worker.h"
@@ -19,6 +20,18 @@ struct step {
     struct attach_report *report;
     struct error *error;
 };
+
+/* Those of one that runs in a process of its own. */
+struct step_apart {
+    struct attach_record record;
+    bool was_cut_off;
+    struct error error;
+};
+
+static int WAITS take_apart(int (*function)(void *), struct step_apart *step)
+{
+    return run_apart(function, step, sizeof *step, NULL, 0);
+}
 
 static int load_driver(void *argument)
 {
@@ -50,38 +63,60 @@ static int reserve(void *argument)
             continue;
         int err = record_save(step->run_directory, &step->record);
         if (err != -EEXIST)
-            return err;
+            return err ?: record_claim(step->run_directory, &step->record);
     }
 }
 
 int WAITS attached_reserve(const char *run_directory, struct attach_record *record)
 {
     struct step step = { run_directory, *record };
-    int err = run_blocking(reserve, &step);
+    int result = run_blocking(reserve, &step);
     record->index = step.record.index;
-    return err;
+    return result;
+}
+
+static int is_claimed(void *argument)
+{
+    struct step *step = argument;
+    int fd = record_claim(step->run_directory, &step->record);
+    if (fd >= 0)
+        close(fd);
+    return fd == -EWOULDBLOCK;
+}
+
+bool WAITS attached_is_being_made(const char *run_directory, const struct attach_record *record)
+{
+    return record->unfinished && run_blocking(is_claimed, &(struct step){ run_directory, *record });
 }
 
 /* Without a scheduler, nr_requests limits the tags in use. The pool orders requests anyway. */
-static int tune(void *argument)
+static int set_up(void *argument)
 {
-    const struct attach_record *record = &((struct step *)argument)->record;
+    const struct step_apart *step = argument;
+    const struct attach_record *record = &step->record;
     const struct attach_driver *driver = attach_driver_of(record->options.via);
     struct kernel_name device = record_device(record);
     AUTO_FREE char *depth = alloc_printf("%" PRIu64, record->options.queue_depth);
 
+    if (step->was_cut_off)
+        host_reread_partitions(device.text);
     host_await_udev();
-    int err = host_write_attribute(device.text, "queue/scheduler", "none");
-    if (!err)
-        err = host_write_attribute(device.text, "queue/nr_requests", depth);
-    if (!err && driver->tune)
-        err = driver->tune(device.text);
-    return err;
+    return driver->tune(device.text)
+               ?: host_write_attribute(device.text, "queue/scheduler", "none")
+               ?: host_write_attribute(device.text, "queue/nr_requests", depth);
 }
 
-int WAITS attached_tune(const struct attach_record *record)
+void WAITS attached_finish(const char *run_directory, struct attach_record *record,
+                           bool was_cut_off)
 {
-    return run_blocking(tune, &(struct step){ .record = *record });
+    int err = take_apart(set_up, &(struct step_apart){ *record, was_cut_off });
+    if (err) {
+        log_warning("Cannot set up the queue of /dev/%s: %s. A takeover may pause it for longer.",
+                    record_device(record).text, strerror(-err));
+        return;
+    }
+    record->unfinished = false;
+    attached_save(run_directory, record);
 }
 
 static int describe(void *argument)
@@ -89,8 +124,7 @@ static int describe(void *argument)
     struct step *step = argument;
     const struct attach_record *record = &step->record;
     struct attach_report *report = step->report;
-    *report = (struct attach_report){ .pool = record->pool, .options = record->options };
-    snprintf(report->volume, sizeof report->volume, "%s", record->volume);
+    *report = record_report(record);
     snprintf(report->path, sizeof report->path, "/dev/%s", record_device(record).text);
 
     int err = host_device_number(record_device(record).text, &report->device);
@@ -106,31 +140,42 @@ int WAITS attached_describe(const struct attach_record *record, struct attach_re
 
 static int check_unused(void *argument)
 {
-    struct step *step = argument;
-    return host_check_unused(record_device(&step->record).text, step->error);
+    struct step_apart *step = argument;
+    return host_check_unused(record_device(&step->record).text, &step->error);
 }
 
 int WAITS attached_check_unused(const struct attach_record *record, struct error *error)
 {
-    return run_blocking(check_unused, &(struct step){ .record = *record, .error = error });
+    struct step_apart step = { *record };
+    int err = take_apart(check_unused, &step);
+    if (err == -EBUSY)
+        *error = step.error;
+    else if (err)
+        error_set(error, err, "Cannot look for the users of /dev/%s: %s.",
+                  record_device(record).text, strerror(-err));
+    return err;
 }
 
 static int remove_device(void *argument)
 {
+    const struct attach_record *record = &((struct step_apart *)argument)->record;
+    const struct attach_driver *driver = attach_driver_of(record->options.via);
+    return driver->find(record) ?: driver->remove(record);
+}
+
+static int remove_record(void *argument)
+{
     struct step *step = argument;
-    const struct attach_driver *driver = attach_driver_of(step->record.options.via);
-    int err = driver->find(&step->record);
-    if (!err)
-        err = driver->remove(&step->record);
-    if (err && err != -ENODEV)
-        return err;
     record_remove(step->run_directory, &step->record);
     return 0;
 }
 
 int WAITS attached_remove(const char *run_directory, const struct attach_record *record)
 {
-    return run_blocking(remove_device, &(struct step){ run_directory, *record });
+    int err = take_apart(remove_device, &(struct step_apart){ *record });
+    if (err && err != -ENODEV)
+        return err;
+    return run_blocking(remove_record, &(struct step){ run_directory, *record });
 }
 
 static int save(void *argument)

@@ -7,11 +7,17 @@
 /* Loads the driver if need be. The message is a clause: "this kernel has no ublk driver". */
 int WAITS attached_prepare_driver(enum attach_via via, struct error *error);
 
-/* Raises the record's index to the first that is free, and saves the record. */
+/* Raises the record's index to the first that is free, saves it, and gives record_claim's result.
+ */
 int WAITS attached_reserve(const char *run_directory, struct attach_record *record);
 
-/* Waits for udev to see a new device, and sets up its queue. */
-int WAITS attached_tune(const struct attach_record *record);
+/* True while a process that has outlived its controller is still making the device. */
+bool WAITS attached_is_being_made(const char *run_directory, const struct attach_record *record);
+
+/* Waits for udev to see a new device, which is being served, and sets up its queue. If making it
+ * `was_cut_off`, its partition table is read again. A failure is only logged. */
+void WAITS attached_finish(const char *run_directory, struct attach_record *record,
+                           bool was_cut_off);
 
 /* -ENODEV if the device has gone, or was never finished. */
 int WAITS attached_describe(const struct attach_record *record, struct attach_report *report);

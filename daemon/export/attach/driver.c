@@ -27,3 +27,7 @@ int WAITS attach_execute(struct lun_user *user, const struct request *request)
     fiber_park();
     return submission.result;
 }
+
+void attach_ignore_stop(struct lun_user *user)
+{
+}

@@ -2,12 +2,18 @@
 #pragma once
 
 #include "export/attach/record.h"
+#include "runtime/sync.h"
 
 /* What the devices of one pool share. */
 struct attach_context {
     struct lun_table *luns;
     struct nbd_server *nbd;
+    const struct paths *paths;
+    struct pool_id pool;
+    bool closing; /* Give up waiting for the kernel. */
+
     size_t ublk_bytes;
+    struct mutex ublk_preparing;
     struct buffer_pool *ublk_buffers; /* Made for the first ublk device. */
     unsigned ublk_count;
 };
@@ -29,7 +35,10 @@ struct attach_driver {
     int (*probe)(void);
     /* 0 if the kernel has the record's device, and -ENODEV if it has none or another's. */
     int (*find)(const struct attach_record *record);
-    /* Sets what the driver needs of a new device's queue. May be NULL. */
+
+    /* These block, and run in a process of their own. */
+
+    /* Sets what the driver needs of a new device's queue. */
     int (*tune)(const char *device);
     /* Removes a device that was just found, served or not. Whatever waits for it fails. */
     int (*remove)(const struct attach_record *record);
@@ -37,8 +46,8 @@ struct attach_driver {
     /* These run on the pool's loop, and wait. */
 
     /* Makes the device and serves it; -EEXIST if its index is taken. A failure may leave a device
-     * to remove. */
-    int (*create)(struct attach_context *context, const struct attach_record *record,
+     * to remove. A process that takes part keeps `claim_fd` open: see record_claim. */
+    int (*create)(struct attach_context *context, const struct attach_record *record, int claim_fd,
                   struct lun *lun, struct attachment **attachment);
     /* Serves a paused device again. */
     int (*resume)(struct attach_context *context, const struct attach_record *record,
@@ -55,3 +64,6 @@ const struct attach_driver *attach_driver_of(enum attach_via via);
 
 /* lun_submit, for a fiber that waits for the result. */
 int WAITS attach_execute(struct lun_user *user, const struct request *request);
+
+/* The `stop` of a user that only lasts as long as a change to the table. */
+void attach_ignore_stop(struct lun_user *user);

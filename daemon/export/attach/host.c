@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
@@ -85,6 +87,22 @@ void host_await_udev(void)
     run_quietly((const char *[]){ "udevadm", "settle", "--timeout=10", NULL });
 }
 
+static int open_device(const char *device, int flags)
+{
+    AUTO_FREE char *path = alloc_printf("/dev/%s", device);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | flags);
+    return fd < 0 ? -errno : fd;
+}
+
+void host_reread_partitions(const char *device)
+{
+    int fd = open_device(device, 0);
+    if (fd >= 0) {
+        ioctl(fd, BLKRRPART);
+        close(fd);
+    }
+}
+
 /* True if `path` is a node of the device or of one of its partitions. */
 static bool leads_to(const char *path, const char *device)
 {
@@ -160,19 +178,17 @@ static int check_idle(const char *device, struct error *error)
     return error_set(error, -EBUSY, "/dev/%s still has requests under way.", device);
 }
 
-/* Only an exclusive open finds every claim. It comes last, when nobody else is seen at the device,
- * since an open can wait for others' I/O, and a lund killed in that wait could never exit. */
+/* Only an exclusive open finds every claim. It comes last, since it cannot name the user. */
 static int check_unclaimed(const char *device, struct error *error)
 {
-    AUTO_FREE char *path = alloc_printf("/dev/%s", device);
-    int fd = open(path, O_RDONLY | O_EXCL | O_CLOEXEC);
+    int fd = open_device(device, O_EXCL);
     if (fd >= 0)
         close(fd);
-    else if (errno == EBUSY)
+    else if (fd == -EBUSY)
         return error_set(error, -EBUSY,
-                         "%s is in use by the kernel: as swap, as part of a file system, or "
+                         "/dev/%s is in use by the kernel: as swap, as part of a file system, or "
                          "mounted lazily or in another mount namespace.",
-                         path);
+                         device);
     return 0;
 }
 

@@ -12,9 +12,10 @@ int host_write_attribute(const char *device, const char *attribute, const char *
 
 int host_device_number(const char *device, dev_t *number);
 
-/* Both do what they can. The caller looks at the outcome itself. */
+/* These do what they can. The caller looks at the outcome itself. */
 void host_load_module(const char *module);
 void host_await_udev(void);
+void host_reread_partitions(const char *device);
 
 /* Each gives -EBUSY and names a user of the device or of one of its partitions. */
 int host_check_unmounted(const char *device, struct error *error);

@@ -15,11 +15,11 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "export/attach/apart.h"
 #include "export/attach/driver.h"
 #include "export/attach/host.h"
 #include "runtime/log.h"
 #include "runtime/sync.h"
-#include "runtime/worker.h"
 
 /* How long requests wait while there is no socket. The driver has no word for "for ever". */
 #define PAUSE_SECONDS INT32_MAX
@@ -39,9 +39,9 @@ struct kernel_nbd {
 
 struct command {
     unsigned number;
-    const struct attach_record *record;
+    struct attach_record record;
     uint64_t size_bytes; /* 0 to leave it. */
-    int fd;              /* -1 for none. */
+    bool has_socket;     /* At APART_FD. */
 };
 
 /* Appears in sysfs, and the kernel lets nobody reconfigure the device without it. */
@@ -53,10 +53,10 @@ static char *identifier_of(const struct attach_record *record)
 /* A message has room for far more than this. */
 static void compose(struct nl_msg *message, int family, const struct command *command)
 {
-    AUTO_FREE char *identifier = identifier_of(command->record);
+    AUTO_FREE char *identifier = identifier_of(&command->record);
     genlmsg_put(message, NL_AUTO_PORT, NL_AUTO_SEQ, family, 0, 0, command->number,
                 NBD_GENL_VERSION);
-    nla_put_u32(message, NBD_ATTR_INDEX, command->record->index);
+    nla_put_u32(message, NBD_ATTR_INDEX, command->record.index);
     nla_put_string(message, NBD_ATTR_BACKEND_IDENTIFIER, identifier);
     if (command->size_bytes)
         nla_put_u64(message, NBD_ATTR_SIZE_BYTES, command->size_bytes);
@@ -66,10 +66,10 @@ static void compose(struct nl_msg *message, int family, const struct command *co
         nla_put_u64(message, NBD_ATTR_CLIENT_FLAGS, NBD_CFLAG_DESTROY_ON_DISCONNECT);
         nla_put_u64(message, NBD_ATTR_DEAD_CONN_TIMEOUT, PAUSE_SECONDS);
     }
-    if (command->fd >= 0) {
+    if (command->has_socket) {
         struct nlattr *sockets = nla_nest_start(message, NBD_ATTR_SOCKETS);
         struct nlattr *item = nla_nest_start(message, NBD_SOCK_ITEM);
-        nla_put_u32(message, NBD_SOCK_FD, command->fd);
+        nla_put_u32(message, NBD_SOCK_FD, APART_FD);
         nla_nest_end(message, item);
         nla_nest_end(message, sockets);
     }
@@ -89,8 +89,6 @@ static int exchange(struct nl_sock *netlink, const struct command *command)
     int family = genl_ctrl_resolve(netlink, NBD_GENL_FAMILY_NAME);
     if (family < 0)
         return -ENOENT;
-    if (!command)
-        return 0;
 
     struct nl_msg *message = nlmsg_alloc();
     if (!message)
@@ -101,7 +99,6 @@ static int exchange(struct nl_sock *netlink, const struct command *command)
     return nl_send_sync(netlink, message) < 0 ? err : 0;
 }
 
-/* Blocks. Without a command, it only looks for the driver. */
 static int run_command(void *command)
 {
     struct nl_sock *netlink = nl_socket_alloc();
@@ -112,15 +109,18 @@ static int run_command(void *command)
     return err;
 }
 
-static int WAITS control(struct kernel_nbd *device, unsigned number, uint64_t size_bytes, int fd)
+/* The driver takes one command at a time, and some wait for a device's requests. The first of any
+ * descriptors is the device's new socket. */
+static int WAITS control(struct kernel_nbd *device, unsigned number, uint64_t size_bytes,
+                         const int *fds, unsigned fd_count)
 {
-    return run_blocking(run_command,
-                        &(struct command){ number, &device->attachment.record, size_bytes, fd });
+    struct command command = { number, device->attachment.record, size_bytes, fd_count > 0 };
+    return run_apart(run_command, &command, sizeof command, fds, fd_count);
 }
 
 static int probe(void)
 {
-    return run_command(NULL);
+    return access("/sys/module/nbd", F_OK) ? -errno : 0;
 }
 
 static int find(const struct attach_record *record)
@@ -141,7 +141,7 @@ static int tune(const char *device)
 
 static int remove_device(const struct attach_record *record)
 {
-    return run_command(&(struct command){ NBD_CMD_DISCONNECT, record, .fd = -1 });
+    return run_command(&(struct command){ NBD_CMD_DISCONNECT, *record });
 }
 
 /* Its presence says that the device need not reconnect; attach_grow does the work. */
@@ -203,7 +203,7 @@ static void replace_connection(void *context)
 static int WAITS hand_over(struct kernel_nbd *device)
 {
     int fd = take_kernel_fd(device);
-    int err = control(device, NBD_CMD_RECONFIGURE, 0, fd);
+    int err = control(device, NBD_CMD_RECONFIGURE, 0, &fd, 1);
     close(fd);
     return err;
 }
@@ -237,32 +237,33 @@ static void WAITS release(struct attachment *attachment)
     free(device);
 }
 
-static int WAITS connect_device(struct kernel_nbd *device, uint64_t size_bytes)
+static int WAITS connect_device(struct kernel_nbd *device, uint64_t size_bytes, int claim_fd)
 {
-    int fd = take_kernel_fd(device);
+    int fds[] = { take_kernel_fd(device), claim_fd };
     int err;
     /* The first try makes the device, and finds it busy if udev is quicker to open it. */
     for (unsigned attempts = 1;
-         (err = control(device, NBD_CMD_CONNECT, size_bytes, fd)) == -EBUSY &&
+         (err = control(device, NBD_CMD_CONNECT, size_bytes, fds, 2)) == -EBUSY &&
          attempts < CONNECT_ATTEMPTS;
          attempts++)
         fiber_sleep(RETRY_NS);
-    close(fd);
+    close(fds[0]);
     return err == -EBUSY ? -EEXIST : err;
 }
 
-static int WAITS serve(struct attach_context *context, const struct attach_record *record,
-                       struct lun *lun, bool is_new, struct attachment **attachment)
+static struct kernel_nbd *new_device(struct attach_context *context,
+                                     const struct attach_record *record, const struct lun *lun)
 {
-    const struct volume_settings *settings = &lun_record(lun)->settings;
     struct kernel_nbd *device = NEW(struct kernel_nbd);
     device->attachment = (struct attachment){ .context = context, .record = *record };
     device->kernel_fd = -1;
-    memcpy(device->volume, settings->name, sizeof device->volume);
+    memcpy(device->volume, lun_record(lun)->settings.name, sizeof device->volume);
+    return device;
+}
 
-    int err = open_connection(device, lun);
-    if (!err)
-        err = is_new ? connect_device(device, settings->size_bytes) : hand_over(device);
+/* Keeps the device, unless `err` says that connecting it failed. */
+static int WAITS keep(struct kernel_nbd *device, int err, struct attachment **attachment)
+{
     if (err) {
         release(&device->attachment);
         return err;
@@ -273,21 +274,25 @@ static int WAITS serve(struct attach_context *context, const struct attach_recor
 }
 
 static int WAITS create(struct attach_context *context, const struct attach_record *record,
-                        struct lun *lun, struct attachment **attachment)
+                        int claim_fd, struct lun *lun, struct attachment **attachment)
 {
-    return serve(context, record, lun, true, attachment);
+    struct kernel_nbd *device = new_device(context, record, lun);
+    int err = open_connection(device, lun)
+                  ?: connect_device(device, lun_record(lun)->settings.size_bytes, claim_fd);
+    return keep(device, err, attachment);
 }
 
 static int WAITS resume(struct attach_context *context, const struct attach_record *record,
                         struct lun *lun, struct attachment **attachment)
 {
-    return serve(context, record, lun, false, attachment);
+    struct kernel_nbd *device = new_device(context, record, lun);
+    return keep(device, open_connection(device, lun) ?: hand_over(device), attachment);
 }
 
 static int WAITS grow(struct attachment *attachment, uint64_t size_bytes)
 {
     struct kernel_nbd *device = CONTAINER_OF(attachment, struct kernel_nbd, attachment);
-    return control(device, NBD_CMD_RECONFIGURE, size_bytes, -1);
+    return control(device, NBD_CMD_RECONFIGURE, size_bytes, NULL, 0);
 }
 
 const struct attach_driver kernel_nbd_driver = {

@@ -1,11 +1,15 @@
 daemon_sources += files(
+  'apart.c',
+  'create.c',
   'device.c',
   'driver.c',
   'host.c',
   'kernel_nbd.c',
+  'persistent.c',
   'record.c',
   'table.c',
   'ublk.c',
   'ublk_control.c',
   'ublk_queue.c',
+  'ublk_stand_in.c',
 )

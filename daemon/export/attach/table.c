@@ -1,5 +1,4 @@
-/* The attached devices of one pool: choosing a driver, picking up paused devices, and detaching. */
-#include <fcntl.h>
+/* The attached devices of one pool: picking up paused devices, attaching, and detaching. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,18 +7,21 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "export/attach/create.h"
 #include "export/attach/device.h"
+#include "export/attach/persistent.h"
 #include "runtime/log.h"
 #include "runtime/loop.h"
 
-enum { MIN_QUEUE_DEPTH = 4, DEFAULT_QUEUE_DEPTH = 128 };
+#define MAKER_POLL_NS (20 * MILLISECOND_NS)
+
+enum { ATTACHED_AT_ONCE = 8 };
 
 struct attach_table {
     struct attach_context context;
     struct pool *pool;
-    struct pool_id pool_id;
-    char *run_directory;
     struct list attachments;
+    struct latch restoring;
 };
 
 void attach_prepare_process(void)
@@ -55,17 +57,32 @@ static struct lun *find_lun(struct attach_table *table, uint64_t volume_tag)
 
 static bool is_of_pool(const struct attach_table *table, const struct attach_record *record)
 {
-    return !memcmp(&record->pool, &table->pool_id, sizeof record->pool);
+    return !memcmp(&record->pool, &table->context.pool, sizeof record->pool);
+}
+
+/* A device that a dead controller had begun may be yet to appear. */
+static int WAITS await_device(struct attach_table *table, const struct attach_record *record,
+                              struct attach_report *report)
+{
+    for (;; fiber_sleep(MAKER_POLL_NS)) {
+        bool may_appear = attached_is_being_made(table->context.paths->run_dir, record);
+        int err = attached_describe(record, report);
+        if (err != -ENODEV || !may_appear)
+            return err;
+        if (table->context.closing)
+            return -EBUSY;
+    }
 }
 
 /* -ENODEV if the device has gone, and then so has its record. */
 static int WAITS pick_up(struct attach_table *table, struct attach_record *record,
                          struct error *error)
 {
+    const char *run_directory = table->context.paths->run_dir;
     struct attach_report report;
-    int err = attached_describe(record, &report);
+    int err = await_device(table, record, &report);
     if (err == -ENODEV) {
-        attached_remove(table->run_directory, record);
+        attached_remove(run_directory, record);
         return err;
     }
     struct lun *lun = find_lun(table, record->volume_tag);
@@ -76,8 +93,8 @@ static int WAITS pick_up(struct attach_table *table, struct attach_record *recor
                          report.path, record->volume);
 
     /* The pool may have been imported under another name. */
-    snprintf(record->volume, sizeof record->volume, "%s", lun_name(lun));
-    attached_save(table->run_directory, record);
+    if (record_rename(record, lun_name(lun)))
+        attached_save(run_directory, record);
 
     struct attachment *attachment = NULL;
     if (err || (err = driver_of(record)->resume(&table->context, record, lun, &attachment)))
@@ -87,42 +104,9 @@ static int WAITS pick_up(struct attach_table *table, struct attach_record *recor
                          report.path, strerror(-err), record->volume, record->volume);
     list_append(&table->attachments, &attachment->link);
     log_info("Picked up %s as %s.", record->volume, report.path);
+    if (record->unfinished)
+        attached_finish(run_directory, &attachment->record, true);
     return 0;
-}
-
-struct attach_table *WAITS attach_table_create(struct pool *pool, struct lun_table *luns,
-                                               struct nbd_server *server,
-                                               const struct pool_budget *budget,
-                                               const char *run_directory)
-{
-    struct pool_report report;
-    pool_describe(pool, &report);
-    size_t ublk_bytes = round_down(budget->export_bytes / 4, BUFFER_MAX_BYTES);
-    struct attach_table *table = NEW(struct attach_table);
-    *table = (struct attach_table){ .context = { luns, server, MAX(ublk_bytes, BUFFER_MAX_BYTES) },
-                                    .pool = pool,
-                                    .pool_id = report.id,
-                                    .run_directory = alloc_printf("%s", run_directory) };
-
-    AUTO_FREE struct attach_record *records = NULL;
-    size_t count = attached_load_all(run_directory, &records);
-    for (size_t i = 0; i < count; i++) {
-        struct error error;
-        int err = is_of_pool(table, &records[i]) ? pick_up(table, &records[i], &error) : 0;
-        if (err && err != -ENODEV)
-            log_error("%s", error.text);
-    }
-    return table;
-}
-
-void WAITS attach_table_destroy(struct attach_table *table)
-{
-    while (!list_is_empty(&table->attachments))
-        release(table, list_first(&table->attachments, struct attachment, link));
-    if (table->context.ublk_buffers)
-        buffer_pool_destroy(table->context.ublk_buffers);
-    free(table->run_directory);
-    free(table);
 }
 
 static struct attachment *find_attachment(struct attach_table *table, const struct lun *lun)
@@ -141,7 +125,7 @@ static struct attachment *WAITS find_served(struct attach_table *table, const st
     struct attachment *attachment = find_attachment(table, lun);
     if (!attachment || attached_describe(&attachment->record, report) != -ENODEV)
         return attachment;
-    attached_remove(table->run_directory, &attachment->record);
+    attached_remove(table->context.paths->run_dir, &attachment->record);
     release(table, attachment);
     return NULL;
 }
@@ -151,7 +135,7 @@ static int WAITS pick_up_again(struct attach_table *table, const struct lun *lun
                                struct error *error)
 {
     AUTO_FREE struct attach_record *records = NULL;
-    size_t count = attached_load_all(table->run_directory, &records);
+    size_t count = attached_load_all(table->context.paths->run_dir, &records);
     int err = -ENODEV;
     for (size_t i = 0; i < count && err == -ENODEV; i++) {
         if (records[i].volume_tag == lun_record(lun)->tag ||
@@ -175,109 +159,67 @@ static int check_same_options(const struct attach_options *asked,
                      present->queue_depth, present->raw ? " --raw" : "", report->volume);
 }
 
-/* The message is a clause. */
-static int WAITS create_device(struct attach_table *table, struct lun *lun,
-                               const struct attach_options *options, struct error *error)
+/* -ENOENT if the volume has no device. */
+static int WAITS find_device(struct attach_table *table, const struct lun *lun,
+                             struct attach_report *report, struct error *error)
 {
-    const struct attach_driver *driver = attach_driver_of(options->via);
-    const char *via = attach_via_name(options->via);
-    int err = attached_prepare_driver(options->via, error);
+    if (find_served(table, lun, report))
+        return 0;
+    return pick_up_again(table, lun, error) ?: (find_served(table, lun, report) ? 0 : -ENOENT);
+}
+
+static int WAITS add_device(struct attach_table *table, struct lun *lun,
+                            const struct attach_options *options, struct attach_report *report,
+                            struct error *error)
+{
+    struct attachment *attachment;
+    int err = attachment_create(&table->context, lun, *options, &attachment, error);
     if (err)
         return err;
-    if (options->queue_depth < MIN_QUEUE_DEPTH || options->queue_depth > driver->max_queue_depth)
-        return error_set(error, -ERANGE, "with %s the queue depth is from %d to %" PRIu64, via,
-                         MIN_QUEUE_DEPTH, driver->max_queue_depth);
+    list_append(&table->attachments, &attachment->link);
+    attached_finish(table->context.paths->run_dir, &attachment->record, false);
+    attached_describe(&attachment->record, report);
+    log_info("Attached %s as %s.", report->volume, report->path);
+    return 0;
+}
 
-    struct attach_record record = { .token = loop_random(),
-                                    .options = *options,
-                                    .pool = table->pool_id,
+static int WAITS set_persistence(struct attach_table *table, const struct lun *lun,
+                                 const struct attach_options *options, bool persists,
+                                 struct error *error)
+{
+    const char *directory = table->context.paths->state_dir;
+    struct attach_record record = { .options = *options,
+                                    .pool = table->context.pool,
                                     .volume_tag = lun_record(lun)->tag };
-    snprintf(record.volume, sizeof record.volume, "%s", lun_name(lun));
-    for (;; record.index++) {
-        struct attachment *attachment = NULL;
-        if ((err = attached_reserve(table->run_directory, &record)))
-            error_set(error, err, "the %s device cannot be recorded in %s and /run (%s)", via,
-                      table->run_directory, strerror(-err));
-        else if ((err = driver->create(&table->context, &record, lun, &attachment)))
-            error_set(error, err, "the %s driver refused (%s)", via, strerror(-err));
-        else {
-            list_append(&table->attachments, &attachment->link);
-            return 0;
-        }
-        attached_remove(table->run_directory, &record);
-        if (err != -EEXIST)
-            return err;
-    }
-}
-
-static void suggest_other_ways(const struct attach_table *table, const char *volume,
-                               struct error *error)
-{
-    error_append(error,
-                 " No driver is needed to give QEMU or another NBD client the URI "
-                 "nbd+unix:///%s?socket=%s/nbd.sock, or to make the LUN a file with `nbdfuse FILE "
-                 "URI` and that a block device with `losetup`.",
-                 volume, table->run_directory);
-}
-
-static int WAITS create_with_any_driver(struct attach_table *table, struct lun *lun,
-                                        struct attach_options options, struct error *error)
-{
-    enum attach_via asked = options.via;
-    options.queue_depth = options.queue_depth ? options.queue_depth : DEFAULT_QUEUE_DEPTH;
-    if (geteuid()) {
-        error_set(error, -EPERM, "Cannot attach %s: lund has to run as root for that.",
-                  lun_name(lun));
-        suggest_other_ways(table, lun_name(lun), error);
-        return -EPERM;
-    }
-
-    struct error first, second;
-    options.via = asked ? asked : ATTACH_VIA_UBLK;
-    int err = create_device(table, lun, &options, &first);
-    if (!err)
-        return 0;
-    options.via = options.via == ATTACH_VIA_UBLK ? ATTACH_VIA_NBD : ATTACH_VIA_UBLK;
-    if (asked) {
-        error_set(error, err, "Cannot attach %s: %s.", lun_name(lun), first.text);
-        if (err == -ERANGE)
-            return err;
-        if (!attached_prepare_driver(options.via, &second)) {
-            error_append(error, " Try `lunctl attach %s --via %s`.", lun_name(lun),
-                         attach_via_name(options.via));
-            return err;
-        }
-    } else {
-        if (!(err = create_device(table, lun, &options, &second)))
-            return 0;
-        error_set(error, err, "Cannot attach %s: %s, and %s.", lun_name(lun), first.text,
-                  second.text);
-    }
-    if (err != -ERANGE)
-        suggest_other_ways(table, lun_name(lun), error);
-    return err;
+    record_rename(&record, lun_name(lun));
+    int err =
+        persists ? persistent_save(directory, &record) : persistent_remove(directory, &record);
+    if (err && (persists || err != -ENOENT))
+        return error_set(error, err, "Cannot record in %s whether to attach %s at boot: %s.",
+                         directory, lun_name(lun), strerror(-err));
+    return 0;
 }
 
 int WAITS attach_lun(struct attach_table *table, struct lun *lun,
-                     const struct attach_options *options, struct attach_report *report,
-                     struct error *error)
+                     const struct attach_options *options, enum attach_persistence persistence,
+                     struct attach_report *report, struct error *error)
 {
-    int err = find_served(table, lun, report) ? 0 : pick_up_again(table, lun, error);
-    if (err)
-        return err;
-    if (find_served(table, lun, report))
-        return check_same_options(options, report, error);
+    int err = find_device(table, lun, report, error);
+    struct attach_options at_boot = err ? *options : report->options;
+    /* Unless ublk was asked for, a kernel without it may use nbd. */
+    if (at_boot.via == ATTACH_VIA_UBLK)
+        at_boot.via = options->via;
 
-    if ((err = create_with_any_driver(table, lun, *options, error)))
+    if (err == -ENOENT)
+        err = add_device(table, lun, options, report, error);
+    else if (!err)
+        err = check_same_options(options, report, error);
+    if (err || persistence == ATTACH_AS_BEFORE)
         return err;
-    const struct attach_record *record = &find_attachment(table, lun)->record;
-    err = attached_tune(record);
-    attached_describe(record, report);
-    if (err)
-        log_warning("Cannot set up the queue of %s: %s. It may pause for 30 s after a restart.",
-                    report->path, strerror(-err));
-    log_info("Attached %s as %s.", report->volume, report->path);
-    return 0;
+
+    if ((err = set_persistence(table, lun, &at_boot, persistence == ATTACH_AT_BOOT, error)))
+        error_append(error, " It is attached as %s for now.", report->path);
+    return err;
 }
 
 int WAITS attach_grow(struct attach_table *table, struct lun *lun, struct error *error)
@@ -295,13 +237,9 @@ int WAITS attach_grow(struct attach_table *table, struct lun *lun, struct error 
     return 0;
 }
 
-static void ignore_stop(struct lun_user *user)
-{
-}
-
 static int WAITS flush(struct lun *lun)
 {
-    struct lun_user user = { "lunctl detach", ignore_stop };
+    struct lun_user user = { "lunctl detach", attach_ignore_stop };
     int err = lun_join(lun, &user);
     if (err)
         return err;
@@ -323,7 +261,7 @@ int WAITS attach_detach(struct attach_table *table, struct lun *lun, struct erro
     }
 
     /* The device's last user wrote back its page cache in closing it. */
-    if ((err = attached_remove(table->run_directory, &attachment->record)))
+    if ((err = attached_remove(table->context.paths->run_dir, &attachment->record)))
         return error_set(error, -EIO, "Cannot remove %s: %s. %s stays attached.", report.path,
                          strerror(-err), report.volume);
     release(table, attachment);
@@ -334,4 +272,122 @@ int WAITS attach_detach(struct attach_table *table, struct lun *lun, struct erro
                          "%s. See `lunctl status`.",
                          report.volume, strerror(-err));
     return 0;
+}
+
+/* Gives the pool's persistent records, up to date. Free the array. */
+static size_t WAITS load_persistent(struct attach_table *table, struct attach_record **records)
+{
+    const char *directory = table->context.paths->state_dir;
+    size_t count = persistent_load_all(directory, records), kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct attach_record *record = &(*records)[i];
+        if (!is_of_pool(table, record))
+            continue;
+        const struct lun *lun = find_lun(table, record->volume_tag);
+        if (!lun) {
+            persistent_remove(directory, record);
+            continue;
+        }
+        if (record_rename(record, lun_name(lun)))
+            persistent_save(directory, record);
+        (*records)[kept++] = *record;
+    }
+    return kept;
+}
+
+void WAITS attach_table_follow_volumes(struct attach_table *table)
+{
+    AUTO_FREE struct attach_record *records = NULL;
+    load_persistent(table, &records);
+}
+
+struct restoration {
+    struct attach_table *table;
+    struct attach_record *record;
+};
+
+static void WAITS restore_paused(void *argument)
+{
+    const struct restoration *restoration = argument;
+    struct attach_table *table = restoration->table;
+    if (!is_of_pool(table, restoration->record))
+        return;
+    struct error error;
+    int err = pick_up(table, restoration->record, &error);
+    if (err && err != -ENODEV && !table->context.closing)
+        log_error("%s", error.text);
+}
+
+static void WAITS restore_persistent(void *argument)
+{
+    const struct restoration *restoration = argument;
+    struct attach_table *table = restoration->table;
+    struct lun *lun = find_lun(table, restoration->record->volume_tag);
+    if (find_attachment(table, lun))
+        return;
+    struct error error;
+    if (attach_lun(table, lun, &restoration->record->options, ATTACH_AS_BEFORE,
+                   &(struct attach_report){}, &error))
+        log_error("%s", error.text);
+}
+
+/* Takes the records. */
+static void WAITS restore_each(struct attach_table *table, void (*restore)(void *),
+                               struct attach_record *records, size_t count, size_t at_once)
+{
+    AUTO_FREE struct restoration *restorations = NEW_ARRAY(struct restoration, count + 1);
+    struct latch running = {};
+    for (size_t i = 0; i < count && !table->context.closing; i++) {
+        restorations[i] = (struct restoration){ table, &records[i] };
+        latch_spawn(&running, restore, &restorations[i]);
+        latch_wait_below(&running, at_once);
+    }
+    latch_wait(&running);
+    free(records);
+}
+
+static void WAITS restore_all(void *argument)
+{
+    struct attach_table *table = argument;
+    struct attach_record *records;
+    size_t count = attached_load_all(table->context.paths->run_dir, &records);
+    restore_each(table, restore_paused, records, count, SIZE_MAX);
+    count = load_persistent(table, &records);
+    restore_each(table, restore_persistent, records, count, ATTACHED_AT_ONCE);
+}
+
+struct attach_table *attach_table_create(struct pool *pool, struct lun_table *luns,
+                                         struct nbd_server *server,
+                                         const struct pool_budget *budget,
+                                         const struct paths *paths)
+{
+    struct pool_report report;
+    pool_describe(pool, &report);
+    size_t ublk_bytes = round_down(budget->export_bytes / 4, BUFFER_MAX_BYTES);
+    struct attach_table *table = NEW(struct attach_table);
+    table->pool = pool;
+    table->context = (struct attach_context){ luns, server, paths, report.id,
+                                              .ublk_bytes = MAX(ublk_bytes, BUFFER_MAX_BYTES) };
+    latch_spawn(&table->restoring, restore_all, table);
+    return table;
+}
+
+void WAITS attach_table_settle(struct attach_table *table)
+{
+    latch_wait(&table->restoring);
+}
+
+void WAITS attach_table_close(struct attach_table *table)
+{
+    table->context.closing = true;
+    attach_table_settle(table);
+}
+
+void WAITS attach_table_destroy(struct attach_table *table)
+{
+    while (!list_is_empty(&table->attachments))
+        release(table, list_first(&table->attachments, struct attachment, link));
+    if (table->context.ublk_buffers)
+        buffer_pool_destroy(table->context.ublk_buffers);
+    free(table);
 }

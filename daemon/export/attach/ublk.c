@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "export/attach/host.h"
 #include "export/attach/ublk_queue.h"
+#include "export/attach/ublk_stand_in.h"
 #include "runtime/loop.h"
 #include "runtime/worker.h"
 
@@ -14,9 +16,10 @@ enum { SECTOR_SHIFT = 9, BLOCK_SHIFT = 12 };
     (UBLK_F_NEED_GET_DATA | UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE)
 #define MAX_ZERO_BYTES GIB
 
-/* The kernel may take a request's timeout, 30 s, to notice that a server has gone. */
+/* A dead server's ring, and so its device, is held until the drives have finished its requests. */
 #define RECOVERY_WAIT_NS (45 * SECOND_NS)
-#define RECOVERY_RETRY_NS (10 * MILLISECOND_NS)
+#define FIRST_RETRY_NS MILLISECOND_NS
+#define LAST_RETRY_NS (100 * MILLISECOND_NS)
 
 struct ublk_device {
     struct attachment attachment;
@@ -48,6 +51,13 @@ static int find(const struct attach_record *record)
     if (err == -ENOENT || (!err && info.ublksrv_flags != record->token))
         return -ENODEV;
     return err;
+}
+
+static int tune(const char *device)
+{
+    /* Not a limit. If a scheduler is set later, every tag can be in use, and then this is how often
+     * Linux 6.12 looks whether the server has died. */
+    return host_write_attribute(device, "queue/io_timeout", "1000");
 }
 
 /* The plain command waits until every user of the device has closed it. */
@@ -107,30 +117,42 @@ static int WAITS describe(struct ublk_device *device, uint64_t size_bytes)
                                                   .buffer_bytes = sizeof parameters });
 }
 
+static int WAITS try_recovery(struct ublk_device *device)
+{
+    int err = control(device, (struct ublk_command){ UBLK_CMD_START_USER_RECOVERY });
+    /* A controller began a recovery, and died. */
+    if (err == -EINVAL)
+        return ublk_stand_in_finish_fetching(&device->info) ?: -EBUSY;
+    return err;
+}
+
+/* Nothing says when the kernel has let go of the last server. The tries thin out as time passes. */
 static int WAITS begin_recovery(struct ublk_device *device)
 {
     int err = control(device, (struct ublk_command){ UBLK_CMD_GET_DEV_INFO, .buffer = &device->info,
                                                      .buffer_bytes = sizeof device->info });
     if (err)
         return err;
-    uint64_t deadline_ns = loop_now_ns() + RECOVERY_WAIT_NS;
-    while ((err = control(device, (struct ublk_command){ UBLK_CMD_START_USER_RECOVERY })) ==
-               -EBUSY &&
-           loop_now_ns() < deadline_ns)
-        fiber_sleep(RECOVERY_RETRY_NS);
-    /* EINVAL: a controller began the recovery and died. This one carries on from there. */
-    return err == -EINVAL ? 0 : err;
+    uint64_t started_ns = loop_now_ns();
+    while ((err = try_recovery(device)) == -EBUSY) {
+        uint64_t waited_ns = loop_now_ns() - started_ns;
+        if (waited_ns > RECOVERY_WAIT_NS || device->attachment.context->closing)
+            break;
+        fiber_sleep(MIN(FIRST_RETRY_NS + waited_ns / 16, LAST_RETRY_NS));
+    }
+    return err;
 }
 
-/* Unless `err` says that preparing the device failed, serves it and sets it going with `command`.
- */
-static int WAITS go_live(struct ublk_device *device, int err, struct lun *lun, unsigned command,
-                         struct attachment **attachment)
+static int WAITS resume(struct attach_context *context, const struct attach_record *record,
+                        struct lun *lun, struct attachment **attachment)
 {
-    if (!err)
-        err = ublk_queue_open(device->attachment.context, lun, &device->info, &device->queue);
-    if (!err)
-        err = control(device, (struct ublk_command){ command, .argument = getpid() });
+    struct ublk_device *device = NEW(struct ublk_device);
+    device->attachment = (struct attachment){ .context = context, .record = *record };
+    ublk_queue_prepare(context);
+    int err = begin_recovery(device)
+                  ?: ublk_queue_open(context, lun, &device->info, &device->queue)
+                  ?: control(device, (struct ublk_command){ UBLK_CMD_END_USER_RECOVERY,
+                                                            .argument = getpid() });
     if (err)
         release(&device->attachment);
     else
@@ -138,29 +160,14 @@ static int WAITS go_live(struct ublk_device *device, int err, struct lun *lun, u
     return err;
 }
 
-static struct ublk_device *new_device(struct attach_context *context,
-                                      const struct attach_record *record)
-{
-    struct ublk_device *device = NEW(struct ublk_device);
-    device->attachment = (struct attachment){ .context = context, .record = *record };
-    return device;
-}
-
 static int WAITS create(struct attach_context *context, const struct attach_record *record,
-                        struct lun *lun, struct attachment **attachment)
+                        int claim_fd, struct lun *lun, struct attachment **attachment)
 {
-    struct ublk_device *device = new_device(context, record);
-    int err = add(device);
-    if (!err)
-        err = describe(device, lun_record(lun)->settings.size_bytes);
-    return go_live(device, err, lun, UBLK_CMD_START_DEV, attachment);
-}
-
-static int WAITS resume(struct attach_context *context, const struct attach_record *record,
-                        struct lun *lun, struct attachment **attachment)
-{
-    struct ublk_device *device = new_device(context, record);
-    return go_live(device, begin_recovery(device), lun, UBLK_CMD_END_USER_RECOVERY, attachment);
+    struct ublk_device device = { .attachment.record = *record };
+    return add(&device)
+               ?: describe(&device, lun_record(lun)->settings.size_bytes)
+               ?: ublk_stand_in_start(&device.info, lun, claim_fd)
+               ?: resume(context, record, lun, attachment);
 }
 
 static int WAITS grow(struct attachment *attachment, uint64_t size_bytes)
@@ -177,6 +184,7 @@ const struct attach_driver ublk_driver = {
     .max_queue_depth = 1024,
     .probe = probe,
     .find = find,
+    .tune = tune,
     .remove = remove_device,
     .create = create,
     .resume = resume,

@@ -1,9 +1,11 @@
 #include "export/attach/ublk_control.h"
 
 #include <fcntl.h>
-#include <liburing.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include "common/alloc.h"
 
 static unsigned encode(unsigned number)
 {
@@ -62,4 +64,39 @@ int ublk_control(const struct ublk_command *command)
     }
     close(fd);
     return err;
+}
+
+int ublk_open_queue(const struct ublksrv_ctrl_dev_info *info)
+{
+    AUTO_FREE char *path = alloc_printf("/dev/ublkc%u", info->dev_id);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+static size_t descriptor_bytes(const struct ublksrv_ctrl_dev_info *info)
+{
+    return round_up(info->queue_depth * sizeof(struct ublksrv_io_desc), getpagesize());
+}
+
+int ublk_map_descriptors(int fd, const struct ublksrv_ctrl_dev_info *info,
+                         const struct ublksrv_io_desc **descriptors)
+{
+    *descriptors = mmap(NULL, descriptor_bytes(info), PROT_READ, MAP_SHARED | MAP_POPULATE, fd,
+                        UBLKSRV_CMD_BUF_OFFSET);
+    return *descriptors == MAP_FAILED ? -errno : 0;
+}
+
+void ublk_unmap_descriptors(const struct ublksrv_ctrl_dev_info *info,
+                            const struct ublksrv_io_desc *descriptors)
+{
+    munmap((void *)descriptors, descriptor_bytes(info));
+}
+
+void ublk_prepare_command(struct io_uring_sqe *entry, int fd, uint64_t features, unsigned number,
+                          const struct ublksrv_io_cmd *command)
+{
+    bool is_encoded = features & UBLK_FEATURE_ENCODED_COMMANDS;
+    io_uring_prep_rw(IORING_OP_URING_CMD, entry, fd, NULL, 0, 0);
+    entry->cmd_op = is_encoded ? _IOWR('u', number, struct ublksrv_io_cmd) : number;
+    memcpy((char *)entry + offsetof(struct io_uring_sqe, cmd), command, sizeof *command);
 }

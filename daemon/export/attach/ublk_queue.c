@@ -8,7 +8,6 @@
  * grow with the number of devices and tags. */
 #include "export/attach/ublk_queue.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +19,7 @@
 #include "runtime/log.h"
 #include "runtime/ring.h"
 #include "runtime/sync.h"
+#include "runtime/worker.h"
 
 struct slot {
     struct ring_operation operation;
@@ -31,13 +31,13 @@ struct slot {
 struct ublk_queue {
     struct attach_context *context;
     struct lun_user user;
+    struct ublksrv_ctrl_dev_info info;
     int fd;
     const struct ublksrv_io_desc *descriptors; /* By tag. The kernel writes them. */
-    bool encoded_commands;
 
     bool stopping;
     int failure; /* Why the first tag ended. */
-    unsigned tag_count, live_tags, commands_held;
+    unsigned live_tags, commands_held;
     struct condition ending;
     struct latch requests, running;
 
@@ -55,10 +55,8 @@ static void send_command(struct slot *slot, unsigned number, int result, void *d
     struct ublksrv_io_cmd command = { .tag = slot - queue->slots,
                                       .result = result,
                                       .addr = (uintptr_t)data };
-    struct io_uring_sqe *entry = ring_entry(&slot->operation);
-    io_uring_prep_rw(IORING_OP_URING_CMD, entry, queue->fd, NULL, 0, 0);
-    entry->cmd_op = queue->encoded_commands ? _IOWR('u', number, struct ublksrv_io_cmd) : number;
-    memcpy((char *)entry + offsetof(struct io_uring_sqe, cmd), &command, sizeof command);
+    ublk_prepare_command(ring_entry(&slot->operation), queue->fd, queue->info.flags, number,
+                         &command);
     queue->commands_held++;
 }
 
@@ -219,11 +217,6 @@ static void note_resize(struct lun_user *user)
 {
 }
 
-static size_t descriptor_bytes(const struct ublk_queue *queue)
-{
-    return round_up(queue->tag_count * sizeof *queue->descriptors, getpagesize());
-}
-
 /* Lets go of the device as soon as the kernel does, since deleting it may wait for that. */
 static void WAITS run_queue(void *argument)
 {
@@ -235,17 +228,17 @@ static void WAITS run_queue(void *argument)
     latch_wait(&queue->requests);
     await_commands_taken();
 
-    munmap((void *)queue->descriptors, descriptor_bytes(queue));
+    ublk_unmap_descriptors(&queue->info, queue->descriptors);
     close(queue->fd);
     queue->context->ublk_count--;
     lun_leave(&queue->user);
 }
 
-/* Writeback must not have to find memory for these, so they are resident from the start. */
-static struct buffer_pool *create_buffers(size_t bytes)
+static int create_buffers(void *argument)
 {
-    struct buffer_pool *pool = buffer_pool_create(bytes);
-    size_t count = divide_up(bytes, BUFFER_MAX_BYTES);
+    struct attach_context *context = argument;
+    struct buffer_pool *pool = buffer_pool_create(context->ublk_bytes);
+    size_t count = divide_up(context->ublk_bytes, BUFFER_MAX_BYTES);
     AUTO_FREE void **pieces = NEW_ARRAY(void *, count);
     for (size_t i = 0; i < count; i++) {
         pieces[i] = buffer_try_acquire(pool, BUFFER_MAX_BYTES);
@@ -254,36 +247,39 @@ static struct buffer_pool *create_buffers(size_t bytes)
     }
     for (size_t i = 0; i < count; i++)
         buffer_release(pool, pieces[i]);
-    return pool;
+    context->ublk_buffers = pool;
+    return 0;
+}
+
+/* Writeback must not have to find memory for these, so they are resident from the start. */
+void WAITS ublk_queue_prepare(struct attach_context *context)
+{
+    WITH_MUTEX(&context->ublk_preparing);
+    if (!context->ublk_buffers)
+        run_blocking(create_buffers, context);
 }
 
 static int map_and_join(struct ublk_queue *queue, struct lun *lun)
 {
-    void *descriptors = mmap(NULL, descriptor_bytes(queue), PROT_READ, MAP_SHARED | MAP_POPULATE,
-                             queue->fd, UBLKSRV_CMD_BUF_OFFSET);
-    if (descriptors == MAP_FAILED)
-        return -errno;
-    queue->descriptors = descriptors;
-    int err = lun_join(lun, &queue->user);
-    if (err)
-        munmap(descriptors, descriptor_bytes(queue));
+    int err = ublk_map_descriptors(queue->fd, &queue->info, &queue->descriptors);
+    if (!err && (err = lun_join(lun, &queue->user)))
+        ublk_unmap_descriptors(&queue->info, queue->descriptors);
     return err;
 }
 
 int WAITS ublk_queue_open(struct attach_context *context, struct lun *lun,
                           const struct ublksrv_ctrl_dev_info *info, struct ublk_queue **opened)
 {
-    AUTO_FREE char *path = alloc_printf("/dev/ublkc%u", info->dev_id);
-    int fd = open(path, O_RDWR | O_CLOEXEC);
+    int fd = ublk_open_queue(info);
     if (fd < 0)
-        return -errno;
+        return fd;
 
     struct ublk_queue *queue =
         alloc_array(1, sizeof *queue + info->queue_depth * sizeof *queue->slots);
     queue->context = context;
     queue->fd = fd;
-    queue->encoded_commands = info->flags & UBLK_FEATURE_ENCODED_COMMANDS;
-    queue->tag_count = queue->live_tags = info->queue_depth;
+    queue->info = *info;
+    queue->live_tags = info->queue_depth;
     queue->user.stop = stop;
     queue->user.resized = info->flags & UBLK_FEATURE_UPDATE_SIZE ? note_resize : NULL;
     snprintf(queue->user.description, sizeof queue->user.description, "/dev/ublkb%u", info->dev_id);
@@ -294,11 +290,9 @@ int WAITS ublk_queue_open(struct attach_context *context, struct lun *lun,
         return err;
     }
 
-    if (!context->ublk_buffers)
-        context->ublk_buffers = create_buffers(context->ublk_bytes);
     context->ublk_count++;
     latch_spawn(&queue->running, run_queue, queue);
-    for (unsigned tag = 0; tag < queue->tag_count; tag++) {
+    for (unsigned tag = 0; tag < info->queue_depth; tag++) {
         queue->slots[tag] = (struct slot){ .operation.done = finish_command, .queue = queue };
         send_command(&queue->slots[tag], UBLK_IO_FETCH_REQ, 0, NULL);
     }
