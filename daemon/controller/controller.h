@@ -3,7 +3,7 @@
  *     main thread                                          a worker for each pool
  *
  *     control.sock -> control -> commands --.
- *     nbd.sock, TCP -> gateway -------------+-> roster --> service: pool, LUNs, NBD, devices
+ *     nbd.sock, TCP -> gateway -> lobby ----+-> roster --> service: pool, LUNs, NBD, devices
  *     keeper -> scan -----------------------'     |
  *                                             pools.json
  *
@@ -21,6 +21,7 @@ struct controller {
     const char *name;
     struct paths paths;
     struct pair *pair; /* Only its locker is for any thread. */
+    struct nbd_registry *connections;
 
     struct config config;
     bool ready, stopping;

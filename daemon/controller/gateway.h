@@ -1,5 +1,4 @@
-/* The way in for NBD clients: listens, counts them, runs their handshakes on the main thread, and
- * passes each socket to the worker of its pool. */
+/* The way in for NBD clients: listens, and shows each to the lobby. */
 #pragma once
 
 #include "controller/controller.h"
@@ -14,11 +13,14 @@ int WAITS gateway_configure(struct gateway *gateway, const struct config *config
                             struct error *error);
 void gateway_start(struct gateway *gateway);
 
+/* Takes a connected socket, as if it had been accepted. */
+void WAITS gateway_admit(struct gateway *gateway, int fd);
+
 /* Where it listens, with the ports that were really taken. Returns how many. */
 unsigned gateway_addresses(const struct gateway *gateway,
                            struct tcp_address addresses[CONFIG_MAX_ADDRESSES]);
 
-/* Stops listening, and ends the handshakes. */
+/* Stops listening, and leaves the handshakes to the peer, or ends them if there is none. */
 void WAITS gateway_stop(struct gateway *gateway);
-/* Once the pools are closed, since their connections are counted here. */
+/* After pair_close. Takes NULL too. */
 void gateway_free(struct gateway *gateway);

@@ -168,6 +168,8 @@ static void WAITS run(void *argument)
     if (process->result)
         return;
     controller->name = pair_self(controller->pair)->name;
+    controller->connections =
+        nbd_registry_open(pair_locker(controller->pair), pair_self(controller->pair)->token);
 
     int err = roster_load(controller, &process->error);
     if (!err)
@@ -192,6 +194,7 @@ static void WAITS run(void *argument)
     pair_close(controller->pair);
     roster_release(&controller->roster);
     gateway_free(controller->gateway);
+    nbd_registry_close(controller->connections);
     timer_stop(&patience);
 }
 

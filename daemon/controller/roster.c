@@ -84,6 +84,7 @@ int roster_add(struct controller *controller, struct pool_id id, const char *nam
     struct kept_pool *kept = NEW(struct kept_pool);
     kept->controller = controller;
     kept->service.paths = &controller->paths;
+    kept->service.connections = controller->connections;
     kept->service.changed_fd = changed_fd;
     kept->record.id = id;
     snprintf(kept->record.name, sizeof kept->record.name, "%s", name);

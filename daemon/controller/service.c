@@ -48,7 +48,9 @@ struct opening {
 static void WAITS start_serving(struct service *service, const struct pool_budget *budget)
 {
     service->luns = lun_table_create(service->pool, budget);
-    service->nbd = nbd_server_create(budget);
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    service->nbd = nbd_server_create(service->connections, report.id, service->luns, budget);
     service->devices =
         attach_table_create(service->pool, service->luns, service->nbd, budget, service->paths);
     service->serving = true;
@@ -173,6 +175,8 @@ static int WAITS close_on_worker(void *argument)
     service->serving = false;
     attach_table_close(service->devices);
     latch_wait(&service->visits);
+    if (closing->ending == SERVICE_LEAVE)
+        nbd_server_pause(service->nbd);
     lun_table_destroy(service->luns);
     attach_table_destroy(service->devices);
     nbd_server_destroy(service->nbd);

@@ -12,6 +12,7 @@ struct service {
     /* Fixed for its life. */
     const struct paths *paths;
     struct locker *locker;
+    struct nbd_registry *connections;
     int changed_fd; /* An eventfd, raised when a drive leaves the pool or the pool fails. */
 
     /* The main thread's. Each opening has a new worker, since the kernel lets go of a paused ublk

@@ -1,13 +1,16 @@
-/* The NBD server. A handshake runs on any loop and yields terms, as plain data. The socket then
- * passes to the server of the pool that holds the export, on that pool's loop. */
+/* The NBD server. A handshake runs on either controller's main thread and yields terms. The
+ * connection then passes to the server of the pool that holds the export, on that pool's loop.
+ *
+ * Both keep all that matters in the locker, so a connection outlives its controller; see
+ * nbd/registry.h for who holds it, and nbd/entry.h for how it stays whole at every instruction. */
 #pragma once
 
 #include "common/limits.h"
 #include "export/lun.h"
+#include "peer/locker.h"
 
 enum { NBD_EXPORT_NAME_MAX_BYTES = 2 * NAME_MAX_BYTES + 1 };
 
-#define NBD_HANDSHAKE_TIMEOUT_NS (30 * SECOND_NS)
 #define NBD_MAX_PAYLOAD_BYTES (32 * MIB)
 
 struct nbd_export {
@@ -16,34 +19,20 @@ struct nbd_export {
     uint64_t size_bytes;
 };
 
-/* What a handshake may ask of the controller. Both may wait. */
-struct nbd_directory {
-    /* Every export, in an array that the caller frees. Returns how many. */
-    size_t (*list)(struct nbd_directory *directory, struct nbd_export **exports);
-    /* `name` is the client's text, and may be empty. On -ENOENT the handshake tells the client
-     * what exists; on any other failure it passes on the message. */
-    int (*find)(struct nbd_directory *directory, const char *name, struct nbd_export *export,
-                struct error *error);
-};
-
 struct nbd_terms {
     struct nbd_export export;
-    uint64_t device_token; /* Not 0 if it serves an attached device; see nbd_reclaim. */
+    uint64_t device_token; /* Not 0 for an attached device, whose size follows the volume's. */
     bool structured_replies, base_allocation;
     char peer[128]; /* "NBD client pid 812 (qemu-system-x86)", "NBD client 192.0.2.7 port 40112" */
 };
 
-/* Negotiates on an accepted socket, reading nothing past the handshake's last byte. The socket
- * stays the caller's. A failure costs only this connection, and is logged if it is worth that.
- * shutdown(2) on the socket ends a handshake early.
- *
- * With a `refusal`, such as that there are too many connections, the client's first request for an
- * export or a list is answered with that text, and the handshake fails with -ECONNREFUSED. */
-int WAITS nbd_handshake(int fd, struct nbd_directory *directory, const char *refusal,
-                        uint64_t deadline_ns, struct nbd_terms *terms);
-
 /* Every connection of both controllers, in the locker. It may be used on any loop. */
 struct nbd_registry;
+
+/* `token` is this controller's seat's. The first controller to start makes the registry. */
+struct nbd_registry *WAITS nbd_registry_open(struct locker *locker, uint64_t token);
+/* Disconnects nobody. */
+void nbd_registry_close(struct nbd_registry *registry);
 
 /* Disconnects the clients that the last owner of a pool left, if the pool cannot be opened again.
  * Until then they wait. The caller owns the pool, and has no server for it. */
@@ -52,32 +41,35 @@ void nbd_registry_evict(struct nbd_registry *registry, struct pool_id pool);
 /* The connections of one pool, and their buffers. Everything below runs on the pool's loop. */
 struct nbd_server;
 
-/* Takes three quarters of the budget's export_bytes. */
-struct nbd_server *nbd_server_create(const struct pool_budget *budget);
+/* Takes three quarters of the budget's export_bytes, and serves at once the connections that the
+ * pool's last owner left. That owner runs no more, or has destroyed its server. */
+struct nbd_server *WAITS nbd_server_create(struct nbd_registry *registry, struct pool_id pool,
+                                           struct lun_table *luns,
+                                           const struct pool_budget *budget);
 /* Call it just before lun_table_destroy, with no wait between. The connections then leave their
  * LUNs as ever, but stay connected, and the pool's next owner answers what is left. */
 void nbd_server_pause(struct nbd_server *server);
 /* After lun_table_destroy, which ends every connection. */
 void nbd_server_destroy(struct nbd_server *server);
 
-/* The callbacks run on the pool's loop, must not wait, and may be NULL. */
+/* Takes a connection whose handshake has succeeded, if the controller of `token` still holds it.
+ * If its volume is no longer what the terms describe, the client is disconnected. */
+void nbd_server_receive(struct nbd_server *server, uint64_t id, uint64_t token);
+
 struct nbd_hooks {
-    /* The connection has left its LUN, closed its socket and been freed. To count connections
-     * across threads, lower an atomic counter here. */
+    /* The connection has left its LUN and been freed. Must not wait; may be NULL. */
     void (*ended)(void *context);
-    /* The volume has grown. With this hook, requests are checked against the volume's current
-     * size; without it, against the size in the terms. */
-    void (*resized)(void *context);
     void *context;
 };
 
 struct nbd_connection;
 
-/* Joins the LUN as `terms->peer` and serves the socket, which need not have had a handshake.
- * On 0 the socket is the server's, and `*connection`, if asked for, is valid until `ended`.
+/* Joins the LUN as `terms->peer`, and serves a socket that has had no handshake.
+ * On 0 the socket is the server's, and `*connection` is valid until `ended`.
  * On failure the socket is still the caller's, and no hook runs.
  *   -ESTALE  `lun` is NULL, or is no longer what the terms describe
- *   -EBUSY   see lun_join */
+ *   -EBUSY   see lun_join
+ *   -EMFILE  the registry is full */
 int nbd_serve(struct nbd_server *server, struct lun *lun, int fd, const struct nbd_terms *terms,
               const struct nbd_hooks *hooks, struct nbd_connection **connection);
 
@@ -85,9 +77,6 @@ int nbd_serve(struct nbd_server *server, struct lun *lun, int fd, const struct n
  * has served since. It now has these hooks. NULL if there is none, or if it has ended. */
 struct nbd_connection *nbd_reclaim(struct nbd_server *server, uint64_t device_token,
                                    const struct nbd_hooks *hooks);
-
-/* Changes how the connection appears among the LUN's users: "/dev/nbd0". */
-void nbd_describe(struct nbd_connection *connection, const char *description);
 
 /* Shuts the socket down and cancels what waits, answering nothing more. `ended` follows later. */
 void nbd_disconnect(struct nbd_connection *connection);

@@ -26,3 +26,7 @@ foreach name : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
     suite: 'unit', timeout: 300)
 endforeach
+
+test('nbd_kills',
+  executable('test_nbd_kills', 'test_nbd_kills.c', 'nbd_stand.c', dependencies: support),
+  suite: 'unit', timeout: 300)

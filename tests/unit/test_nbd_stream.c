@@ -4,8 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "export/nbd.h"
-#include "export/nbd/stream.h"
+#include "export/nbd/entry.h"
 #include "runtime/ring.h"
 #include "tests/support/check.h"
 
@@ -58,8 +57,11 @@ struct attempt {
 static void WAITS shake_hands(void *argument)
 {
     struct attempt *attempt = argument;
-    attempt->result = nbd_handshake(attempt->fd, NULL, NULL, loop_now_ns() + 20 * MILLISECOND_NS,
-                                    &(struct nbd_terms){});
+    static struct nbd_entry entry;
+    struct nbd_handshake handshake = { .entry = &entry,
+                                       .fd = attempt->fd,
+                                       .deadline_ns = loop_now_ns() + 20 * MILLISECOND_NS };
+    attempt->result = nbd_handshake_run(&handshake, &(struct nbd_export){});
 }
 
 static void handshake_with_a_silent_client_ends_at_its_deadline(void **state)

@@ -144,11 +144,6 @@ static int remove_device(const struct attach_record *record)
     return run_command(&(struct command){ NBD_CMD_DISCONNECT, *record });
 }
 
-/* Its presence says that the device need not reconnect; attach_grow does the work. */
-static void note_resize(void *context)
-{
-}
-
 static void replace_connection(void *context);
 
 static int open_connection(struct kernel_nbd *device, struct lun *lun)
@@ -159,10 +154,11 @@ static int open_connection(struct kernel_nbd *device, struct lun *lun)
 
     const struct attach_record *record = &device->attachment.record;
     struct nbd_terms terms = { .export = { .tag = record->volume_tag,
-                                           .size_bytes = lun_record(lun)->settings.size_bytes } };
+                                           .size_bytes = lun_record(lun)->settings.size_bytes },
+                               .device_token = record->token };
     snprintf(terms.export.name, sizeof terms.export.name, "%s", record->volume);
     snprintf(terms.peer, sizeof terms.peer, "/dev/%s", record_device(record).text);
-    struct nbd_hooks hooks = { replace_connection, note_resize, device };
+    struct nbd_hooks hooks = { replace_connection, device };
     int err = nbd_serve(device->attachment.context->nbd, lun, fds[0], &terms, &hooks,
                         &device->connection);
     if (err) {

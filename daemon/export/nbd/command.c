@@ -40,7 +40,7 @@ uint8_t nbd_command_check(struct nbd_connection *connection, const struct nbd_co
         return NBD_EINVAL;
     }
     const struct meaning *meaning = &meanings[command->type];
-    const struct nbd_terms *terms = &connection->ledger->terms;
+    const struct nbd_terms *terms = &connection->entry->terms;
     uint64_t size = terms->export.size_bytes;
     bool has_data = command->type == NBD_CMD_READ || command->type == NBD_CMD_WRITE;
 
@@ -91,14 +91,16 @@ static void task_done(struct lun_request *lun_request, int result)
     AUTO_FREE struct task *task = CONTAINER_OF(lun_request, struct task, lun_request);
     struct nbd_connection *connection = task->connection;
     struct nbd_piece *piece = task->piece;
-    struct nbd_command *command = &connection->ledger->commands[piece->command];
+    struct nbd_command *command = &connection->ledger.commands[piece->command];
     connection->running--;
     nbd_wake(connection);
 
-    /* An error would fail the request for good. After a disconnect, it is sent again. */
-    if (result == -ESHUTDOWN || result == -ECANCELED)
+    /* An error would fail the request for good. The pool's next owner runs it again, or after a
+     * disconnect the client sends it again. */
+    bool cut_short = result == -ESHUTDOWN || result == -ECANCELED;
+    if (cut_short && connection->phase != NBD_PAUSING)
         nbd_abandon(connection);
-    if (connection->phase == NBD_ABANDONED)
+    if (cut_short || connection->phase == NBD_ABANDONED)
         return;
 
     if (result && !command->error)
@@ -135,7 +137,7 @@ static struct request make_request(const struct nbd_command *command, const stru
 
 void nbd_piece_run(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    const struct nbd_command *command = &connection->ledger->commands[piece->command];
+    const struct nbd_command *command = &connection->ledger.commands[piece->command];
     if (command->error) {
         nbd_reply(connection, piece);
         return;

@@ -1,147 +1,228 @@
-/* The handshake's I/O: the greeting, then options and their answers until an export is chosen. */
+/* The handshake's I/O: the greeting, then options and their answers until an export is chosen.
+ *
+ * Each step works on a copy of the progress, which becomes the entry's when the step is over. A
+ * step that was cut off is taken again, and finds in the streams' positions what it had done. */
+#include "export/nbd/handshake.h"
+
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/alloc.h"
-#include "export/nbd/options.h"
+#include "export/nbd/entry.h"
 #include "export/nbd/peer.h"
-#include "export/nbd/stream.h"
 #include "runtime/log.h"
 #include "runtime/ring.h"
 
 /* A longer option is not worth reading past. */
 #define MAX_SKIPPED_OPTION_BYTES MIB
 
-struct handshake {
-    int fd;
-    uint64_t deadline_ns;
-    struct nbd_stream in, out;
-    struct nbd_negotiation negotiation;
-    struct nbd_option option;
+struct session {
+    struct nbd_handshake *handshake;
+    struct nbd_handshake_state *state;
+    struct nbd_progress progress;
+    struct nbd_listing listing;
     struct error error; /* For the log, if the failure is worth a line. */
 };
 
 /* Always polls first, so that a client that never pauses still leaves the loop to others. */
-static int WAITS transfer(struct handshake *handshake, unsigned direction, void *data, size_t bytes)
+static int WAITS transfer(struct session *session, unsigned direction, struct iovec part)
 {
-    struct iovec rest = { data, bytes };
-    while (rest.iov_len) {
-        int events = ring_poll(handshake->fd, direction, handshake->deadline_ns);
-        if (loop_now_ns() >= handshake->deadline_ns)
-            return error_set(&handshake->error, -ETIMEDOUT, "The handshake took too long.");
-        if (events < 0)
-            return events;
+    struct nbd_handshake *handshake = session->handshake;
+    if (handshake->interrupted)
+        return -ECANCELED;
+    handshake->polling = true;
+    int events = ring_poll(handshake->fd, direction, handshake->deadline_ns);
+    handshake->polling = false;
+    if (loop_now_ns() >= handshake->deadline_ns)
+        return error_set(&session->error, -ETIMEDOUT, "The handshake took too long.");
+    if (events < 0)
+        return events;
 
-        ssize_t moved = direction == POLLIN
-                            ? nbd_stream_receive(&handshake->in, handshake->fd, &rest, 1)
-                            : nbd_stream_send(&handshake->out, handshake->fd, &rest, 1);
-        if (moved < 0)
-            return moved;
-        /* The client has stopped both sending and reading, and every poll would return at once. */
-        if (!moved && events & POLLRDHUP)
-            return -ECONNRESET;
-        rest = (struct iovec){ (char *)rest.iov_base + moved, rest.iov_len - moved };
+    ssize_t moved = direction == POLLIN
+                        ? nbd_stream_receive(&session->state->in, handshake->fd, &part, 1)
+                        : nbd_stream_send(&session->state->out, handshake->fd, &part, 1);
+    /* The client has stopped both sending and reading, and every poll would return at once. */
+    if (!moved && events & POLLRDHUP)
+        return -ECONNRESET;
+    return MIN(moved, 0);
+}
+
+/* What does not fit in the field overwrites its beginning. */
+static int WAITS receive(struct session *session, void *field, size_t field_bytes, size_t length)
+{
+    uint64_t start = session->progress.field_start;
+    for (size_t done; (done = nbd_stream_position(&session->state->in) - start) < length;) {
+        size_t place = done % field_bytes;
+        struct iovec part = { (char *)field + place, MIN(field_bytes - place, length - done) };
+        int err = transfer(session, POLLIN, part);
+        if (err)
+            return err;
+    }
+    session->progress.field_start += length;
+    return 0;
+}
+
+static int WAITS send_answer(struct session *session)
+{
+    const struct nbd_progress *progress = &session->progress;
+    for (uint64_t sent;
+         (sent = nbd_stream_position(&session->state->out)) < progress->answer_end;) {
+        struct iovec part = { session->state->answer + (sent - progress->answer_start),
+                              progress->answer_end - sent };
+        int err = transfer(session, POLLOUT, part);
+        if (err)
+            return err;
     }
     return 0;
 }
 
-struct answer {
-    FILE *file;
-    char *bytes;
-    size_t length;
-};
-
-static void answer_open(struct answer *answer)
+/* The last one has been sent. */
+static FILE *open_answer(struct session *session)
 {
-    answer->file = open_memstream(&answer->bytes, &answer->length);
-    if (!answer->file)
+    FILE *answer = fmemopen(session->state->answer, sizeof session->state->answer, "w");
+    if (!answer)
         abort();
+    return answer;
 }
 
-static int WAITS answer_send(struct answer *answer, struct handshake *handshake)
+static void close_answer(struct session *session, FILE *answer)
 {
-    if (fclose(answer->file))
+    size_t bytes = ftell(answer);
+    if (fclose(answer) || bytes >= sizeof session->state->answer)
         abort();
-    AUTO_FREE char *bytes = answer->bytes;
-    return transfer(handshake, POLLOUT, bytes, answer->length);
+    session->progress.answer_start = session->progress.answer_end;
+    session->progress.answer_end += bytes;
 }
 
-static int WAITS greet(struct handshake *handshake)
+static int greet(struct session *session)
 {
-    struct answer greeting;
-    answer_open(&greeting);
-    nbd_options_greet(greeting.file);
-    uint32_t flags = 0;
-    int err = answer_send(&greeting, handshake);
-    if (err || (err = transfer(handshake, POLLIN, &flags, sizeof flags)))
-        return err;
+    struct nbd_terms *terms = &session->progress.negotiation.terms;
+    nbd_peer_tune(session->handshake->fd);
+    nbd_peer_describe(session->handshake->fd, terms->peer, sizeof terms->peer);
 
-    flags = be32toh(flags);
-    if (flags & ~(NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES))
-        return error_set(&handshake->error, -EPROTO,
-                         "It does not speak NBD: it answered the greeting with 0x%08x.", flags);
-    handshake->negotiation.no_zeroes = flags & NBD_FLAG_NO_ZEROES;
+    FILE *answer = open_answer(session);
+    nbd_options_greet(answer);
+    close_answer(session, answer);
+    session->progress.step = NBD_STEP_RECEIVE_FLAGS;
     return 0;
 }
 
-static int WAITS receive_option(struct handshake *handshake)
+static int WAITS receive_flags(struct session *session)
 {
-    struct nbd_wire_option header = {};
-    int err = transfer(handshake, POLLIN, &header, sizeof header);
+    uint32_t *field = &session->state->client_flags;
+    int err = receive(session, field, sizeof *field, sizeof *field);
     if (err)
         return err;
-    if (be64toh(header.magic) != NBD_OPTION_MAGIC)
-        return error_set(&handshake->error, -EPROTO, "An option had the wrong magic number.");
 
-    struct nbd_option *option = &handshake->option;
-    option->code = be32toh(header.option);
-    option->length = be32toh(header.length);
+    uint32_t flags = be32toh(*field);
+    if (flags & ~(NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES))
+        return error_set(&session->error, -EPROTO,
+                         "It does not speak NBD: it answered the greeting with 0x%08x.", flags);
+    session->progress.negotiation.no_zeroes = flags & NBD_FLAG_NO_ZEROES;
+    session->progress.step = NBD_STEP_RECEIVE_HEADER;
+    return 0;
+}
+
+static int WAITS receive_header(struct session *session)
+{
+    struct nbd_wire_option *header = &session->state->header;
+    int err = receive(session, header, sizeof *header, sizeof *header);
+    if (err)
+        return err;
+    if (be64toh(header->magic) != NBD_OPTION_MAGIC)
+        return error_set(&session->error, -EPROTO, "An option had the wrong magic number.");
+
+    struct nbd_option *option = &session->state->option;
+    option->code = be32toh(header->option);
+    option->length = be32toh(header->length);
     if (option->length > MAX_SKIPPED_OPTION_BYTES)
-        return error_set(&handshake->error, -EPROTO,
+        return error_set(&session->error, -EPROTO,
                          "It sent an option of %u bytes, and the limit is %d.", option->length,
                          NBD_OPTION_MAX_BYTES);
-
-    for (size_t left = option->length, part; left && !err; left -= part) {
-        part = MIN(left, sizeof option->data);
-        err = transfer(handshake, POLLIN, option->data, part);
-    }
-    return err;
+    session->progress.step = NBD_STEP_RECEIVE_DATA;
+    return 0;
 }
 
-static int WAITS negotiate(struct handshake *handshake, struct nbd_directory *directory,
-                           const char *refusal)
+static int WAITS receive_data(struct session *session)
 {
-    int err = greet(handshake);
-    while (!err && !handshake->negotiation.finished && !(err = receive_option(handshake))) {
-        struct error error = {};
-        struct answer answer;
-        answer_open(&answer);
-        int verdict = nbd_options_answer(&handshake->negotiation, &handshake->option, directory,
-                                         refusal, answer.file, &error);
-        err = answer_send(&answer, handshake);
-        if (verdict) {
-            handshake->error = error;
-            return verdict;
-        }
-    }
-    return err;
+    struct nbd_option *option = &session->state->option;
+    session->progress.step = NBD_STEP_ANSWER;
+    return receive(session, option->data, sizeof option->data, option->length);
 }
 
-int WAITS nbd_handshake(int fd, struct nbd_directory *directory, const char *refusal,
-                        uint64_t deadline_ns, struct nbd_terms *terms)
+static int WAITS answer_option(struct session *session)
+{
+    struct nbd_progress *progress = &session->progress;
+    struct error error = {};
+    FILE *answer = open_answer(session);
+    progress->verdict = nbd_options_answer(&progress->negotiation, &session->state->option,
+                                           session->handshake, &session->listing, answer, &error);
+    close_answer(session, answer);
+    /* The directory may have given up early, and that is no answer for the client. */
+    if (session->handshake->interrupted)
+        return -ECANCELED;
+
+    if (progress->verdict)
+        session->error = error;
+    if (progress->verdict || progress->negotiation.finished)
+        progress->step = NBD_STEP_END;
+    else if (!*progress->negotiation.listed)
+        progress->step = NBD_STEP_RECEIVE_HEADER;
+    return 0;
+}
+
+static void publish(struct session *session)
+{
+    struct nbd_handshake_state *state = session->state;
+    state->progress[!state->current] = session->progress;
+    nbd_order_stores();
+    state->current = !state->current;
+    nbd_order_stores();
+}
+
+static int WAITS negotiate(struct session *session)
+{
+    static int (*const steps[])(struct session *) = {
+        [NBD_STEP_GREET] = greet,
+        [NBD_STEP_RECEIVE_FLAGS] = receive_flags,
+        [NBD_STEP_RECEIVE_HEADER] = receive_header,
+        [NBD_STEP_RECEIVE_DATA] = receive_data,
+        [NBD_STEP_ANSWER] = answer_option,
+    };
+    for (;;) {
+        int err = send_answer(session);
+        if (err || session->progress.step == NBD_STEP_END)
+            return err ?: session->progress.verdict;
+        err = steps[session->progress.step](session);
+        if (err)
+            return err;
+        publish(session);
+    }
+}
+
+int WAITS nbd_handshake_run(struct nbd_handshake *handshake, struct nbd_export *export)
 {
     static _Thread_local struct log_limit log_limit;
 
-    AUTO_FREE struct handshake *handshake = NEW(struct handshake);
-    handshake->fd = fd;
-    handshake->deadline_ns = deadline_ns;
-    struct nbd_terms *agreed = &handshake->negotiation.terms;
-    nbd_peer_tune(fd);
-    nbd_peer_describe(fd, agreed->peer, sizeof agreed->peer);
+    AUTO_FREE struct session *session = NEW(struct session);
+    session->handshake = handshake;
+    session->state = &handshake->entry->handshake;
+    session->progress = session->state->progress[session->state->current];
+    int err = negotiate(session);
+    free(session->listing.exports);
 
-    int err = negotiate(handshake, directory, refusal);
-    if (err && *handshake->error.text && log_limit_allows(&log_limit))
-        log_warning("Disconnected %s. %s", agreed->peer, handshake->error.text);
-    *terms = *agreed;
+    const struct nbd_terms *agreed = &session->progress.negotiation.terms;
+    if (err && *session->error.text && log_limit_allows(&log_limit))
+        log_warning("Disconnected %s. %s", agreed->peer, session->error.text);
+    handshake->entry->terms = *agreed;
+    *export = agreed->export;
     return err;
+}
+
+void nbd_handshake_interrupt(struct nbd_handshake *handshake)
+{
+    handshake->interrupted = true;
+    if (handshake->polling)
+        io_uring_prep_cancel_fd(ring_entry(NULL), handshake->fd, 0);
 }

@@ -1,25 +1,23 @@
 /* All that a connection has been asked and has yet to answer.
  *
- * It is plain data in a mapping of its own: slots name each other by index, buffers are named by
- * their place in the shared memory, and progress is a position in one of the two streams. No part
- * of it lives on a stack.
+ * It is plain data: slots name each other by index, buffers are named by their place in the shared
+ * memory, and progress is a position in one of the two streams. No part of it lives on a stack.
+ *
+ * A connection works on a private ledger, and publishes a copy in its entry before it does anything
+ * that could not be done twice: before it receives, sends, or lets a buffer be used again. All else
+ * follows from that copy and the bytes received, so a successor just does it again.
  */
 #pragma once
 
-#include <stdalign.h>
-
-#include "export/nbd.h"
 #include "export/nbd/memory.h"
 #include "export/nbd/protocol.h"
-#include "export/nbd/stream.h"
 
 enum {
-    NBD_MAX_PIECES = 128, /* The queue depth of Linux's client. */
     /* Only the newest command can lack a piece, so there is always a slot for it. */
     NBD_MAX_COMMANDS = NBD_MAX_PIECES + 1,
     NBD_NO_SLOT = UINT8_MAX,
     NBD_OWN_PIECE_BYTES = 16 * 1024,
-    NBD_OWN_INBOX_BYTES = 4096,
+    NBD_OWN_INBOX_BYTES = sizeof(struct nbd_wire_request) + BLOCK_BYTES,
 };
 
 /* A client's request, from its header to the last byte of its reply. */
@@ -66,13 +64,20 @@ static inline uint8_t nbd_slot_take(struct nbd_slots *slots)
 
 static inline void nbd_slot_free(struct nbd_slots *slots, uint8_t slot)
 {
-    slots->used_count--;
     slots->freed[slots->freed_count++] = slot;
+    if (!--slots->used_count)
+        slots->freed_count = 0;
+}
+
+/* No slot from this one on is in use. A free piece before it is finished, and has no loan. */
+static inline unsigned nbd_slots_end(const struct nbd_slots *slots)
+{
+    return slots->used_count + slots->freed_count;
 }
 
 struct nbd_ledger {
-    struct nbd_terms terms;
-    struct nbd_stream in, out;
+    bool said_goodbye; /* NBD_CMD_DISC has come. */
+    bool replies_lost; /* The client had hung up, so some were dropped unsent. */
 
     /* Positions in `in`. A field is the header or the piece of payload that is now arriving. */
     uint64_t field_start, placed_end, inbox_start;
@@ -90,14 +95,4 @@ struct nbd_ledger {
     struct nbd_slots command_slots, piece_slots;
     struct nbd_command commands[NBD_MAX_COMMANDS];
     struct nbd_piece pieces[NBD_MAX_PIECES];
-
-    char own_inbox[NBD_OWN_INBOX_BYTES];
-    alignas(BLOCK_BYTES) char own_piece[NBD_OWN_PIECE_BYTES];
 };
-
-/* A simple reply is a header and then all the data, so its pieces cannot go out as they finish. */
-static inline bool nbd_replies_in_order(const struct nbd_ledger *ledger,
-                                        const struct nbd_command *command)
-{
-    return command->type == NBD_CMD_READ && !ledger->terms.structured_replies;
-}

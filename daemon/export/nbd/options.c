@@ -1,16 +1,23 @@
 #include "export/nbd/options.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
 #include "common/names.h"
 
-enum { MAX_NAMES_SUGGESTED = 8 };
+enum {
+    MAX_NAMES_SUGGESTED = 8,
+    /* This leaves room for one more name, and for the list's end. */
+    LIST_PART_BYTES = NBD_ANSWER_MAX_BYTES - 2 * NBD_EXPORT_NAME_MAX_BYTES,
+};
+static_assert(sizeof(struct error) < LIST_PART_BYTES, "a refusal fits in an answer");
 
 /* One option and its answer. */
 struct exchange {
     struct nbd_negotiation *negotiation;
     struct nbd_directory *directory;
+    struct nbd_listing *listing;
     uint32_t code;
     const uint8_t *unread, *end;
     bool overrun; /* A field reached past the end. */
@@ -182,10 +189,23 @@ static void WAITS answer_list(struct exchange *exchange)
 {
     if (!check_length(exchange))
         return;
-    AUTO_FREE struct nbd_export *exports = NULL;
-    size_t count = exchange->directory->list(exchange->directory, &exports);
-    for (size_t i = 0; i < count; i++)
-        reply(exchange, NBD_REP_SERVER, strlen(exports[i].name), 4, exports[i].name);
+    struct nbd_listing *listing = exchange->listing;
+    char *listed = exchange->negotiation->listed;
+    if (!listing->exports)
+        listing->count = exchange->directory->list(exchange->directory, &listing->exports);
+
+    while (listing->next < listing->count) {
+        const char *name = listing->exports[listing->next++].name;
+        if (strcmp(name, listed) <= 0)
+            continue;
+        reply(exchange, NBD_REP_SERVER, strlen(name), 4, name);
+        memcpy(listed, name, sizeof exchange->negotiation->listed);
+        if (ftell(exchange->answer) >= LIST_PART_BYTES)
+            return;
+    }
+    free(listing->exports);
+    *listing = (struct nbd_listing){};
+    *listed = '\0';
     acknowledge(exchange);
 }
 
@@ -287,13 +307,15 @@ void nbd_options_greet(FILE *answer)
 }
 
 int WAITS nbd_options_answer(struct nbd_negotiation *negotiation, const struct nbd_option *option,
-                             struct nbd_directory *directory, const char *refusal, FILE *answer,
-                             struct error *error)
+                             const struct nbd_handshake *handshake, struct nbd_listing *listing,
+                             FILE *answer, struct error *error)
 {
+    const char *refusal = handshake->refusal;
     uint32_t code = option->code;
     struct exchange exchange = {
         .negotiation = negotiation,
-        .directory = directory,
+        .directory = handshake->directory,
+        .listing = listing,
         .code = code,
         .unread = option->data,
         .end = option->data + MIN(option->length, sizeof option->data),

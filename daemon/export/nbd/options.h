@@ -4,11 +4,13 @@
 
 #include <stdio.h>
 
-#include "export/nbd.h"
+#include "export/nbd/handshake.h"
 #include "export/nbd/protocol.h"
 
 /* Room for the longest export name, and as much again for what is asked about it. */
 enum { NBD_OPTION_MAX_BYTES = 2 * NBD_STRING_MAX_BYTES };
+/* Only a list can be longer, and it is answered in parts. */
+enum { NBD_ANSWER_MAX_BYTES = 4096 };
 
 struct nbd_option {
     uint32_t code, length;
@@ -21,15 +23,23 @@ struct nbd_negotiation {
     bool no_zeroes;
     uint64_t allocation_tag; /* The export for which base:allocation was chosen. */
     bool finished;           /* Transmission follows the answer. */
+    /* The last name in a list that has more parts to come; otherwise empty. */
+    char listed[NBD_EXPORT_NAME_MAX_BYTES + 1];
+};
+
+/* Spares each part of a list a look in the directory. Ready when zeroed; free `exports`. */
+struct nbd_listing {
+    struct nbd_export *exports;
+    size_t count, next;
 };
 
 /* Writes the server's first words. */
 void nbd_options_greet(FILE *answer);
 
-/* Writes the answer to `option`. After an error, send the answer and then hang up.
+/* Writes the answer to `option`, or its next part. After an error, send it and then hang up.
  *   -ECONNABORTED  the client asked to end
- *   -ECONNREFUSED  there is a `refusal`, as in nbd_handshake
+ *   -ECONNREFUSED  the handshake has a `refusal`
  *   others         the protocol has no way to tell the client; `error` says what happened */
 int WAITS nbd_options_answer(struct nbd_negotiation *negotiation, const struct nbd_option *option,
-                             struct nbd_directory *directory, const char *refusal, FILE *answer,
-                             struct error *error);
+                             const struct nbd_handshake *handshake, struct nbd_listing *listing,
+                             FILE *answer, struct error *error);

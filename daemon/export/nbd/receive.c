@@ -1,6 +1,6 @@
 /* From the socket to pieces that are ready to run.
  *
- * Each receive fills the field that is awaited, in place, and puts what follows it in the inbox.
+ * Each receive fills the payload that is awaited, in place, and puts what follows it in the inbox.
  * So a large payload is hardly copied, and a batch of small requests costs one system call.
  */
 #include <string.h>
@@ -19,24 +19,34 @@ enum {
 
 static char *inbox(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
-    return nbd_loan_buffer(&connection->account, ledger->inbox_loan, ledger->own_inbox);
+    return nbd_loan_buffer(&connection->account, connection->ledger.inbox_loan,
+                           connection->entry->own_inbox);
 }
 
-/* The inbox is empty, and the field lacks `missing`. */
+void nbd_receive_catch_up(struct nbd_connection *connection)
+{
+    struct nbd_ledger *ledger = &connection->ledger;
+    if (ledger->placed_end < ledger->inbox_start)
+        ledger->placed_end = MIN(nbd_stream_position(&connection->entry->in), ledger->inbox_start);
+}
+
+/* The inbox is empty. `missing` is filled before it. */
 static void receive_more(struct nbd_connection *connection, struct iovec missing)
 {
-    struct nbd_ledger *ledger = connection->ledger;
-    if (!connection->small_writes)
-        nbd_repay(&connection->account, &ledger->inbox_loan);
-    else if (!ledger->inbox_loan.block)
+    struct nbd_ledger *ledger = &connection->ledger;
+    if (!connection->small_writes) {
+        nbd_return(&connection->account, &ledger->inbox_loan);
+    } else if (!ledger->inbox_loan.block) {
+        nbd_ledger_settle(connection);
         nbd_borrow(&connection->account, LARGE_INBOX_BYTES, 0, &ledger->inbox_loan);
+    }
     size_t inbox_bytes = ledger->inbox_loan.block ? LARGE_INBOX_BYTES : NBD_OWN_INBOX_BYTES;
 
     ledger->inbox_start = ledger->placed_end + missing.iov_len;
+    nbd_ledger_publish(connection);
     struct iovec parts[] = { missing, { inbox(connection), inbox_bytes } };
-    ssize_t received = nbd_stream_receive(&ledger->in, connection->socket.fd, parts, 2);
-    ledger->placed_end = MIN(nbd_stream_position(&ledger->in), ledger->inbox_start);
+    ssize_t received = nbd_stream_receive(&connection->entry->in, connection->socket.fd, parts, 2);
+    nbd_receive_catch_up(connection);
 
     if (received < 0)
         nbd_abandon(connection);
@@ -46,29 +56,39 @@ static void receive_more(struct nbd_connection *connection, struct iovec missing
         connection->socket.receives_left = 0;
 }
 
-/* Goes on filling `field` with the next `length` bytes of the stream. True once it is whole. */
-static bool receive_field(struct nbd_connection *connection, void *field, size_t length)
+/* Moves what the inbox has of a field there, and returns the part that is still missing. */
+static struct iovec unpack(struct nbd_connection *connection, void *field, size_t length)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     uint64_t end = ledger->field_start + length;
     char *rest = (char *)field + (ledger->placed_end - ledger->field_start);
 
-    size_t waiting = MIN(nbd_stream_position(&ledger->in), end) - ledger->placed_end;
+    size_t waiting = MIN(nbd_stream_position(&connection->entry->in), end) - ledger->placed_end;
     if (waiting)
         memcpy(rest, inbox(connection) + (ledger->placed_end - ledger->inbox_start), waiting);
     ledger->placed_end += waiting;
+    return (struct iovec){ rest + waiting, end - ledger->placed_end };
+}
 
-    if (ledger->placed_end < end && connection->socket.receives_left)
-        receive_more(connection, (struct iovec){ rest + waiting, end - ledger->placed_end });
-    if (ledger->placed_end < end)
+/* Goes on filling `field` with the next `length` bytes of the stream. True once it is whole. */
+static bool receive_field(struct nbd_connection *connection, void *field, size_t length)
+{
+    struct nbd_ledger *ledger = &connection->ledger;
+    struct iovec missing = unpack(connection, field, length);
+    if (missing.iov_len && connection->socket.receives_left) {
+        /* A header's field is private, and what is received has to outlive this process. */
+        receive_more(connection, field == &ledger->request ? (struct iovec){} : missing);
+        missing = unpack(connection, field, length);
+    }
+    if (missing.iov_len)
         return false;
-    ledger->field_start = end;
+    ledger->field_start += length;
     return true;
 }
 
 static void begin_command(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     const struct nbd_wire_request *request = &ledger->request;
     struct nbd_command command = {
         .cookie = request->cookie,
@@ -88,6 +108,7 @@ static void begin_command(struct nbd_connection *connection)
                      command.length, (unsigned)NBD_MAX_PAYLOAD_BYTES);
         nbd_abandon(connection);
     } else if (command.type == NBD_CMD_DISC) {
+        ledger->said_goodbye = true;
         connection->phase = NBD_FINISHING;
     } else {
         if (command.type == NBD_CMD_WRITE)
@@ -102,9 +123,14 @@ static void begin_command(struct nbd_connection *connection)
  * has other pieces waits for them to make room. One that has none is never refused. */
 static bool find_room(struct nbd_connection *connection, size_t *bytes, struct nbd_loan *loan)
 {
-    unsigned piece_count = connection->ledger->piece_slots.used_count;
+    unsigned piece_count = connection->ledger.piece_slots.used_count;
     if (piece_count == NBD_MAX_PIECES)
         return false;
+    /* The own piece is free now, but the published ledger may still need it. */
+    if (!piece_count)
+        nbd_ledger_publish(connection);
+    nbd_ledger_settle(connection);
+
     size_t overhead_bytes = connection->server->memory.piece_overhead_bytes;
     while (!nbd_borrow(&connection->account, *bytes, overhead_bytes, loan)) {
         if (piece_count)
@@ -119,7 +145,7 @@ static bool find_room(struct nbd_connection *connection, size_t *bytes, struct n
 /* Makes the next piece of the command that is being cut, or returns NULL for want of room. */
 static struct nbd_piece *cut_piece(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     struct nbd_command *command = &ledger->commands[ledger->cutting];
     uint32_t length = command->length - command->cut_bytes;
     bool carries_data =
@@ -143,7 +169,7 @@ static struct nbd_piece *cut_piece(struct nbd_connection *connection)
                                                .next = NBD_NO_SLOT };
     command->cut_bytes += length;
     command->unfinished++;
-    if (nbd_replies_in_order(ledger, command)) {
+    if (nbd_replies_in_order(connection, command)) {
         *(command->first == NBD_NO_SLOT ? &command->first : &ledger->pieces[command->last].next) =
             slot;
         command->last = slot;
@@ -153,7 +179,7 @@ static struct nbd_piece *cut_piece(struct nbd_connection *connection)
 
 static void start_piece(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     const struct nbd_command *command = &ledger->commands[piece->command];
     ledger->filling = NBD_NO_SLOT;
     if (command->cut_bytes == command->length)
@@ -165,7 +191,7 @@ static void start_piece(struct nbd_connection *connection, struct nbd_piece *pie
 
 static bool receive_header(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     /* No other reply may come between the parts of a simple one. */
     connection->blocked = ledger->streaming != NBD_NO_SLOT;
     if (connection->blocked || !receive_field(connection, &ledger->request, sizeof ledger->request))
@@ -176,13 +202,13 @@ static bool receive_header(struct nbd_connection *connection)
 
 static bool advance_command(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     const struct nbd_command *command = &ledger->commands[ledger->cutting];
     struct nbd_piece *piece = cut_piece(connection);
     connection->blocked = !piece;
     if (!piece) {
         /* A read that fills all the room by itself would wait for ever to be whole. */
-        if (nbd_replies_in_order(ledger, command) && ledger->command_slots.used_count == 1)
+        if (nbd_replies_in_order(connection, command) && ledger->command_slots.used_count == 1)
             nbd_reply_stream(connection);
         return false;
     }
@@ -196,7 +222,7 @@ static bool advance_command(struct nbd_connection *connection)
 
 static bool receive_payload(struct nbd_connection *connection)
 {
-    struct nbd_piece *piece = &connection->ledger->pieces[connection->ledger->filling];
+    struct nbd_piece *piece = &connection->ledger.pieces[connection->ledger.filling];
     if (!receive_field(connection, nbd_piece_buffer(connection, piece), piece->length))
         return false;
     start_piece(connection, piece);
@@ -205,21 +231,21 @@ static bool receive_payload(struct nbd_connection *connection)
 
 void nbd_receive(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     connection->blocked = connection->room_made = false;
     for (bool going = true; going && connection->phase == NBD_SERVING;)
         going = ledger->filling != NBD_NO_SLOT   ? receive_payload(connection)
                 : ledger->cutting != NBD_NO_SLOT ? advance_command(connection)
                                                  : receive_header(connection);
 
-    if (ledger->placed_end == nbd_stream_position(&ledger->in))
-        nbd_repay(&connection->account, &ledger->inbox_loan);
+    if (ledger->placed_end == nbd_stream_position(&connection->entry->in))
+        nbd_return(&connection->account, &ledger->inbox_loan);
 }
 
 bool nbd_receive_ends_in_goodbye(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
-    size_t bytes = nbd_stream_position(&ledger->in) - ledger->placed_end;
+    struct nbd_ledger *ledger = &connection->ledger;
+    size_t bytes = nbd_stream_position(&connection->entry->in) - ledger->placed_end;
     int in_socket = 0;
     ioctl(connection->socket.fd, FIONREAD, &in_socket);
     AUTO_FREE char *rest = NEW_ARRAY(char, bytes + in_socket);

@@ -4,13 +4,13 @@
 
 static void free_memory(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    nbd_repay(&connection->account, &piece->loan);
+    nbd_return(&connection->account, &piece->loan);
     connection->room_made = true;
 }
 
 static void drop(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     free_memory(connection, piece);
     nbd_slot_free(&ledger->piece_slots, piece - ledger->pieces);
     if (piece->ends_reply)
@@ -24,7 +24,7 @@ static uint8_t *outbox_place(struct nbd_ledger *ledger, unsigned index)
 
 static void post(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     if (!piece->data_bytes)
         free_memory(connection, piece);
     ledger->outbox_end += piece->header_bytes + piece->data_bytes;
@@ -68,7 +68,7 @@ static void add_chunk_header(struct nbd_piece *piece, const struct nbd_command *
 /* Data goes out with the piece that holds it. The outcome goes out with the last piece. */
 static void answer(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     struct nbd_command *command = &ledger->commands[piece->command];
     if (command->error)
         piece->data_bytes = 0;
@@ -77,7 +77,7 @@ static void answer(struct nbd_connection *connection, struct nbd_piece *piece)
         return;
     }
 
-    if (ledger->terms.structured_replies &&
+    if (connection->entry->terms.structured_replies &&
         (command->type == NBD_CMD_READ || command->type == NBD_CMD_BLOCK_STATUS)) {
         add_chunk_header(piece, command);
     } else if (!command->simple_reply_begun) {
@@ -91,11 +91,11 @@ static void answer(struct nbd_connection *connection, struct nbd_piece *piece)
  * first run with its data thrown away. If that succeeds, it is cut again to be sent as it comes. */
 static void rehearse(struct nbd_connection *connection, struct nbd_piece *piece, bool is_last)
 {
-    struct nbd_command *command = &connection->ledger->commands[piece->command];
+    struct nbd_command *command = &connection->ledger.commands[piece->command];
     if (is_last) {
         command->rehearsed = true;
         command->cut_bytes = 0;
-        connection->ledger->cutting = piece->command;
+        connection->ledger.cutting = piece->command;
     }
     drop(connection, piece);
 }
@@ -103,7 +103,7 @@ static void rehearse(struct nbd_connection *connection, struct nbd_piece *piece,
 /* Answers the finished pieces at the front of a read with a simple reply. */
 static void answer_in_order(struct nbd_connection *connection, uint8_t slot)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     struct nbd_command *command = &ledger->commands[slot];
     if (command->error && command->simple_reply_begun) {
         nbd_complain(connection, "disconnected, because a long read failed after its reply had "
@@ -131,13 +131,13 @@ static void answer_in_order(struct nbd_connection *connection, uint8_t slot)
 
 void nbd_reply(struct nbd_connection *connection, struct nbd_piece *piece)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     struct nbd_command *command = &ledger->commands[piece->command];
     piece->finished = true;
     command->unfinished--;
     bool all_finished = !command->unfinished && ledger->cutting != piece->command;
 
-    if (!nbd_replies_in_order(ledger, command)) {
+    if (!nbd_replies_in_order(connection, command)) {
         piece->ends_reply = all_finished;
         answer(connection, piece);
     } else if (all_finished || ledger->streaming == piece->command) {
@@ -147,8 +147,8 @@ void nbd_reply(struct nbd_connection *connection, struct nbd_piece *piece)
 
 void nbd_reply_stream(struct nbd_connection *connection)
 {
-    connection->ledger->streaming = connection->ledger->cutting;
-    answer_in_order(connection, connection->ledger->streaming);
+    connection->ledger.streaming = connection->ledger.cutting;
+    answer_in_order(connection, connection->ledger.streaming);
 }
 
 /* Lists what is left to send of `bytes` that end at the position `end`. Returns 0 or 1. */
@@ -163,8 +163,8 @@ static size_t list_unsent(struct iovec *part, void *data, size_t bytes, uint64_t
 
 static void send_outbox(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
-    uint64_t sent = nbd_stream_position(&ledger->out);
+    struct nbd_ledger *ledger = &connection->ledger;
+    uint64_t sent = nbd_stream_position(&connection->entry->out);
     struct iovec parts[2 * NBD_MAX_PIECES];
     size_t count = 0;
     for (unsigned i = 0; i < ledger->outbox_count; i++) {
@@ -175,19 +175,22 @@ static void send_outbox(struct nbd_connection *connection)
                              piece->reply_end, sent);
     }
 
-    if (nbd_stream_send(&ledger->out, connection->socket.fd, parts, count) < 0)
+    if (nbd_stream_send(&connection->entry->out, connection->socket.fd, parts, count) < 0)
         connection->socket.hung_up = connection->socket.half_closed = true;
-    connection->socket.full = nbd_stream_position(&ledger->out) < ledger->outbox_end;
+    connection->socket.full = nbd_stream_position(&connection->entry->out) < ledger->outbox_end;
 }
 
 void nbd_reply_send(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
+    struct nbd_ledger *ledger = &connection->ledger;
     const struct nbd_socket *socket = &connection->socket;
-    if (ledger->outbox_count && !socket->full && !socket->hung_up)
+    if (nbd_stream_position(&connection->entry->out) < ledger->outbox_end && !socket->full &&
+        !socket->hung_up)
         send_outbox(connection);
 
-    uint64_t sent = socket->hung_up ? ledger->outbox_end : nbd_stream_position(&ledger->out);
+    ledger->replies_lost = socket->hung_up;
+    uint64_t sent =
+        socket->hung_up ? ledger->outbox_end : nbd_stream_position(&connection->entry->out);
     for (; ledger->outbox_count; ledger->outbox_count--) {
         struct nbd_piece *piece = &ledger->pieces[*outbox_place(ledger, 0)];
         if (piece->reply_end > sent)

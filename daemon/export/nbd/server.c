@@ -2,49 +2,23 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "common/alloc.h"
 #include "export/nbd/connection.h"
 
-struct nbd_server *nbd_server_create(const struct pool_budget *budget)
-{
-    /* The ledgers come out of the budget first. One too small for them all still shares half. */
-    size_t bytes = budget->export_bytes / 4 * 3;
-    size_t ledger_bytes = MAX_CONNECTIONS * sizeof(struct nbd_ledger);
-    struct nbd_server *server = NEW(struct nbd_server);
-    nbd_memory_init(&server->memory, bytes - MIN(ledger_bytes, bytes / 2));
-    return server;
-}
-
-void nbd_server_destroy(struct nbd_server *server)
-{
-    assert(!server->taking_turns);
-    nbd_memory_destroy(&server->memory);
-    free(server);
-}
-
-static struct nbd_ledger *ledger_create(const struct nbd_terms *terms)
-{
-    struct nbd_ledger *ledger =
-        mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (ledger == MAP_FAILED)
-        abort();
-    ledger->terms = *terms;
-    ledger->cutting = ledger->filling = ledger->streaming = NBD_NO_SLOT;
-    return ledger;
-}
-
 static void connection_free(struct nbd_connection *connection)
 {
-    struct nbd_ledger *ledger = connection->ledger;
-    for (unsigned slot = 0; slot < NBD_MAX_PIECES; slot++)
-        nbd_repay(&connection->account, &ledger->pieces[slot].loan);
-    nbd_repay(&connection->account, &ledger->inbox_loan);
+    /* First, since a successor would take the loans of an entry that is still there. */
+    if (connection->entry->abandoned)
+        nbd_registry_release(connection->server->registry, connection->id);
+
+    struct nbd_ledger *ledger = &connection->ledger;
+    for (unsigned slot = 0; slot < nbd_slots_end(&ledger->piece_slots); slot++)
+        nbd_return(&connection->account, &ledger->pieces[slot].loan);
+    nbd_return(&connection->account, &ledger->inbox_loan);
     nbd_account_close(&connection->account);
-    munmap(ledger, sizeof *ledger);
-    close(connection->socket.fd);
+    list_remove(&connection->server->connections, &connection->membership);
     lun_leave(&connection->user);
 
     struct nbd_hooks hooks = connection->hooks;
@@ -61,21 +35,25 @@ static void advance_phase(struct nbd_connection *connection)
         if (!connection->goodbye_ahead)
             nbd_abandon(connection);
     }
-    if (connection->phase == NBD_FINISHING && !connection->ledger->command_slots.used_count)
+    if (connection->phase == NBD_FINISHING && !connection->ledger.command_slots.used_count)
         nbd_abandon(connection);
 
-    if (connection->phase == NBD_ABANDONED && connection->running)
+    if (connection->phase != NBD_PAUSING && connection->phase != NBD_ABANDONED)
+        return;
+    if (connection->running) {
         lun_cancel(&connection->user);
-    if (connection->phase == NBD_ABANDONED && !connection->running) {
-        nbd_socket_shut(&connection->socket);
-        connection->phase = NBD_SHUT;
+    } else {
+        nbd_socket_unwatch(&connection->socket);
+        connection->phase = NBD_OVER;
     }
 }
 
 static void end_turn(struct nbd_connection *connection)
 {
-    if (connection->phase < NBD_ABANDONED)
+    if (connection->phase < NBD_ABANDONED) {
         nbd_reply_send(connection);
+        nbd_ledger_settle(connection);
+    }
     advance_phase(connection);
     if (connection->phase < NBD_ABANDONED)
         nbd_socket_watch(connection);
@@ -84,7 +62,8 @@ static void end_turn(struct nbd_connection *connection)
 
     list_remove(&connection->server->awake, &connection->link);
     connection->awake = false;
-    if (connection->phase == NBD_SHUT && !nbd_socket_is_watched(&connection->socket))
+    if (connection->phase == NBD_OVER && !connection->depositing &&
+        !nbd_socket_is_watched(&connection->socket))
         connection_free(connection);
 }
 
@@ -95,6 +74,10 @@ static void WAITS take_turns(void *argument)
         list_for_each(connection, &server->awake, struct nbd_connection, link)
             nbd_receive(connection);
         fiber_await_turn_end();
+        /* All before any send: once a client has read what a write left, on whichever connection,
+         * and written over it, that write must not be run again. */
+        list_for_each(connection, &server->awake, struct nbd_connection, link)
+            nbd_ledger_publish(connection);
         list_for_each(connection, &server->awake, struct nbd_connection, link)
             end_turn(connection);
         if (list_is_empty(&server->awake))
@@ -116,6 +99,7 @@ void nbd_wake(struct nbd_connection *connection)
 
 void nbd_abandon(struct nbd_connection *connection)
 {
+    connection->entry->abandoned = true;
     connection->phase = MAX(connection->phase, NBD_ABANDONED);
     nbd_wake(connection);
 }
@@ -134,59 +118,153 @@ void nbd_complain(struct nbd_connection *connection, const char *format, ...)
 
 static void stop_user(struct lun_user *user)
 {
-    nbd_abandon(CONTAINER_OF(user, struct nbd_connection, user));
-}
-
-static void follow_size(struct nbd_connection *connection)
-{
-    connection->ledger->terms.export.size_bytes =
-        lun_record(connection->user.lun)->settings.size_bytes;
-}
-
-static void resize_user(struct lun_user *user)
-{
     struct nbd_connection *connection = CONTAINER_OF(user, struct nbd_connection, user);
-    follow_size(connection);
-    connection->hooks.resized(connection->hooks.context);
+    if (!connection->server->paused)
+        nbd_abandon(connection);
 }
 
-int nbd_serve(struct nbd_server *server, struct lun *lun, int fd, const struct nbd_terms *terms,
-              const struct nbd_hooks *hooks, struct nbd_connection **served)
+static void follow_size(struct lun_user *user)
 {
+    CONTAINER_OF(user, struct nbd_connection, user)->entry->terms.export.size_bytes =
+        lun_record(user->lun)->settings.size_bytes;
+}
+
+/* Serves an entry from wherever it stands. */
+static int connection_open(struct nbd_server *server, struct lun *lun, uint64_t id, int fd,
+                           struct nbd_connection **opened)
+{
+    struct nbd_entry *entry = nbd_registry_entry(server->registry, id);
+    const struct nbd_terms *terms = &entry->terms;
     if (!lun || lun_record(lun)->tag != terms->export.tag ||
         lun_record(lun)->settings.size_bytes < terms->export.size_bytes)
         return -ESTALE;
 
     struct nbd_connection *connection = NEW(struct nbd_connection);
+    connection->id = id;
+    connection->entry = entry;
     connection->server = server;
     connection->socket.fd = fd;
-    connection->hooks = hooks ? *hooks : (struct nbd_hooks){};
     connection->user.stop = stop_user;
-    connection->user.resized = connection->hooks.resized ? resize_user : NULL;
-    nbd_describe(connection, terms->peer);
+    connection->user.resized = terms->device_token ? follow_size : NULL;
+    snprintf(connection->user.description, sizeof connection->user.description, "%s", terms->peer);
     int err = lun_join(lun, &connection->user);
     if (err) {
         free(connection);
         return err;
     }
 
-    connection->ledger = ledger_create(terms);
-    if (connection->hooks.resized)
-        follow_size(connection);
+    if (terms->device_token)
+        follow_size(&connection->user);
+    list_append(&server->connections, &connection->membership);
     nbd_account_open(&connection->account, &server->memory, lun);
+    nbd_ledger_resume(connection);
     nbd_wake(connection);
-    if (served)
-        *served = connection;
+    *opened = connection;
     return 0;
 }
 
-void nbd_describe(struct nbd_connection *connection, const char *description)
+/* The entry is the pool's. One that cannot be served is disconnected. */
+static void adopt(struct nbd_server *server, uint64_t id)
 {
-    snprintf(connection->user.description, sizeof connection->user.description, "%s", description);
+    const struct nbd_entry *entry = nbd_registry_entry(server->registry, id);
+    int fd = nbd_registry_socket(server->registry, id);
+    struct lun *lun = lun_find(server->luns, strchr(entry->terms.export.name, '/') + 1);
+    struct nbd_connection *connection;
+    if (fd < 0 || entry->abandoned || connection_open(server, lun, id, fd, &connection))
+        nbd_registry_release(server->registry, id);
+}
+
+struct nbd_server *WAITS nbd_server_create(struct nbd_registry *registry, struct pool_id pool,
+                                           struct lun_table *luns, const struct pool_budget *budget)
+{
+    struct nbd_server *server = NEW(struct nbd_server);
+    *server = (struct nbd_server){ .registry = registry, .pool = pool, .luns = luns };
+
+    /* A controller whose join was cut off may have the ledgers without their buffers. */
+    struct locker *locker = nbd_registry_locker(registry);
+    struct locker_key key = { LOCKER_NBD_BUFFERS, pool.words[0] };
+    if (locker_get(locker, key) < 0)
+        nbd_registry_evict(registry, pool);
+
+    /* What connections own comes out of the budget first. One too small still shares half. */
+    size_t bytes = budget->export_bytes / 4 * 3;
+    size_t own_bytes = MAX_CONNECTIONS * (sizeof(struct nbd_entry) + sizeof(struct nbd_connection));
+    nbd_memory_open(&server->memory, locker, key, bytes - MIN(own_bytes, bytes / 2));
+
+    AUTO_FREE uint64_t *ids = NULL;
+    size_t count = nbd_registry_list(registry, pool, &ids);
+    for (size_t i = 0; i < count; i++)
+        adopt(server, ids[i]);
+    nbd_memory_renew(&server->memory);
+    return server;
+}
+
+void nbd_server_pause(struct nbd_server *server)
+{
+    server->paused = true;
+    list_for_each(connection, &server->connections, struct nbd_connection, membership) {
+        connection->phase = MAX(connection->phase, NBD_PAUSING);
+        lun_cancel(&connection->user);
+        nbd_wake(connection);
+    }
+}
+
+void nbd_server_destroy(struct nbd_server *server)
+{
+    assert(!server->taking_turns);
+    nbd_memory_close(&server->memory);
+    if (!server->paused)
+        nbd_registry_evict(server->registry, server->pool);
+    free(server);
+}
+
+void nbd_server_receive(struct nbd_server *server, uint64_t id, uint64_t token)
+{
+    if (nbd_registry_pass(server->registry, id, token, server->pool))
+        adopt(server, id);
+}
+
+static void WAITS deposit(void *argument)
+{
+    struct nbd_connection *connection = argument;
+    const struct nbd_server *server = connection->server;
+    nbd_registry_deposit(server->registry, connection->id, connection->socket.fd, server->pool);
+    connection->depositing = false;
+    nbd_wake(connection);
+}
+
+int nbd_serve(struct nbd_server *server, struct lun *lun, int fd, const struct nbd_terms *terms,
+              const struct nbd_hooks *hooks, struct nbd_connection **connection)
+{
+    uint64_t id = nbd_registry_reserve(server->registry);
+    if (!id)
+        return -EMFILE;
+    nbd_registry_entry(server->registry, id)->terms = *terms;
+    int err = connection_open(server, lun, id, fd, connection);
+    if (err) {
+        nbd_registry_release(server->registry, id);
+        return err;
+    }
+    (*connection)->hooks = *hooks;
+    (*connection)->depositing = true;
+    fiber_spawn(deposit, *connection);
+    return 0;
+}
+
+struct nbd_connection *nbd_reclaim(struct nbd_server *server, uint64_t device_token,
+                                   const struct nbd_hooks *hooks)
+{
+    list_for_each(connection, &server->connections, struct nbd_connection, membership) {
+        if (connection->entry->terms.device_token == device_token) {
+            connection->hooks = *hooks;
+            return connection;
+        }
+    }
+    return NULL;
 }
 
 void nbd_disconnect(struct nbd_connection *connection)
 {
-    nbd_socket_shut(&connection->socket);
     nbd_abandon(connection);
+    shutdown(connection->socket.fd, SHUT_RDWR);
 }

@@ -75,9 +75,12 @@ void nbd_socket_watch(struct nbd_connection *connection)
         arm(connection, &socket->output, POLLOUT);
 }
 
-void nbd_socket_shut(struct nbd_socket *socket)
+void nbd_socket_unwatch(struct nbd_socket *socket)
 {
-    shutdown(socket->fd, SHUT_RDWR);
+    struct nbd_watch *watches[] = { &socket->input, &socket->output, &socket->hangup };
+    for (size_t i = 0; i < ARRAY_COUNT(watches); i++)
+        if (watches[i]->armed)
+            ring_cancel(&watches[i]->operation);
     timer_stop(&socket->recheck);
 }
 
