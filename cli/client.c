@@ -8,7 +8,7 @@
 
 #include "common/alloc.h"
 
-enum { PATIENCE_SECONDS = 30, WATCH_MS = 500 };
+enum { PATIENCE_SECONDS = 30, WATCH_MS = 500, MAX_TRIES = 4 };
 
 static int explain_silence(struct error *error)
 {
@@ -80,16 +80,13 @@ static void send_request(int fd, const struct operation *operation, json_t *argu
     }
 }
 
-static int receive_answer(FILE *stream, bool only_reads, json_t **result, struct error *error)
+static int receive_answer(FILE *stream, json_t **result, struct error *error)
 {
     json_auto_t *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
     if (!answer && ferror(stream) && errno == EAGAIN)
         return explain_silence(error);
     if (!answer && (feof(stream) || ferror(stream)))
-        return error_set(error, -ECONNRESET, "lund hung up before it answered; see its log.%s",
-                         only_reads ? ""
-                                    : " The change was made either in full or not at all: look "
-                                      "with `lunctl status`.");
+        return error_set(error, -ECONNRESET, "lund hung up before it answered; see its log.");
 
     const char *message = argument_text(json_object_get(answer, "error"), "message");
     if (message)
@@ -98,8 +95,8 @@ static int receive_answer(FILE *stream, bool only_reads, json_t **result, struct
     return *result ? 0 : error_set(error, -EPROTO, "What answers on the socket is not lund.");
 }
 
-int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
-                        struct watcher *watcher, json_t **result, struct error *error)
+static int call_once(const struct paths *paths, enum operation_id id, json_t *arguments,
+                     struct watcher *watcher, json_t **result, struct error *error)
 {
     const struct operation *operation = &operations[id];
     FILE *stream = NULL;
@@ -109,8 +106,28 @@ int client_call_watched(const struct paths *paths, enum operation_id id, json_t 
     send_request(fileno(stream), operation, arguments);
     while (watcher && !poll(&(struct pollfd){ fileno(stream), POLLIN }, 1, WATCH_MS))
         watcher->look(watcher);
-    err = receive_answer(stream, operation->only_reads, result, error);
+    err = receive_answer(stream, result, error);
     fclose(stream);
+    return err;
+}
+
+int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
+                        struct watcher *watcher, json_t **result, struct error *error)
+{
+    int err = call_once(paths, id, arguments, watcher, result, error);
+    if (err == -ECONNRESET && operation_changes(id, arguments)) {
+        operation_append_doubt(id, arguments, error);
+        return err;
+    }
+
+    /* The other controller, if there is one, answers on the same socket. */
+    for (unsigned tries = 1; err == -ECONNRESET && tries < MAX_TRIES; tries++) {
+        struct error again = {};
+        err = call_once(paths, id, arguments, watcher, result, &again);
+        if (err == -ECONNREFUSED || err == -ENOENT)
+            return -ECONNRESET;
+        *error = again;
+    }
     return err;
 }
 

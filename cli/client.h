@@ -5,7 +5,7 @@
 #include "common/paths.h"
 
 /* Makes one request, on a connection of its own. `arguments` may be NULL. A report may take 30 s,
- * and a change as long as it needs. */
+ * and a change as long as it needs. A request that only looks is made again if lund hangs up. */
 int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
                 struct error *error);
 

@@ -106,6 +106,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(POOL_IMPORT), print_pool_imported },
     { OPERATION(POOL_EXPORT), print_pool_exported },
     { OPERATION(POOL_DESTROY), print_destroyed, run_destroy, &yes },
+    { OPERATION(POOL_HANDOVER), print_pool_handed_over },
     { OPERATION(DRIVE_LIST), print_drives },
     { OPERATION(VOLUME_CREATE), print_volume_created },
     { OPERATION(VOLUME_LIST), print_volumes },

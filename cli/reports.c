@@ -380,6 +380,11 @@ void print_pool_exported(const struct invocation *invocation, json_t *result)
     printf("Exported pool %s. Its drives may be moved.\n", text_of(result, "name"));
 }
 
+void print_pool_handed_over(const struct invocation *invocation, json_t *pool)
+{
+    printf("Pool %s is with controller %s.\n", text_of(pool, "name"), text_of(pool, "controller"));
+}
+
 static char *volume_uri(const struct invocation *invocation, const json_t *volume)
 {
     AUTO_FREE char *socket_path = uri_escape(invocation->paths.nbd_socket);

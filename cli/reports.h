@@ -6,7 +6,8 @@
 typedef void printer(const struct invocation *invocation, json_t *result);
 
 printer print_status, print_stats, print_controllers, print_drives, print_destroyed;
-printer print_pools, print_pool, print_pool_created, print_pool_imported, print_pool_exported;
+printer print_pools, print_pool, print_pool_created, print_pool_imported, print_pool_exported,
+    print_pool_handed_over;
 printer print_volumes, print_volume, print_volume_created, print_volume_resized,
     print_volume_renamed;
 printer print_cache, print_cache_changed;

@@ -1,5 +1,7 @@
 #include "common/operations.h"
 
+#include <string.h>
+
 #define PARAMETER(...) (&(const struct parameter){ __VA_ARGS__ })
 #define OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true, .required = true)
 #define OPTIONAL_OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true)
@@ -61,6 +63,10 @@ const struct operation operations[OPERATION_COUNT] = {
     } },
     [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", { POOL } },
     [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
+    [OPERATION_POOL_HANDOVER] = { "pool.handover", "Move a pool to the other controller", {
+        POOL,
+        OPTIONAL_OPERAND("controller", PARAMETER_TEXT, "CONTROLLER", "Move it only if not there yet"),
+    } },
 
     [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL }, ONLY_READS },
 
@@ -128,3 +134,25 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_DETACH] = { "detach", "Remove a volume's block device", { VOLUME } },
 };
 // clang-format on
+
+bool operation_changes(enum operation_id id, const json_t *arguments)
+{
+    if (id == OPERATION_POOL_IMPORT)
+        return json_object_get(arguments, "pool") || json_object_get(arguments, "drives");
+    return !operations[id].only_reads && !argument_flag(arguments, "dry_run") &&
+           id != OPERATION_POOL_LOST && id != OPERATION_VOLUME_LOST;
+}
+
+void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error)
+{
+    const char *volume = argument_text(arguments, "volume");
+    error_append(error, " The change was made either in full or not at all: look with `lunctl ");
+    if (id == OPERATION_VOLUME_SET)
+        error_append(error, "volume show %s`.", volume);
+    else if (volume)
+        error_append(error, "volume list %.*s`.", (int)strcspn(volume, "/"), volume);
+    else if (strncmp(operations[id].name, "cache.", strlen("cache.")) == 0)
+        error_append(error, "cache show %s`.", argument_text(arguments, "pool"));
+    else
+        error_append(error, "pool list`.");
+}

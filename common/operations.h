@@ -60,6 +60,7 @@ enum operation_id {
     OPERATION_POOL_IMPORT,
     OPERATION_POOL_EXPORT,
     OPERATION_POOL_DESTROY,
+    OPERATION_POOL_HANDOVER,
     OPERATION_DRIVE_LIST,
     OPERATION_VOLUME_CREATE,
     OPERATION_VOLUME_LIST,
@@ -104,6 +105,11 @@ int operation_check(const struct operation *operation, json_t *arguments, json_t
 /* The same for one value. The message does not name the parameter. */
 int parameter_check(const struct parameter *parameter, json_t *value, json_t **checked,
                     struct error *error);
+
+/* False if the request only looks, so that one that was cut off may simply be made again. */
+bool operation_changes(enum operation_id id, const json_t *arguments);
+/* For a change that was cut off: says how to tell whether it was made. */
+void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error);
 
 /* From checked arguments. One left out gives false, NULL or `otherwise`. */
 bool argument_flag(const json_t *arguments, const char *name);

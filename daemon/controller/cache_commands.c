@@ -6,9 +6,7 @@
 #include "common/alloc.h"
 #include "controller/cache_report.h"
 #include "controller/command.h"
-#include "controller/keeper.h"
-
-#define POLL_NS (20 * MILLISECOND_NS)
+#include "controller/opening.h"
 
 /* What a command carries to the pool's worker. */
 struct errand {
@@ -51,17 +49,9 @@ static int describe_if_settled(struct service *service, void *argument)
     return pool_cache_is_settled(service->pool) ? describe(service, errand) : -EINPROGRESS;
 }
 
-static int WAITS await_settling(struct errand *errand)
+int WAITS command_cache_settled(struct command *command)
 {
-    struct command *command = errand->command;
-    int err;
-    while ((err = visit(errand, describe_if_settled)) == -EINPROGRESS)
-        fiber_sleep(POLL_NS);
-    if (err)
-        error_append(&command->error,
-                     " The change is recorded, and goes on by itself when the pool "
-                     "is open again.");
-    return err;
+    return visit(&(struct errand){ command }, describe_if_settled);
 }
 
 static int WAITS change_cache(struct command *command, int (*record)(struct errand *))
@@ -73,9 +63,10 @@ static int WAITS change_cache(struct command *command, int (*record)(struct erra
         return err;
     err = kept->open ? record(&errand) : roster_explain_closed(kept, &command->error);
     if (kept->open)
-        keeper_note(kept);
+        opening_note(kept);
     mutex_unlock(&kept->changes);
-    return err || argument_flag(command->arguments, "dry_run") ? err : await_settling(&errand);
+    command->result = command->result ?: json_null();
+    return err;
 }
 
 /* Changes the policy as the arguments say, for a cache that has `kept_count` drives besides those
@@ -158,7 +149,7 @@ static void WAITS remember_paths(struct kept_pool *kept, const struct intake *in
         record_add_member(&newcomers, i, DRIVE_CACHE, intake->devices[i]->path);
     roster_remember_drives(&kept->controller->roster, &newcomers);
     free(newcomers.members);
-    keeper_save(kept);
+    opening_save(kept);
 }
 
 static int WAITS take_drives(struct errand *errand, int (*taker)(struct service *, void *))

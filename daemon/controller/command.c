@@ -5,16 +5,16 @@
 
 static int WAITS status(struct command *command)
 {
-    /* The controller comes first: if it is ready, what follows is from after that. */
-    json_t *controller = report_controller(command->controller);
-    command->result = json_pack("{s[o] so}", "controllers", controller, "pools",
+    /* The controllers come first: if they are ready, what follows is from after that. */
+    json_t *controllers = report_controllers(command->controller);
+    command->result = json_pack("{so so}", "controllers", controllers, "pools",
                                 report_all_pools(command->controller, REPORT_SETTLED));
     return 0;
 }
 
-static int list_controllers(struct command *command)
+static int WAITS list_controllers(struct command *command)
 {
-    command->result = json_pack("[o]", report_controller(command->controller));
+    command->result = report_controllers(command->controller);
     return 0;
 }
 
@@ -81,6 +81,7 @@ enum needs {
 static const struct handler {
     int (*run)(struct command *command);
     unsigned needs;
+    int (*settled)(struct command *command); /* For command_poll, or NULL. */
 } handlers[OPERATION_COUNT] = {
     [OPERATION_STATUS] = { status },
     [OPERATION_STATS] = { show_stats, NEEDS_POOL },
@@ -92,6 +93,7 @@ static const struct handler {
     [OPERATION_POOL_IMPORT] = { command_pool_import },
     [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_LOCK },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
+    [OPERATION_POOL_HANDOVER] = { command_pool_handover, NEEDS_POOL },
     [OPERATION_DRIVE_LIST] = { list_drives, NEEDS_POOL },
     [OPERATION_VOLUME_CREATE] = { command_volume_create, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_LIST] = { list_volumes, NEEDS_POOL },
@@ -101,11 +103,11 @@ static const struct handler {
     [OPERATION_VOLUME_RESIZE] = { command_volume_resize, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RENAME] = { command_volume_rename, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
-    [OPERATION_CACHE_ADD] = { command_cache_add },
+    [OPERATION_CACHE_ADD] = { command_cache_add, 0, command_cache_settled },
     [OPERATION_CACHE_SHOW] = { command_cache_show, NEEDS_POOL },
-    [OPERATION_CACHE_SET] = { command_cache_set, NEEDS_POOL },
-    [OPERATION_CACHE_REPLACE] = { command_cache_replace, NEEDS_POOL },
-    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_POOL },
+    [OPERATION_CACHE_SET] = { command_cache_set, NEEDS_POOL, command_cache_settled },
+    [OPERATION_CACHE_REPLACE] = { command_cache_replace, NEEDS_POOL, command_cache_settled },
+    [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_POOL, command_cache_settled },
     [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_DETACH] = { command_detach },
 };
@@ -119,11 +121,15 @@ int WAITS command_lock(struct command *command)
 {
     struct kept_pool *kept = command->kept;
     mutex_lock(&kept->changes);
-    if (!kept->gone && !command->controller->stopping)
+    bool here = !kept->gone && kept->custody == CUSTODY_HERE;
+    if (here && !command->controller->stopping)
         return 0;
 
     mutex_unlock(&kept->changes);
-    if (kept->gone)
+    /* Its keeper may yet hand it over. */
+    while (here && pair_peer(command->controller->pair) && !kept->retired)
+        condition_wait(&command->controller->roster.changed);
+    if (kept->gone || kept->custody != CUSTODY_HERE)
         return roster_explain_closed(kept, &command->error);
     return error_set(&command->error, -ESHUTDOWN, "lund is stopping. Nothing was changed.");
 }
@@ -178,44 +184,17 @@ static int WAITS dispatch(struct command *command, const struct handler *handler
     return err;
 }
 
-static int WAITS run_request(struct command *command, const char *text, size_t length)
+int WAITS command_run(struct command *command, enum operation_id id)
 {
-    json_error_t problem;
-    json_auto_t *request = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
-    const char *name = NULL;
-    json_t *arguments = NULL;
-    if (!request || json_unpack_ex(request, &problem, JSON_STRICT, "{ss s?o}", "operation", &name,
-                                   "arguments", &arguments))
-        return error_set(&command->error, -EINVAL,
-                         "The request is malformed: %s. Send one line such as "
-                         "{\"operation\": \"pool.show\", \"arguments\": {\"pool\": \"tank\"}}.",
-                         problem.text);
-
-    enum operation_id id;
-    json_auto_t *checked = NULL;
-    int err = operation_find(name, &id, &command->error);
-    if (!err)
-        err = operation_check(&operations[id], arguments, &checked, &command->error);
-    if (err)
-        return err;
-
-    command->arguments = checked;
-    err = dispatch(command, &handlers[id]);
-    roster_drop(&command->kept);
-    return err;
+    return dispatch(command, &handlers[id]);
 }
 
-json_t *command_error_answer(const char *message)
+bool command_settles_later(enum operation_id id, const json_t *arguments)
 {
-    return json_pack("{s{so}}", "error", "message", text_to_json(message));
+    return handlers[id].settled && !argument_flag(arguments, "dry_run");
 }
 
-json_t *WAITS command_answer(struct controller *controller, const char *request, size_t length)
+int WAITS command_poll(struct command *command, enum operation_id id)
 {
-    struct command command = { controller };
-    if (!run_request(&command, request, length))
-        return json_pack("{so}", "result", command.result);
-
-    json_decref(command.result);
-    return command_error_answer(command.error.text);
+    return dispatch(command, &(struct handler){ handlers[id].settled, NEEDS_POOL });
 }

@@ -1,26 +1,33 @@
-/* Runs the operations of docs/control.md. */
+/* Runs the operations of docs/control.md on this controller. forwarding.h finds the right one. */
 #pragma once
 
 #include "common/names.h"
 #include "common/operations.h"
 #include "controller/intake.h"
 
-/* Takes a request as it was sent, and gives its answer: a result or an error. */
-json_t *WAITS command_answer(struct controller *controller, const char *request, size_t length);
-
-json_t *command_error_answer(const char *message);
-
-/* What a handler gets. It returns 0 having set `result`, or a negative errno having set `error`. */
+/* What a handler gets. It returns 0 having set `result`, or a negative errno having set `error`.
+ * With POOL_ELSEWHERE it has changed nothing, and is run again: where `kept` is, or without one, by
+ * the peer. */
 struct command {
     struct controller *controller;
     const json_t *arguments; /* Checked. */
+    bool placed;             /* A pool that it adds belongs here. */
     struct volume_name volume;
     struct kept_pool *kept; /* The pool that the arguments name, for handlers that ask for it. */
     json_t *result;
     struct error error;
 };
 
-/* Locks the command's pool for a change. Fails, unlocked, if it has gone or lund is stopping. */
+/* Drop `kept` and `result` afterwards. */
+int WAITS command_run(struct command *command, enum operation_id id);
+
+/* Some changes take effect only some time after they are recorded. This gives the result of such a
+ * one, on its pool's owner of the moment, or -EINPROGRESS. */
+bool command_settles_later(enum operation_id id, const json_t *arguments);
+int WAITS command_poll(struct command *command, enum operation_id id);
+
+/* Locks the command's pool for a change. Fails, unlocked, if it has gone or is elsewhere, or if
+ * lund is stopping. */
 int WAITS command_lock(struct command *command);
 
 /* Fills `names` with the "drives" argument, and returns how many there are. */
@@ -37,11 +44,13 @@ int WAITS command_pool_create(struct command *command);
 int WAITS command_pool_import(struct command *command);
 int WAITS command_pool_export(struct command *command);
 int WAITS command_pool_destroy(struct command *command);
+int WAITS command_pool_handover(struct command *command);
 int WAITS command_cache_add(struct command *command);
 int WAITS command_cache_show(struct command *command);
 int WAITS command_cache_set(struct command *command);
 int WAITS command_cache_replace(struct command *command);
 int WAITS command_cache_remove(struct command *command);
+int WAITS command_cache_settled(struct command *command);
 int WAITS command_detach(struct command *command);
 
 /* These run on the pool's worker, and of `kept` may touch only the service. */

@@ -7,7 +7,7 @@
 
 #include "common/alloc.h"
 #include "common/tally_json.h"
-#include "controller/command.h"
+#include "controller/forwarding.h"
 #include "runtime/ring.h"
 
 enum { MAX_CLIENTS = 64, READ_BYTES = 4096 };
@@ -105,7 +105,7 @@ static int WAITS answer_line(struct client *client, size_t length)
 {
     struct control *control = client->control;
     list_remove(&control->idle, &client->link);
-    json_t *answer = command_answer(control->controller, client->input, length);
+    json_t *answer = forwarding_answer(control->controller, client->input, length);
     become_idle(client);
     return send_answer(client->fd, answer,
                        loop_now_ns() + (control->closing ? IDLE_AFTER_NS : TRANSFER_TIMEOUT_NS));
@@ -113,7 +113,7 @@ static int WAITS answer_line(struct client *client, size_t length)
 
 static void WAITS refuse(int fd, const char *message)
 {
-    send_answer(fd, command_error_answer(message), loop_now_ns() + IDLE_AFTER_NS);
+    send_answer(fd, forwarding_error_answer(message), loop_now_ns() + IDLE_AFTER_NS);
 }
 
 static void WAITS serve_client(void *argument)

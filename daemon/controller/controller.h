@@ -1,14 +1,17 @@
 /* A controller: the `lund` process.
  *
- *     main thread                                          a worker for each pool
+ *     main thread                                               a worker for each pool it owns
  *
- *     control.sock -> control -> commands --.
- *     nbd.sock, TCP -> gateway -> lobby ----+-> roster --> service: pool, LUNs, NBD, devices
- *     keeper -> scan -----------------------'     |
- *                                             pools.json
+ *     control.sock -> control -> forwarding -> commands -.
+ *     nbd.sock, TCP -> gateway -> lobby -> router -------+-> roster --> service: pool, LUNs,
+ *     keeper -> opening -> scan -------------------------'     |                 NBD, devices
+ *        '----> standby, custody                             board --> pools.json
+ *                   :                                          :
+ *     the peer ..... messages over the pair's link ............. memory in the locker
  *
  * The main thread decides which pools are open and who may reach them, and never touches one. All
  * of a pool's state belongs to its worker, and is reached through the calls of service.h.
+ * Both controllers know every pool, and custody.h decides which of them owns it.
  */
 #pragma once
 

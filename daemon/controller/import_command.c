@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "controller/command.h"
-#include "controller/keeper.h"
 #include "controller/losses.h"
+#include "controller/opening.h"
 #include "controller/report.h"
 
 /* A member that has lost its roots knows only its pool's id. */
@@ -145,7 +145,7 @@ static int WAITS open_pool(struct command *command, const struct sightings *memb
 {
     struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
                                         argument_flag(command->arguments, "discard_cache") };
-    return keeper_open(command->kept, members, accepted, &command->error);
+    return opening_open(command->kept, members, accepted, &command->error);
 }
 
 /* For a pool that is kept here but is not open, or has failed, import is another try, with the
@@ -158,8 +158,8 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
         return err;
 
     bool renames = argument_text(command->arguments, "as");
-    if (kept->open && !renames && keeper_note(kept))
-        keeper_close_failed(kept);
+    if (kept->open && !renames && opening_note(kept))
+        opening_close_failed(kept);
     if (kept->open)
         err = error_set(&command->error, -EALREADY,
                         "Pool %s is already imported. Another pool of that name can be imported "
@@ -173,7 +173,7 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
     else if (!(err = open_pool(command, members)))
         command->result = report_pool(kept, REPORT_QUICK);
     mutex_unlock(&kept->changes);
-    keeper_wake(kept);
+    roster_wake(kept);
     return err;
 }
 
@@ -246,8 +246,10 @@ static int WAITS add_losses(struct command *command)
 
 int WAITS command_pool_import(struct command *command)
 {
+    roster_refresh(&command->controller->roster);
     int err = import(command);
     if (!err && json_is_string(json_object_get(command->result, "cache_discarded_to")))
         err = command_visit(command, add_losses);
-    return err;
+    /* If the pool has moved on since, it was imported all the same. */
+    return command->result && err == POOL_ELSEWHERE ? 0 : err;
 }

@@ -47,7 +47,7 @@ static int check_not_member(const struct roster *roster, const char *name,
 {
     const struct kept_pool *owner = roster_by_id(roster, identity->id);
     /* The record of a closed pool may lack a cache drive that joined just before a kill. */
-    if (!owner || (owner->open && !record_has_member(&owner->record, identity)))
+    if (!owner || (roster_is_open(owner) && !record_has_member(&owner->record, identity)))
         return 0;
     return error_set(error, -EBUSY,
                      "%s belongs to pool %s, and is in use. Nothing was written. To reuse the "
@@ -72,10 +72,11 @@ static int WAITS explain_refusal(const struct roster *roster, const char *name, 
 static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigned index,
                           struct error *error)
 {
-    const struct roster *roster = &kept->controller->roster;
+    struct roster *roster = &kept->controller->roster;
     const char *name = intake->names[index];
     struct inspection inspection = { name, &intake->devices[index], error };
     int err = worker_call(kept->service.worker, inspect, &inspection);
+    roster_refresh(roster);
     if (err)
         return explain_refusal(roster, name, err, error);
 
@@ -100,6 +101,8 @@ int WAITS intake_take(struct kept_pool *kept, struct intake *intake, struct erro
     int err = scan_check_not_own(kept->controller, intake->names, intake->count, error);
     if (!err)
         err = device_check_distinct(intake->names, intake->count, error);
+    if (!err)
+        err = roster_reserve_drives(kept, intake->names, intake->count, error);
     if (err)
         return error_set(error, err, "%s Nothing was written.", error->text);
 
@@ -121,6 +124,7 @@ static int WAITS close_devices(void *argument)
 void WAITS intake_release(struct kept_pool *kept, struct intake *intake)
 {
     worker_call(kept->service.worker, close_devices, intake);
+    roster_release_drives(kept);
 }
 
 json_t *intake_describe(const struct kept_pool *kept, const struct intake *intake)

@@ -1,13 +1,13 @@
 #include "controller/keeper.h"
 
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "common/alloc.h"
-#include "common/units.h"
+#include "controller/custody.h"
+#include "controller/opening.h"
 #include "controller/remains.h"
+#include "controller/standby.h"
 #include "runtime/ring.h"
 
 #define FIRST_RETRY_NS (50 * MILLISECOND_NS)
@@ -15,211 +15,21 @@
 #define STARTING_RETRY_NS (500 * MILLISECOND_NS)
 /* A killed controller's locks last until its last write has landed. */
 #define LOCK_WAIT_NS (5 * SECOND_NS)
+#define HANDOVER_WAIT_NS (10 * SECOND_NS)
+/* How long the clients of a pool that cannot be opened after a takeover stay connected. */
+#define CLIENT_WAIT_NS (30 * SECOND_NS)
 
-void keeper_wake(struct kept_pool *kept)
-{
-    eventfd_write(kept->service.changed_fd, 1);
-}
-
-void WAITS keeper_save(struct kept_pool *kept)
-{
-    bool known_trouble = kept->controller->roster.unsaved;
-    struct error error;
-    if (!roster_save(kept->controller, &error) || known_trouble)
-        return;
-    log_warning("%s lund keeps trying.", error.text);
-    list_for_each(other, &kept->controller->roster.pools, struct kept_pool, link)
-        keeper_wake(other);
-}
-
-void WAITS keeper_forget(struct kept_pool *kept)
-{
-    roster_remove(kept);
-    if (kept->recorded)
-        keeper_save(kept);
-}
-
-bool WAITS keeper_note(struct kept_pool *kept)
-{
-    struct pool_record record;
-    bool failed = service_describe(&kept->service, &record);
-    free(kept->record.members);
-    kept->record = record;
-    keeper_save(kept);
-    return failed;
-}
-
-/* Known pools share the memory equally, but one that is open keeps what it has. */
-static uint64_t memory_share(const struct kept_pool *kept, uint64_t *fair_bytes)
-{
-    uint64_t total = kept->controller->config.memory_bytes, left = total;
-    list_for_each(other, &kept->controller->roster.pools, struct kept_pool, link)
-        left -= MIN(left, other->memory_bytes);
-    *fair_bytes = total / roster_count(&kept->controller->roster);
-    return MAX(MIN(*fair_bytes, left), POOL_MIN_MEMORY_BYTES);
-}
-
-static struct pool_options take_memory(struct kept_pool *kept, uint64_t *fair_bytes)
-{
-    kept->memory_bytes = memory_share(kept, fair_bytes);
-    struct pool_budget budget = pool_budget(kept->memory_bytes);
-    budget.map_cache_bytes = MIN(budget.map_cache_bytes, kept->controller->config.map_cache_bytes);
-    return (struct pool_options){ .budget = budget };
-}
-
-static void WAITS release_resources(struct kept_pool *kept)
-{
-    kept->open = false;
-    kept->memory_bytes = 0;
-    service_stop(&kept->service);
-}
-
-static int WAITS finish_opening(struct kept_pool *kept, int err, uint64_t fair_bytes)
-{
-    if (err) {
-        release_resources(kept);
-        return err;
-    }
-
-    kept->open = true;
-    error_set(&kept->reason, 0, "It is being closed.");
-    keeper_note(kept);
-    unsigned online = 0;
-    for (unsigned i = 0; i < kept->record.member_count; i++)
-        online += kept->record.members[i].online;
-    log_info("Pool %s is open, with %u of its %u drives and %s of memory.", kept->record.name,
-             online, kept->record.member_count, units_size(kept->memory_bytes).text);
-    if (kept->memory_bytes < fair_bytes)
-        log_info("Other pools hold the rest of the memory. After a restart of lund, %s gets %s.",
-                 kept->record.name, units_size(fair_bytes).text);
-    return 0;
-}
-
-int WAITS keeper_create(struct kept_pool *kept, const struct pool_shape *shape,
-                        struct device **devices, struct error *error)
-{
-    uint64_t fair_bytes;
-    struct pool_options options = take_memory(kept, &fair_bytes);
-    int err = service_create(&kept->service, &kept->record, shape, devices, &options, error);
-    return finish_opening(kept, err, fair_bytes);
-}
-
-static void mark_found(struct pool_record *record, const struct sightings *found)
-{
-    for (unsigned i = 0; i < record->member_count; i++)
-        record->members[i].found = sightings_include(found, &record->members[i]);
-}
-
-static int refuse_without_drives(const struct pool_record *record, struct error *error)
-{
-    error_set(error, -ENOENT, "None of its drives was found. They were last seen at");
-    for (unsigned i = 0; i < record->member_count; i++)
-        error_append(error, "%s %s", i ? "," : "", record->members[i].path);
-    error_append(error, ".");
-    return -ENOENT;
-}
-
-static void append_remedy(const struct kept_pool *kept, int err, struct error *error)
-{
-    const char *name = kept->record.name;
-    if (err == -EBUSY)
-        error_append(error, " Another lund may have the pool open, so nothing was written. Export "
-                            "it there, or stop what holds the drive.");
-    else if (err == -ESTALE)
-        error_append(error,
-                     " To go on with the older data, run `lunctl pool export %s` and import it.",
-                     name);
-    else if (err == -ENOENT && kept->listed)
-        error_append(error, " If it is gone for good, run `lunctl pool export %s`.", name);
-}
-
-/* The pool knows its name best: it may have been renamed elsewhere, or while the member that gave
- * the record its name was away. If that name is taken here, this closes the pool again. */
-static int WAITS adopt_name(struct kept_pool *kept, struct error *error)
-{
-    struct pool_record record;
-    service_describe(&kept->service, &record);
-    free(record.members);
-    const struct kept_pool *namesake = roster_by_name(&kept->controller->roster, record.name);
-    if (!namesake)
-        memcpy(kept->record.name, record.name, sizeof record.name);
-    if (!namesake || namesake == kept)
-        return 0;
-
-    service_close(&kept->service, SERVICE_STOP, NULL);
-    return error_set(error, -EEXIST,
-                     "It has been renamed to %s, and another pool has that name. Export it if it "
-                     "is listed, and import it with --as NEW.",
-                     record.name);
-}
-
-static int WAITS open_members(struct kept_pool *kept, const struct sightings *members,
-                              struct accepted_losses accepted, struct error *error)
-{
-    if (!members->count)
-        return refuse_without_drives(&kept->record, error);
-    int err = service_start(&kept->service, kept->record.name, error);
-    if (err)
-        return err;
-
-    AUTO_FREE const char **paths = NEW_ARRAY(const char *, members->count);
-    for (unsigned i = 0; i < members->count; i++)
-        paths[i] = members->items[i].path;
-
-    uint64_t fair_bytes;
-    struct pool_options options = take_memory(kept, &fair_bytes);
-    options.rename = kept->record.unfinished == UNFINISHED_IMPORT_AS ? kept->record.name : NULL;
-    options.known_generation = kept->record.generation;
-    options.answered_below = kept->record.answered_below;
-    options.accept_damaged_log = accepted.damaged_log;
-    options.discard_cache = accepted.cache;
-    err = service_open(&kept->service, kept->record.id, paths, members->count, &options, error);
-    return finish_opening(kept, err ?: adopt_name(kept, error), fair_bytes);
-}
-
-int WAITS keeper_open(struct kept_pool *kept, const struct sightings *members,
-                      struct accepted_losses accepted, struct error *error)
-{
-    AUTO_SIGHTINGS struct sightings found = {};
-    int err = members ? 0 : scan_members(kept->controller, &kept->record, &found, error);
-    members = members ?: &found;
-    mark_found(&kept->record, members);
-    if (!err)
-        err = open_members(kept, members, accepted, error);
-
-    if (members->trouble && members->trouble != err) {
-        if (err)
-            error_append(error, " %s", members->trouble_error.text);
-        else
-            log_warning("%s", members->trouble_error.text);
-    }
-    append_remedy(kept, err, error);
-    return err;
-}
-
-int WAITS keeper_close(struct kept_pool *kept, enum service_ending ending, struct error *error)
-{
-    int err = service_close(&kept->service, ending, error);
-    if (err != -EBUSY)
-        release_resources(kept);
-    return err;
-}
-
-void WAITS keeper_close_failed(struct kept_pool *kept)
-{
-    log_info("Reopening the failed pool %s.", kept->record.name);
-    error_set(&kept->reason, 0, "It has failed, and is being opened again.");
-    keeper_close(kept, SERVICE_STOP, NULL);
-}
-
+/* One spell of owning a pool. */
 struct keeper {
     struct kept_pool *kept;
+    unsigned arrival;
     uint64_t started_ns;
     uint64_t retry_ns;
     /* How many members the last attempt had, if it got as far as recovery. That is costly, and
      * with the same drives it would only end the same way. */
     unsigned hopeless_with;
     bool complained;
+    bool has_clients; /* The last owner may have left some, which wait. */
 };
 
 static void set_reason(struct keeper *keeper, const struct error *reason)
@@ -227,25 +37,24 @@ static void set_reason(struct keeper *keeper, const struct error *reason)
     struct kept_pool *kept = keeper->kept;
     bool news = strcmp(kept->reason.text, reason->text) != 0;
     kept->reason = *reason;
-    if (kept->starting && news)
+    if (kept->awaited && news)
         log_info("Pool %s is not open yet. %s", kept->record.name, reason->text);
-    else if (!kept->starting && (news || !keeper->complained))
+    else if (!kept->awaited && (news || !keeper->complained))
         log_error("Pool %s cannot be opened. %s", kept->record.name, reason->text);
-    keeper->complained = !kept->starting;
-}
-
-static void end_starting(struct kept_pool *kept)
-{
-    if (kept->starting)
-        latch_lower(&kept->controller->roster.starting);
-    kept->starting = false;
+    keeper->complained = !kept->awaited;
 }
 
 static bool may_still_wait(const struct keeper *keeper, uint64_t limit_ns)
 {
     uint64_t patience_ns = keeper->kept->controller->config.drive_wait_seconds * SECOND_NS;
-    return keeper->kept->starting &&
-           loop_now_ns() - keeper->started_ns < MIN(patience_ns, limit_ns);
+    return keeper->kept->awaited && loop_now_ns() - keeper->started_ns < MIN(patience_ns, limit_ns);
+}
+
+static bool awaits_lock(const struct keeper *keeper, int err)
+{
+    if (err == -EBUSY && keeper->kept->custody == CUSTODY_ARRIVING)
+        return loop_now_ns() - keeper->started_ns < LOCK_WAIT_NS;
+    return err == -EBUSY && may_still_wait(keeper, LOCK_WAIT_NS);
 }
 
 /* Opening without a drive that is only late would cost the pool its redundancy for nothing. */
@@ -275,7 +84,7 @@ static void WAITS try_opening(struct keeper *keeper)
     AUTO_SIGHTINGS struct sightings found = {};
     struct error error;
     int err = scan_members(kept->controller, &kept->record, &found, &error);
-    mark_found(&kept->record, &found);
+    opening_mark_found(&kept->record, &found);
     if (!err && awaits_late_drive(keeper, &error)) {
         set_reason(keeper, &error);
         return;
@@ -284,9 +93,9 @@ static void WAITS try_opening(struct keeper *keeper)
         return;
 
     if (!err)
-        err = keeper_open(kept, &found, (struct accepted_losses){}, &error);
+        err = opening_open(kept, &found, (struct accepted_losses){}, &error);
     keeper->hopeless_with = err == -EBADMSG || err == -EEXIST ? found.count : 0;
-    if (err == -EBUSY && may_still_wait(keeper, LOCK_WAIT_NS)) {
+    if (awaits_lock(keeper, err)) {
         error_set(&kept->reason, 0, "It waits for a drive that is still locked.");
         return;
     }
@@ -297,11 +106,44 @@ static void WAITS try_opening(struct keeper *keeper)
                  kept->record.name);
         if (kept->record.unfinished == UNFINISHED_DESTROY)
             remains_erase(&found);
-        keeper_forget(kept);
+        opening_forget(kept);
+        return;
     }
-    end_starting(kept);
-    if (err && !kept->gone)
+    custody_settle(kept);
+    if (err)
         set_reason(keeper, &error);
+}
+
+static int log_takeover(struct service *service, void *unused)
+{
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    log_info("Took over pool %s, %s.", report.name,
+             report.taken_over ? "with what the standby knew" : "by recovery from its drives");
+    return 0;
+}
+
+static void WAITS take_over(struct keeper *keeper)
+{
+    struct kept_pool *kept = keeper->kept;
+    /* Its last owner was exporting it, or had written nothing of it yet. */
+    if (!kept->recorded) {
+        opening_forget(kept);
+        return;
+    }
+    int err = opening_resume(kept, &(struct error){});
+    if (err && !awaits_lock(keeper, err))
+        try_opening(keeper);
+    service_visit(&kept->service, log_takeover, NULL);
+}
+
+static void dismiss_clients(struct keeper *keeper)
+{
+    struct kept_pool *kept = keeper->kept;
+    if (!keeper->has_clients || loop_now_ns() - keeper->started_ns < CLIENT_WAIT_NS)
+        return;
+    keeper->has_clients = false;
+    nbd_registry_evict(kept->controller->connections, kept->record.id);
 }
 
 /* True if a data drive that was out answers again, or if none is out. Also if a drive that wrote
@@ -326,9 +168,16 @@ static bool WAITS may_recover(const struct kept_pool *kept)
     return !any_out;
 }
 
+/* A pool that arrives is opened even so, in order to be closed properly. */
 static bool is_leaving(const struct kept_pool *kept)
 {
-    return kept->gone || kept->controller->stopping;
+    return kept->gone || (kept->controller->stopping && kept->custody != CUSTODY_ARRIVING);
+}
+
+static bool is_on_duty(const struct keeper *keeper)
+{
+    const struct kept_pool *kept = keeper->kept;
+    return !is_leaving(kept) && kept->custody != CUSTODY_PEER && kept->arrivals == keeper->arrival;
 }
 
 /* True if there is more to try later. A pool that has just failed stays as it is until then, so
@@ -337,62 +186,120 @@ static bool WAITS tend(struct keeper *keeper, bool is_retry)
 {
     struct kept_pool *kept = keeper->kept;
     WITH_MUTEX(&kept->changes);
-    if (is_leaving(kept))
+    if (!is_on_duty(keeper))
         return false;
+    if (kept->custody == CUSTODY_ARRIVING) {
+        take_over(keeper);
+        return !kept->open || kept->failed || kept->controller->roster.unsaved;
+    }
 
-    bool failed = kept->open && keeper_note(kept);
+    bool failed = kept->open && opening_note(kept);
     if (failed && is_retry && may_recover(kept)) {
-        keeper_close_failed(kept);
+        opening_close_failed(kept);
         failed = false;
     }
     if (!kept->open)
         try_opening(keeper);
     if (kept->open) {
-        end_starting(kept);
+        custody_settle(kept);
         keeper->hopeless_with = 0;
+    } else {
+        dismiss_clients(keeper);
     }
     if (failed)
         keeper->retry_ns = LAST_RETRY_NS;
     return failed || !kept->open || kept->controller->roster.unsaved;
 }
 
+static void WAITS hand_over(struct kept_pool *kept)
+{
+    bool welcome = !kept->gone && kept->custody != CUSTODY_PEER && custody_await_standby(kept);
+    WITH_MUTEX(&kept->changes);
+    struct error error;
+    if (welcome && !kept->gone && kept->custody == CUSTODY_HERE && custody_hand_over(kept, &error))
+        log_warning("%s", error.text);
+}
+
+static void WAITS own(struct kept_pool *kept)
+{
+    struct roster *roster = &kept->controller->roster;
+    struct keeper keeper = { kept, kept->arrivals, loop_now_ns(), FIRST_RETRY_NS,
+                             .has_clients = kept->arrivals };
+    for (bool is_retry = false; is_on_duty(&keeper);) {
+        if (kept->promised) {
+            hand_over(kept);
+            kept->promised = false;
+            continue;
+        }
+
+        uint64_t deadline_ns = NEVER;
+        kept->service.changed = false;
+        if (tend(&keeper, is_retry)) {
+            deadline_ns = loop_now_ns() + keeper.retry_ns;
+            keeper.retry_ns =
+                MIN(2 * keeper.retry_ns, kept->awaited ? STARTING_RETRY_NS : LAST_RETRY_NS);
+        }
+        is_retry = false;
+        while (is_on_duty(&keeper) && !kept->service.changed && !is_retry)
+            is_retry = !condition_wait_until(&roster->changed, deadline_ns);
+    }
+}
+
+static void WAITS keep_until_the_end(struct kept_pool *kept)
+{
+    while (!is_leaving(kept))
+        if (kept->custody == CUSTODY_PEER)
+            standby_run(kept);
+        else
+            own(kept);
+}
+
 static void WAITS close_at_end(struct kept_pool *kept)
 {
     WITH_MUTEX(&kept->changes);
-    end_starting(kept);
+    roster_end_starting(kept);
     if (!kept->open)
         return;
-    keeper_note(kept);
-    keeper_close(kept, SERVICE_STOP, NULL);
+    opening_note(kept);
+    opening_close(kept, SERVICE_STOP, NULL);
     log_info("Pool %s is closed.", kept->record.name);
 }
 
 static void WAITS keep(void *argument)
 {
-    struct kept_pool *kept = argument;
-    struct keeper keeper = { kept, loop_now_ns(), FIRST_RETRY_NS };
-    int fd = kept->service.changed_fd;
-
-    for (bool is_retry = false; !is_leaving(kept);) {
-        uint64_t deadline_ns = NEVER;
-        if (tend(&keeper, is_retry)) {
-            deadline_ns = loop_now_ns() + keeper.retry_ns;
-            keeper.retry_ns =
-                MIN(2 * keeper.retry_ns, kept->starting ? STARTING_RETRY_NS : LAST_RETRY_NS);
-        }
-        is_retry = ring_poll(fd, POLLIN, deadline_ns) == -ETIMEDOUT;
-        eventfd_read(fd, &(eventfd_t){ 0 });
-    }
-
+    HELD struct kept_pool *kept = argument;
+    if (kept->awaited)
+        custody_await_company(kept->controller);
+    keep_until_the_end(kept);
+    hand_over(kept);
+    keep_until_the_end(kept); /* It may have come back. */
     close_at_end(kept);
-    /* Otherwise it stays in the roster, since other pools may yet save that. */
-    if (kept->gone)
-        roster_free_pool(kept);
+    custody_retire(kept);
 }
 
 void keeper_start(struct kept_pool *kept)
 {
+    latch_raise(&kept->holds);
     latch_spawn(&kept->controller->roster.keepers, keep, kept);
+}
+
+/* Passes on what the workers have to tell their keepers. */
+static void WAITS relay(void *argument)
+{
+    struct roster *roster = argument;
+    while (roster->noticed) {
+        ring_poll(roster->changed_fd, POLLIN, NEVER);
+        eventfd_read(roster->changed_fd, &(eventfd_t){ 0 });
+        condition_broadcast(&roster->changed);
+    }
+}
+
+void keeper_start_all(struct roster *roster)
+{
+    list_for_each(kept, &roster->pools, struct kept_pool, link)
+        keeper_start(kept);
+    roster->noticed = keeper_start;
+    latch_spawn(&roster->keepers, relay, roster);
 }
 
 static int interrupt(struct service *service, void *unused)
@@ -403,10 +310,18 @@ static int interrupt(struct service *service, void *unused)
 
 void WAITS keeper_stop_all(struct roster *roster)
 {
-    list_for_each(kept, &roster->pools, struct kept_pool, link)
-        keeper_wake(kept);
+    if (!roster->noticed)
+        return;
+    roster->noticed = NULL;
+    eventfd_write(roster->changed_fd, 1);
 
-    /* A change that waits for room would keep its keeper from closing the pool. */
+    /* A change that waits for room would keep its keeper from closing the pool. Ending that wait
+     * fails the clients' writes too, so a handover has some time first. */
+    bool hands_over = pair_peer(CONTAINER_OF(roster, struct controller, roster)->pair);
+    uint64_t deadline_ns = loop_now_ns() + HANDOVER_WAIT_NS;
+    while (hands_over && roster->keepers.count &&
+           condition_wait_until(&roster->keepers.lowered, deadline_ns))
+        ;
     struct held_pools held = roster_hold_all(roster);
     for (unsigned i = 0; i < held.count; i++)
         if (held.pools[i]->changes.held)

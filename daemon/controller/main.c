@@ -14,8 +14,11 @@
 
 #include "common/names.h"
 #include "controller/control.h"
+#include "controller/custody.h"
+#include "controller/forwarding.h"
 #include "controller/gateway.h"
 #include "controller/keeper.h"
+#include "controller/report.h"
 #include "runtime/ring.h"
 #include "runtime/worker.h"
 
@@ -145,9 +148,11 @@ static void WAITS serve(struct process *process)
     process->watcher.left = forget_listeners;
     pair_watch(controller->pair, &process->watcher);
     pair_handle(controller->pair, "reload", reload_for_peer, process);
+    custody_watch(controller);
+    report_answer_peer(controller);
+    forwarding_answer_peer(controller);
     pair_start(controller->pair);
-    list_for_each(kept, &controller->roster.pools, struct kept_pool, link)
-        keeper_start(kept);
+    keeper_start_all(&controller->roster);
     control_start(process->control);
     gateway_start(controller->gateway);
     fiber_spawn(announce_readiness, controller);

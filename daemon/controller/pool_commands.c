@@ -3,11 +3,15 @@
 #include <string.h>
 
 #include "controller/command.h"
+#include "controller/custody.h"
 #include "controller/keeper.h"
+#include "controller/opening.h"
 #include "controller/report.h"
 
 int WAITS command_add_pool(struct command *command, struct pool_id id, const char *name)
 {
+    if (!command->placed && custody_favours_peer(command->controller))
+        return POOL_ELSEWHERE;
     int err = roster_add(command->controller, id, name, &command->kept, &command->error);
     if (err)
         return err;
@@ -21,7 +25,7 @@ int WAITS command_record_pool(struct command *command, enum unfinished unfinishe
 {
     command->kept->record.unfinished = unfinished;
     command->kept->recorded = true;
-    int err = roster_save(command->controller, &command->error);
+    int err = roster_save(command->kept, &command->error);
     if (err)
         error_append(&command->error, " Nothing was written to the drives.");
     return err;
@@ -31,11 +35,14 @@ void WAITS command_finish_pool(struct command *command)
 {
     struct kept_pool *kept = command->kept;
     kept->listed = kept->open;
+    roster_publish(kept);
     if (kept->open)
         command->result = report_pool(kept, REPORT_QUICK);
     else
-        keeper_forget(kept);
+        opening_forget(kept);
     mutex_unlock(&kept->changes);
+    if (kept->open)
+        custody_await_standby(kept);
 }
 
 int WAITS command_take_drives(struct command *command, uint64_t min_bytes, struct intake *intake)
@@ -88,7 +95,7 @@ static int WAITS create_pool(struct command *command)
         for (unsigned i = 0; i < intake.count; i++)
             record_add_member(&kept->record, i, DRIVE_DATA, intake.names[i]);
         if (!(err = command_record_pool(command, UNFINISHED_CREATE)))
-            return keeper_create(kept, &shape, intake.devices, &command->error);
+            return opening_create(kept, &shape, intake.devices, &command->error);
     }
 
     intake_release(kept, &intake);
@@ -142,8 +149,8 @@ int WAITS command_pool_export(struct command *command)
     struct kept_pool *kept = command->kept;
     int err = check_no_devices(command);
     if (!err && kept->open) {
-        keeper_note(kept);
-        err = keeper_close(kept, SERVICE_EXPORT, &command->error);
+        opening_note(kept);
+        err = opening_close(kept, SERVICE_EXPORT, &command->error);
     }
     if (err)
         return err;
@@ -151,13 +158,14 @@ int WAITS command_pool_export(struct command *command)
     /* Until this save a kill leaves the pool imported, and the next start reopens it. */
     roster_remember_drives(&command->controller->roster, &kept->record);
     kept->recorded = false;
-    if ((err = roster_save(command->controller, &command->error))) {
+    if ((err = roster_save(kept, &command->error))) {
         kept->recorded = true;
-        keeper_wake(kept);
+        roster_publish(kept);
+        roster_wake(kept);
         return error_set(&command->error, err, "%s Pool %s stays imported.", command->error.text,
                          kept->record.name);
     }
-    roster_remove(kept);
+    opening_forget(kept);
     return succeed_in_parting(command, "Exported");
 }
 
@@ -175,14 +183,58 @@ int WAITS command_pool_destroy(struct command *command)
     if (!err)
         err = command_record_pool(command, UNFINISHED_DESTROY);
     if (!err)
-        err = keeper_close(kept, SERVICE_DESTROY, &command->error);
+        err = opening_close(kept, SERVICE_DESTROY, &command->error);
     if (err) {
         /* The keeper finds out whether the pool is still there, and mends the record. */
         if (kept->open)
-            keeper_note(kept);
-        keeper_wake(kept);
+            opening_note(kept);
+        roster_wake(kept);
         return err;
     }
-    keeper_forget(kept);
+    opening_forget(kept);
     return succeed_in_parting(command, "Destroyed");
+}
+
+static int check_heir(struct command *command, const char *name)
+{
+    const struct seat *peer = pair_peer(command->controller->pair);
+    if (!peer)
+        return error_set(&command->error, -ENOTCONN,
+                         "There is no second controller to hand pool %s to. Nothing was changed. "
+                         "Start another lund on the same directory.",
+                         command->kept->record.name);
+    if (name && strcmp(name, peer->name) != 0)
+        return error_set(&command->error, -ENOENT,
+                         "There is no controller named %s, only %s and %s. Nothing was changed.",
+                         name_printable(name).text, command->controller->name, peer->name);
+    return 0;
+}
+
+static int WAITS hand_over(struct command *command, const char *heir)
+{
+    int err = check_heir(command, heir);
+    if (err)
+        return err;
+    if (!custody_await_standby(command->kept))
+        return error_set(&command->error, -ESHUTDOWN,
+                         "The other controller is stopping, or has gone. Nothing was changed.");
+    return custody_hand_over(command->kept, &command->error);
+}
+
+int WAITS command_pool_handover(struct command *command)
+{
+    struct kept_pool *kept = command->kept;
+    const char *heir = argument_text(command->arguments, "controller");
+    int err = command_lock(command);
+    if (err)
+        return err;
+    if (!heir || strcmp(heir, command->controller->name) != 0)
+        err = hand_over(command, heir);
+    mutex_unlock(&kept->changes);
+    if (err)
+        return err;
+
+    custody_await_standby(kept);
+    command->result = report_pool(kept, REPORT_QUICK);
+    return 0;
 }

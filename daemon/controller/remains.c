@@ -2,32 +2,31 @@
 
 #include <string.h>
 
-#include "common/alloc.h"
 #include "drive/label.h"
 #include "drive/open.h"
 
-static int WAITS erase_label(struct device *device, struct pool_id id)
+/* `set` is empty, and takes the device. */
+static int WAITS erase_if_member(struct drive_set *set, struct device *device, struct pool_id id)
 {
+    struct drive *drive = drive_set_add(set, 0, DRIVE_DATA);
+    drive_connect(drive, device);
     /* Read again, since the scan held no lock. */
     struct drive_label label;
     int err = label_read(device, &label);
     if (err || memcmp(label.pool_id, id.words, sizeof id.words) != 0)
         return err;
-
-    AUTO_FREE void *zeros = memset(alloc_blocks(1), 0, BLOCK_BYTES);
-    return device_write(device, 0, BLOCK_BYTES, zeros)
-               ?: device_write(device, label_far_offset(label.size_bytes), BLOCK_BYTES, zeros)
-               ?: device_flush(device);
+    drive->size_bytes = label.size_bytes;
+    return label_erase_all(set);
 }
 
 static void WAITS erase_member(const struct sighting *member)
 {
+    struct drive_set set = { .impatient = true };
+    memcpy(set.name, member->identity.name, sizeof set.name);
     struct device *device;
-    int err = device_open(member->path, DEVICE_EXCLUSIVE, &device, &(struct error){});
-    if (!err) {
-        err = erase_label(device, member->identity.id);
-        device->close(device);
-    }
+    int err = device_open(member->path, DEVICE_EXCLUSIVE, &device, &(struct error){})
+                  ?: erase_if_member(&set, device, member->identity.id);
+    drive_set_clear(&set);
     if (err)
         log_warning("%s keeps the label of a destroyed pool (%s). Reusing it needs --force.",
                     member->path, strerror(-err));

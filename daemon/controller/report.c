@@ -9,9 +9,12 @@
 #include "common/tally_json.h"
 #include "common/units.h"
 #include "controller/cache_report.h"
+#include "controller/custody.h"
 #include "controller/gateway.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
+#define BOUNCE_PAUSE_NS (2 * MILLISECOND_NS)
+#define MOVE_WAIT_NS (10 * SECOND_NS)
 
 enum { VOLUMES_BETWEEN_YIELDS = 16 };
 
@@ -30,8 +33,23 @@ static void put_text(json_t *object, const char *key, const char *text)
     put(object, key, text ? text_to_json(text) : json_null());
 }
 
-json_t *report_controller(const struct controller *controller)
+static const char *controller_state(struct controller *controller)
 {
+    if (controller->stopping)
+        return "stopping";
+    if (!controller->ready)
+        return "starting";
+    return custody_is_ready(&controller->roster) ? "ready" : "warming";
+}
+
+static json_t *WAITS controller_json(void *context, const json_t *request)
+{
+    struct controller *controller = context;
+    CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
+    uint64_t deadline_ns = loop_now_ns() + MOVE_WAIT_NS / 2;
+    for (unsigned i = 0; i < held.count; i++)
+        custody_await_rest(held.pools[i], deadline_ns);
+
     struct tcp_address addresses[CONFIG_MAX_ADDRESSES];
     unsigned count = gateway_addresses(controller->gateway, addresses);
     json_t *tcp = json_array();
@@ -41,14 +59,25 @@ json_t *report_controller(const struct controller *controller)
     json_t *json = json_object();
     put_text(json, "name", controller->name);
     put_number(json, "pid", getpid());
-    put_text(json, "state",
-             controller->stopping ? "stopping"
-             : controller->ready  ? "ready"
-                                  : "starting");
+    put_text(json, "state", controller_state(controller));
     put_text(json, "version", LUND_VERSION);
     put_text(json, "nbd_socket", controller->paths.nbd_socket);
     put(json, "nbd_tcp", tcp);
     return json;
+}
+
+static int compare_names(const void *first, const void *second)
+{
+    return strcmp(json_string_value(json_object_get(*(json_t *const *)first, "name")),
+                  json_string_value(json_object_get(*(json_t *const *)second, "name")));
+}
+
+json_t *WAITS report_controllers(struct controller *controller)
+{
+    json_t *peer = pair_ask(controller->pair, "controller", json_object());
+    json_t *self = controller_json(controller, NULL);
+    bool self_first = !peer || compare_names(&self, &peer) < 0;
+    return json_pack("[o o*]", self_first ? self : peer, self_first ? peer : self);
 }
 
 json_t *report_plan(const struct pool_plan *plan)
@@ -190,12 +219,6 @@ json_t *WAITS report_volume(struct service *service, const char *name)
     return volume ? volume_json(service, report.name, volume, &attached, REPORT_QUICK) : NULL;
 }
 
-static int compare_names(const void *first, const void *second)
-{
-    return strcmp(json_string_value(json_object_get(*(json_t *const *)first, "name")),
-                  json_string_value(json_object_get(*(json_t *const *)second, "name")));
-}
-
 /* Lets I/O go on meanwhile, or watching a thousand volumes would spoil their latency. */
 static json_t *WAITS volumes_json(struct service *service, const char *pool_name,
                                   const struct attachments *attached, enum report_detail detail)
@@ -284,7 +307,8 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
         json_array_append_new(drives, drive_json(record->name, &drive, REPORT_QUICK));
     }
 
-    bool passing = kept->starting || kept->open || kept->gone || kept->controller->stopping;
+    bool passing = kept->awaited || kept->custody != CUSTODY_HERE || kept->open || kept->gone ||
+                   kept->controller->stopping;
     json_t *json =
         pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
     put(json, "drives", drives);
@@ -329,12 +353,51 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     return 0;
 }
 
+/* NULL if the pool turns out to be the peer's. */
+static json_t *WAITS inquire_here(struct inquiry *inquiry, uint64_t deadline_ns)
+{
+    struct kept_pool *kept = inquiry->kept;
+    while (custody_await_rest(kept, deadline_ns) && !kept->gone) {
+        if (kept->custody == CUSTODY_PEER)
+            return loop_now_ns() < deadline_ns ? NULL : closed_pool_json(kept);
+        inquiry->memory = memory_share_of(kept);
+        if (!service_visit(&kept->service, inquire_on_worker, inquiry))
+            return inquiry->json;
+        if (kept->custody == CUSTODY_HERE)
+            break;
+    }
+    return closed_pool_json(kept);
+}
+
+static json_t *WAITS answer_inquiry(void *roster, const json_t *request)
+{
+    HELD struct kept_pool *kept = roster_hold_mentioned(roster, request);
+    struct inquiry inquiry = { kept, argument_number(request, "detail", REPORT_QUICK) };
+    return kept ? inquire_here(&inquiry, loop_now_ns() + MOVE_WAIT_NS) : NULL;
+}
+
+void report_answer_peer(struct controller *controller)
+{
+    pair_handle(controller->pair, "controller", controller_json, controller);
+    pair_handle(controller->pair, "report", answer_inquiry, &controller->roster);
+}
+
 static void WAITS inquire(void *argument)
 {
     struct inquiry *inquiry = argument;
-    inquiry->memory = memory_share_of(inquiry->kept);
-    if (service_visit(&inquiry->kept->service, inquire_on_worker, inquiry))
-        inquiry->json = closed_pool_json(inquiry->kept);
+    struct kept_pool *kept = inquiry->kept;
+    uint64_t deadline_ns = loop_now_ns() + MOVE_WAIT_NS;
+    while (!(inquiry->json = inquire_here(inquiry, deadline_ns))) {
+        json_t *request = roster_mention(kept);
+        put_number(request, "detail", inquiry->detail);
+        json_auto_t *answer = pair_ask(kept->controller->pair, "report", request);
+        if (json_is_object(answer)) {
+            inquiry->json = json_incref(answer);
+            return;
+        }
+        /* The peer has died or passed the pool on, or is about to forget it. */
+        fiber_sleep(BOUNCE_PAUSE_NS);
+    }
 }
 
 json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail)
@@ -344,7 +407,7 @@ json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail)
     return inquiry.json;
 }
 
-json_t *WAITS report_all_pools(const struct controller *controller, enum report_detail detail)
+json_t *WAITS report_all_pools(struct controller *controller, enum report_detail detail)
 {
     CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
     struct inquiry inquiries[MAX_POOLS] = {};

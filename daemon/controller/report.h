@@ -5,7 +5,10 @@
 
 /* These run on the main thread. */
 
-json_t *report_controller(const struct controller *controller);
+/* Before pair_start: lets the peer include this controller and its pools. */
+void report_answer_peer(struct controller *controller);
+
+json_t *WAITS report_controllers(struct controller *controller);
 
 enum report_detail {
     REPORT_QUICK,
@@ -13,8 +16,9 @@ enum report_detail {
     REPORT_HISTOGRAMS, /* Quick, and with every latency bucket. */
 };
 
+/* These ask each pool's owner, and wait some seconds for one that is on the move. */
 json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail);
-json_t *WAITS report_all_pools(const struct controller *controller, enum report_detail detail);
+json_t *WAITS report_all_pools(struct controller *controller, enum report_detail detail);
 
 /* The fields that a POOL shares with a PLAN. */
 json_t *report_plan(const struct pool_plan *plan);

@@ -164,7 +164,7 @@ static void sweep_free(struct sweep *sweep)
 static bool is_online_member(const struct roster *roster, const char *path)
 {
     list_for_each(kept, &roster->pools, struct kept_pool, link)
-        for (unsigned i = 0; kept->open && i < kept->record.member_count; i++)
+        for (unsigned i = 0; roster_is_open(kept) && i < kept->record.member_count; i++)
             if (kept->record.members[i].online && strcmp(kept->record.members[i].path, path) == 0)
                 return true;
     return false;
@@ -226,7 +226,7 @@ static void WAITS sweep_run(struct sweep *sweep)
 void WAITS scan_all(struct controller *controller, struct sightings *found)
 {
     CLEANUP(sweep_free) struct sweep sweep = { controller, own_luns_list(controller), found };
-    const json_t *former = controller->roster.former_drives;
+    json_auto_t *former = roster_former_drives(&controller->roster);
     for (size_t i = 0; i < json_array_size(former); i++)
         sweep_add(&sweep, json_string_value(json_array_get(former, i)));
 

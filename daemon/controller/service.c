@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "controller/scan.h"
+#include "drive/label.h"
 #include "drive/open.h"
 #include "runtime/ring.h"
 #include "runtime/worker.h"
@@ -26,9 +27,11 @@ void WAITS service_stop(struct service *service)
     worker_stop(worker);
 }
 
-static void announce_change(void *service)
+static void announce_change(void *argument)
 {
-    eventfd_write(((struct service *)service)->changed_fd, 1);
+    struct service *service = argument;
+    service->changed = true;
+    eventfd_write(service->changed_fd, 1);
 }
 
 struct opening {
@@ -38,7 +41,7 @@ struct opening {
     struct error *error;
     unsigned count;
 
-    const char *const *paths; /* To open. */
+    const struct service_drives *drives; /* To open. */
 
     const char *name; /* To create. */
     const struct pool_shape *shape;
@@ -67,23 +70,56 @@ static int WAITS create_on_worker(void *argument)
     return err;
 }
 
+struct locking {
+    const struct opening *opening;
+    const char *path;
+    struct device *device;
+    int result;
+    struct error error;
+};
+
+static void WAITS lock_member(void *argument)
+{
+    struct locking *locking = argument;
+    int err = device_open(locking->path, DEVICE_EXCLUSIVE, &locking->device, &locking->error);
+    locking->result = err;
+    if (!locking->opening->drives->all_or_none || scan_leaves_doubt(err))
+        return;
+
+    struct drive_label label;
+    const struct pool_id *id = &locking->opening->id;
+    if (err || label_read(locking->device, &label) ||
+        memcmp(label.pool_id, id->words, sizeof id->words) != 0)
+        locking->result = error_set(&locking->error, -EAGAIN, "%s has changed.", locking->path);
+}
+
+/* All at once, since each may have to wait for the locks of a dead owner. */
 static int WAITS lock_members(const struct opening *opening, struct device **devices,
                               unsigned *count)
 {
+    AUTO_FREE struct locking *lockings = NEW_ARRAY(struct locking, opening->count);
+    struct latch running = {};
     for (unsigned i = 0; i < opening->count; i++) {
-        int err =
-            device_open(opening->paths[i], DEVICE_EXCLUSIVE, &devices[*count], opening->error);
-        if (!err) {
-            ++*count;
-        } else if (!scan_leaves_doubt(err)) {
-            log_warning("%s", opening->error->text);
-        } else {
-            for (unsigned held = 0; held < *count; held++)
-                devices[held]->close(devices[held]);
-            return err;
-        }
+        lockings[i] = (struct locking){ opening, opening->drives->paths[i] };
+        latch_spawn(&running, lock_member, &lockings[i]);
     }
-    return *count ? 0 : -ENODEV;
+    latch_wait(&running);
+
+    int err = 0;
+    for (const struct locking *locking = lockings; locking < lockings + opening->count; locking++) {
+        if (locking->device)
+            devices[(*count)++] = locking->device;
+        if (!locking->result || err)
+            continue;
+        *opening->error = locking->error;
+        if (opening->drives->all_or_none || scan_leaves_doubt(locking->result))
+            err = locking->result;
+        else
+            log_warning("%s", locking->error.text);
+    }
+    for (unsigned i = 0; err && i < *count; i++)
+        devices[i]->close(devices[i]);
+    return err ?: *count ? 0 : -ENODEV;
 }
 
 static int WAITS open_on_worker(void *argument)
@@ -117,10 +153,11 @@ int WAITS service_create(struct service *service, const struct pool_record *reco
     return run_opening(create_on_worker, &opening);
 }
 
-int WAITS service_open(struct service *service, struct pool_id id, const char *const *paths,
-                       unsigned count, const struct pool_options *options, struct error *error)
+int WAITS service_open(struct service *service, struct pool_id id,
+                       const struct service_drives *drives, const struct pool_options *options,
+                       struct error *error)
 {
-    struct opening opening = { service, id, *options, error, count, .paths = paths };
+    struct opening opening = { service, id, *options, error, drives->count, drives };
     return run_opening(open_on_worker, &opening);
 }
 
@@ -182,6 +219,11 @@ static int WAITS close_on_worker(void *argument)
     nbd_server_destroy(service->nbd);
     if (closing->ending == SERVICE_DESTROY)
         return pool_destroy(service->pool, closing->error) ? -EIO : 0;
+
+    if (closing->ending == SERVICE_LEAVE) {
+        pool_leave(service->pool);
+        return 0;
+    }
 
     struct pool_report report;
     pool_describe(service->pool, &report);

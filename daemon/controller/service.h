@@ -4,6 +4,8 @@
  * one change at a time; visits that only look may overlap with anything. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "controller/record.h"
 #include "export/attach.h"
 #include "peer/locker.h"
@@ -13,7 +15,9 @@ struct service {
     const struct paths *paths;
     struct locker *locker;
     struct nbd_registry *connections;
-    int changed_fd; /* An eventfd, raised when a drive leaves the pool or the pool fails. */
+    int changed_fd; /* An eventfd, raised after `changed`. */
+
+    atomic_bool changed; /* A drive has left the pool, or the pool has failed. */
 
     /* The main thread's. Each opening has a new worker, since the kernel lets go of a paused ublk
      * device only when the thread that served it has ended. */
@@ -38,10 +42,17 @@ int WAITS service_create(struct service *service, const struct pool_record *reco
                          const struct pool_shape *shape, struct device **devices,
                          const struct pool_options *options, struct error *error);
 
-/* Locks the drives at `paths`, and opens the pool on them. One that is unfit is left out, but one
- * that is in use gives -EBUSY. Other results are pool_open's. */
-int WAITS service_open(struct service *service, struct pool_id id, const char *const *paths,
-                       unsigned count, const struct pool_options *options, struct error *error);
+struct service_drives {
+    const char *const *paths;
+    unsigned count;
+    bool all_or_none; /* -EAGAIN unless each is there, and has the pool's label. */
+};
+
+/* Locks the drives, and opens the pool on them. One that is unfit is left out, but one that is in
+ * use gives -EBUSY. Other results are pool_open's. */
+int WAITS service_open(struct service *service, struct pool_id id,
+                       const struct service_drives *drives, const struct pool_options *options,
+                       struct error *error);
 
 enum service_ending {
     SERVICE_STOP,    /* Disconnects clients and pauses devices. Cannot fail. */

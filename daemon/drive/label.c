@@ -90,10 +90,10 @@ static int WAITS erase_label(struct drive *drive, void *zeros)
     return write_both_ends(drive, 0, BLOCK_BYTES, zeros) ?: drive_flush(drive);
 }
 
-void WAITS label_erase_all(struct drive_set *set)
+int WAITS label_erase_all(struct drive_set *set)
 {
     AUTO_FREE void *zeros = memset(alloc_blocks(1), 0, BLOCK_BYTES);
-    drive_set_apply(set, erase_label, zeros);
+    return drive_set_apply(set, erase_label, zeros);
 }
 
 bool root_is_newer(const struct root_head *root, const struct root_head *than)

@@ -56,7 +56,7 @@ bool WAITS label_start_is_overwritten(struct device *device);
 int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root);
 
 /* Erases the labels of the set's online drives, as far as that can be done. */
-void WAITS label_erase_all(struct drive_set *set);
+int WAITS label_erase_all(struct drive_set *set);
 
 /* The device's newest root, to be freed, or NULL. `next_slot` is where its successor goes. */
 struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,

@@ -17,8 +17,9 @@
 #include "runtime/worker.h"
 
 /* A killed owner's locks last until the kernel has ended its writes, and udev holds a new device
- * for a moment. Both pass within these two seconds. */
-enum { LOCK_ATTEMPTS = 100, LOCK_INTERVAL_US = 20 * 1000 };
+ * for a moment. Both pass within two seconds. A takeover waits for the first, so the pauses between
+ * tries are a small part of the time so far. */
+enum { LOCK_WAIT_US = 2000 * 1000, FIRST_PAUSE_US = 250, PAUSES_PER_WAIT = 32 };
 
 #define MAX_COPY_BYTES (128 * KIB)
 
@@ -197,8 +198,10 @@ static int open_descriptor(struct opening *opening)
         return fd < 0 ? -errno : fd;
     }
     int fd = try_open_exclusive(opening);
-    for (int attempt = 1; fd == -EBUSY && attempt < LOCK_ATTEMPTS; attempt++) {
-        usleep(LOCK_INTERVAL_US);
+    for (unsigned waited_us = 0; fd == -EBUSY && waited_us < LOCK_WAIT_US;) {
+        unsigned pause_us = MAX(FIRST_PAUSE_US, waited_us / PAUSES_PER_WAIT);
+        usleep(pause_us);
+        waited_us += pause_us;
         fd = try_open_exclusive(opening);
     }
     return fd;

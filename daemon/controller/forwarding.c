@@ -1,0 +1,140 @@
+#include "controller/forwarding.h"
+
+#include "controller/command.h"
+#include "controller/custody.h"
+
+#define BOUNCE_PAUSE_NS (2 * MILLISECOND_NS)
+#define POLL_NS (20 * MILLISECOND_NS)
+
+struct order {
+    struct controller *controller;
+    enum operation_id id;
+    json_t *arguments; /* Checked. */
+    bool placed;       /* See struct command. */
+    bool polling;      /* The change is recorded, and this asks whether it has settled. */
+    json_t *result;
+    struct error error;
+};
+
+static void order_free(struct order *order)
+{
+    json_decref(order->arguments);
+    json_decref(order->result);
+}
+
+static int parse(json_t *json, const json_error_t *syntax, struct order *order)
+{
+    json_error_t problem;
+    const char *name = NULL;
+    json_t *arguments = NULL;
+    if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o}", "operation", &name,
+                                "arguments", &arguments))
+        return error_set(&order->error, -EINVAL,
+                         "The request is malformed: %s. Send one line such as "
+                         "{\"operation\": \"pool.show\", \"arguments\": {\"pool\": \"tank\"}}.",
+                         json ? problem.text : syntax->text);
+    return operation_find(name, &order->id, &order->error)
+               ?: operation_check(&operations[order->id], arguments, &order->arguments,
+                                  &order->error);
+}
+
+/* POOL_ELSEWHERE if it is for the peer. */
+static int WAITS run_here(struct order *order)
+{
+    for (;;) {
+        struct command command = { order->controller, order->arguments, order->placed };
+        int err = (order->polling ? command_poll : command_run)(&command, order->id);
+        HELD struct kept_pool *kept = command.kept;
+        if (err == POOL_ELSEWHERE && kept && custody_await_rest(kept, NEVER) &&
+            (kept->gone || kept->custody == CUSTODY_HERE))
+            continue;
+
+        json_decref(order->result);
+        order->result = command.result;
+        order->error = command.error;
+        return err;
+    }
+}
+
+static json_t *WAITS answer_peer(void *context, const json_t *message)
+{
+    struct controller *controller = context;
+    CLEANUP(order_free)
+    struct order order = {
+        controller,
+        .placed = !controller->stopping,
+        .polling = argument_flag(message, "polling"),
+    };
+    int err = parse(json_object_get(message, "request"), NULL, &order) ?: run_here(&order);
+    return json_pack("{si so sO*}", "code", err, "message", text_to_json(order.error.text),
+                     "result", order.result);
+}
+
+void forwarding_answer_peer(struct controller *controller)
+{
+    pair_handle(controller->pair, "command", answer_peer, controller);
+}
+
+/* POOL_ELSEWHERE if it is to be tried again. */
+static int WAITS run_at_peer(struct order *order)
+{
+    json_auto_t *answer =
+        pair_ask(order->controller->pair, "command",
+                 json_pack("{s{ss sO} sb}", "request", "operation", operations[order->id].name,
+                           "arguments", order->arguments, "polling", order->polling));
+    if (!answer && (order->polling || !operation_changes(order->id, order->arguments)))
+        return POOL_ELSEWHERE;
+    if (!answer) {
+        error_set(&order->error, 0, "The controller that ran the command ended meanwhile.");
+        operation_append_doubt(order->id, order->arguments, &order->error);
+        return -ECONNRESET;
+    }
+
+    json_decref(order->result);
+    order->result = json_incref(json_object_get(answer, "result"));
+    return error_set(&order->error, (int)json_integer_value(json_object_get(answer, "code")), "%s",
+                     argument_text(answer, "message"));
+}
+
+static int WAITS run_anywhere(struct order *order)
+{
+    int err;
+    while ((err = run_here(order)) == POOL_ELSEWHERE &&
+           (err = run_at_peer(order)) == POOL_ELSEWHERE) {
+        order->placed = true;
+        fiber_sleep(BOUNCE_PAUSE_NS);
+    }
+    return err;
+}
+
+/* The polling is done here, so that it outlasts the pool's owner. */
+static int WAITS await_settling(struct order *order)
+{
+    order->polling = true;
+    int err;
+    while ((err = run_anywhere(order)) == -EINPROGRESS && !order->controller->stopping)
+        fiber_sleep(POLL_NS);
+    if (err == -EINPROGRESS)
+        error_set(&order->error, 0, "Controller %s is stopping.", order->controller->name);
+    if (err)
+        error_append(&order->error, " The change is recorded, and goes on by itself whenever "
+                                    "the pool is open.");
+    return err;
+}
+
+json_t *forwarding_error_answer(const char *message)
+{
+    return json_pack("{s{so}}", "error", "message", text_to_json(message));
+}
+
+json_t *WAITS forwarding_answer(struct controller *controller, const char *text, size_t length)
+{
+    json_error_t syntax;
+    json_auto_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);
+    CLEANUP(order_free) struct order order = { controller };
+    int err = parse(json, &syntax, &order) ?: run_anywhere(&order);
+    if (!err && command_settles_later(order.id, order.arguments))
+        err = await_settling(&order);
+    return err ? forwarding_error_answer(order.error.text)
+               : json_pack("{sO}", "result", order.result);
+}
