@@ -83,7 +83,7 @@ static void set_option(int fd, int level, int option, int value)
 }
 
 /* Returns the socket, or a negative errno. */
-static int listen_at(const struct sockaddr *address, socklen_t length)
+static int listen_at(const struct sockaddr *address, socklen_t length, bool ahead_of_network)
 {
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
@@ -93,6 +93,8 @@ static int listen_at(const struct sockaddr *address, socklen_t length)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
     if (address->sa_family != AF_UNIX)
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+    if (ahead_of_network)
+        set_option(fd, IPPROTO_IP, IP_FREEBIND, true);
     if (bind(fd, address, length) || listen(fd, SOMAXCONN)) {
         int err = -errno;
         close(fd);
@@ -157,7 +159,7 @@ int WAITS listener_open_unix(struct pair *pair, const char *path, struct listene
     int fd = inherit(pair, name);
     if (fd == -ENOENT) {
         unlink(path);
-        fd = listen_at((struct sockaddr *)&address, sizeof address);
+        fd = listen_at((struct sockaddr *)&address, sizeof address, false);
     }
     if (fd < 0)
         return error_set(error, fd, "Cannot listen on %s: %s.", path, strerror(-fd));
@@ -195,7 +197,13 @@ int WAITS listener_open_tcp(struct pair *pair, const struct tcp_address *address
         if (attempt)
             fiber_sleep(100 * MILLISECOND_NS);
         if ((fd = inherit(pair, name.text)) == -ENOENT)
-            fd = listen_at(&local.any, sizeof local);
+            fd = listen_at(&local.any, sizeof local, false);
+    }
+    /* At boot the network waits for the mounts, and they wait for lund. */
+    if (fd == -EADDRNOTAVAIL && getenv("NOTIFY_SOCKET")) {
+        log_warning("This host has no address %s yet. NBD is served there once it does.",
+                    address->host);
+        fd = listen_at(&local.any, sizeof local, true);
     }
     if (fd < 0)
         return error_set(error, fd, "Cannot listen on %s: %s. Change nbd_listen in lund.conf.",

@@ -83,12 +83,17 @@ void channel_connect(struct channel *channel, int socket)
     channel->socket = socket;
 }
 
-/* Whatever the failure, the packet stays queued. A shortage passes, and the next beat tries again;
- * a broken socket ends with channel_connect. */
+/* No event marks the end of the kernel's own shortages, but the next beat tries again. */
+static bool is_shortage(int err)
+{
+    return err == -EAGAIN || err == -ENOBUFS || err == -ENOMEM || err == -ETOOMANYREFS;
+}
+
+/* Any other failure is a broken link, which the reader deals with. */
 static void flush(struct channel *channel)
 {
     list_for_each(queued, &channel->queue, struct queued, link) {
-        if (packet_send(channel->socket, &queued->packet))
+        if (is_shortage(packet_send(channel->socket, &queued->packet)))
             return;
         dequeue(channel, queued);
     }

@@ -155,14 +155,16 @@ static void WAITS drain_link(struct pair *pair)
 
 static void WAITS see_off(struct pair *pair)
 {
+    const char *fate = pair->vigil.leaving ? "stopped" : "died";
+    vigil_watch(&pair->vigil, NULL, -1);
+    channel_connect(&pair->channel, -1);
     finish_joining(pair);
     latch_wait(&pair->messages.held);
     fiber_await_turn_end(); /* Its last requests begin before the news. */
     if (pair->closing)
         return;
 
-    log_info("Controller %s (pid %d) has %s.", pair_peer(pair)->name, pair_peer(pair)->pid,
-             pair->vigil.leaving ? "stopped" : "died");
+    log_info("Controller %s (pid %d) has %s.", pair_peer(pair)->name, pair_peer(pair)->pid, fate);
     end_with_peer(pair);
     list_for_each(watcher, &pair->watchers, struct pair_watcher, link)
         if (watcher->left && !pair->messages.closed)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -50,6 +51,13 @@ static bool take_free_seat(struct seats *seats)
 
 static int WAITS enter(struct seats *seats, const char *path, struct error *error)
 {
+    /* A lund that knows no peers locks the whole file, and in this other way. */
+    if (flock(seats->lock_fd, LOCK_SH | LOCK_NB) && errno == EWOULDBLOCK)
+        return error_set(error, -EBUSY,
+                         "Controller %s is already running in %s, and is too old to have a peer. "
+                         "It was not disturbed. Stop it first.",
+                         seats_label(seats, 0).text, seats->paths.run_dir);
+
     for (uint64_t start_ns = loop_now_ns();; fiber_sleep(RETRY_NS)) {
         uint64_t waited_ns = loop_now_ns() - start_ns;
         if (set_lock(seats, F_WRLCK, DOOR_BYTE, 1)) {

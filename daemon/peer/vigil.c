@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #include "peer/process.h"
 #include "runtime/log.h"
@@ -10,6 +11,7 @@
 
 enum { TICKS_PER_SECOND = 4, EXIT_SECONDS = 30, HELD_TICKS = TICKS_PER_SECOND };
 
+#define TICK_NS (SECOND_NS / TICKS_PER_SECOND)
 /* For a peer that loops to note why it dies. One that is stopped never sees the first signal. */
 #define ABORT_NS (100 * MILLISECOND_NS)
 
@@ -39,6 +41,31 @@ static void check_peer(struct vigil *vigil)
     }
 }
 
+/* An abort on the thread itself lets a core dump, and the record of crashes, show what it ran. A
+ * thread that only waits has done nothing wrong. */
+static void end_for_stall(const struct stall *stall)
+{
+    bool is_looping = stall->cpu_ns >= TICK_NS / 2;
+    log_error("A pool's thread has been %s for %u s. This controller ends, so that another can "
+              "take over.",
+              is_looping ? "looping" : "blocked", stall->looks / TICKS_PER_SECOND);
+    if (is_looping)
+        pthread_kill(stall->thread, SIGABRT);
+    else
+        kill(getpid(), SIGKILL);
+}
+
+/* Without a peer, ending costs every connection. It waits until systemd is about to do it. */
+static bool workers_are_well(const struct vigil *vigil)
+{
+    unsigned frozen_ticks = vigil->frozen_seconds * TICKS_PER_SECOND;
+    unsigned watchdog_ticks = vigil->watchdog_ns * 3 / 4 / TICK_NS;
+    struct stall stall = worker_find_stall();
+    if (stall.looks >= (vigil->peer ? frozen_ticks : MAX(frozen_ticks, watchdog_ticks)))
+        end_for_stall(&stall);
+    return stall.looks < frozen_ticks;
+}
+
 static void beat(struct vigil *vigil)
 {
     channel_signal(vigil->channel, PACKET_BEAT);
@@ -53,7 +80,7 @@ static void tick(struct timer *timer);
 static void schedule_tick(struct vigil *vigil)
 {
     if (vigil->peer || vigil->watchdog_ns)
-        timer_start(&vigil->tick, loop_now_ns() + SECOND_NS / TICKS_PER_SECOND, tick);
+        timer_start(&vigil->tick, loop_now_ns() + TICK_NS, tick);
     else
         timer_stop(&vigil->tick);
 }
@@ -61,7 +88,8 @@ static void schedule_tick(struct vigil *vigil)
 static void tick(struct timer *timer)
 {
     struct vigil *vigil = CONTAINER_OF(timer, struct vigil, tick);
-    beat(vigil);
+    if (workers_are_well(vigil))
+        beat(vigil);
     if (vigil->peer)
         check_peer(vigil);
     schedule_tick(vigil);

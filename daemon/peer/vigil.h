@@ -1,5 +1,6 @@
 /* The watch for frozen controllers. At each tick, a controller whose loops all turn sends a beat to
- * its peer and to systemd's watchdog. A peer that misses too many beats is killed.
+ * its peer and to systemd's watchdog. A peer that misses too many beats is killed. A controller
+ * whose main thread finds a worker frozen ends itself, since only it knows which thread to blame.
  *
  * Time is counted in the watcher's own ticks, so a pause of the whole machine costs one tick and
  * kills nobody. With neither a peer nor a watchdog, there are no ticks. */

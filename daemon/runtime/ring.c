@@ -12,11 +12,23 @@ enum { SUBMISSION_ENTRIES = 512, COMPLETION_ENTRIES = 8192 };
 struct ring {
     struct platform platform;
     struct io_uring uring;
+    atomic_uint pulse;
 };
 
 static struct io_uring *uring_of(struct platform *platform)
 {
     return &CONTAINER_OF(platform, struct ring, platform)->uring;
+}
+
+static void advance_pulse(struct platform *platform)
+{
+    atomic_uint *pulse = &CONTAINER_OF(platform, struct ring, platform)->pulse;
+    atomic_store_explicit(pulse, *pulse + 1, memory_order_relaxed);
+}
+
+const atomic_uint *ring_pulse(void)
+{
+    return &CONTAINER_OF(loop_platform(), struct ring, platform)->pulse;
 }
 
 static uint64_t monotonic_ns(struct platform *platform)
@@ -53,6 +65,7 @@ static void poll_ring(struct platform *platform, uint64_t deadline_ns)
     struct io_uring_cqe *completion;
     uint64_t now_ns = deadline_ns && deadline_ns != NEVER ? monotonic_ns(platform) : 0;
 
+    advance_pulse(platform);
     if (deadline_ns == NEVER) {
         check_entered(io_uring_submit_and_wait(uring, 1));
     } else if (deadline_ns <= now_ns) {
@@ -62,6 +75,7 @@ static void poll_ring(struct platform *platform, uint64_t deadline_ns)
         struct __kernel_timespec timeout = { wait_ns / SECOND_NS, wait_ns % SECOND_NS };
         check_entered(io_uring_submit_and_wait_timeout(uring, &completion, 1, &timeout, NULL));
     }
+    advance_pulse(platform);
 }
 
 static void deliver_completions(struct platform *platform)
@@ -116,8 +130,11 @@ struct io_uring_sqe *ring_entry(struct ring_operation *operation)
     assert(loop_platform()->poll == poll_ring);
     struct io_uring *uring = uring_of(loop_platform());
     struct io_uring_sqe *entry;
-    while (!(entry = io_uring_get_sqe(uring)))
+    while (!(entry = io_uring_get_sqe(uring))) {
+        advance_pulse(loop_platform());
         check_entered(io_uring_submit(uring));
+        advance_pulse(loop_platform());
+    }
     io_uring_sqe_set_data(entry, operation);
     return entry;
 }

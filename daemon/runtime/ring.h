@@ -3,12 +3,17 @@
 #pragma once
 
 #include <liburing.h>
+#include <stdatomic.h>
 
 #include "common/error.h"
 #include "runtime/loop.h"
 
 /* Makes a ring for this thread and runs a loop on it. Fails only if the kernel gives no ring. */
 int ring_run(void (*main)(void *), void *argument, struct error *error);
+
+/* Rises whenever this thread enters or leaves its ring, so it is odd while the thread is in there.
+ * Any thread may read it, for as long as the loop runs. */
+const atomic_uint *ring_pulse(void);
 
 /* `done` runs outside any fiber, so it must not wait. The operation must live until then. */
 struct ring_operation {

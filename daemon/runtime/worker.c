@@ -22,15 +22,22 @@ struct call {
 };
 
 struct worker {
+    struct link link;
     pthread_t thread;
     int doorbell_fd;
     struct call *start;
     struct error *start_error;
+    unsigned seen_pulse, stalled_looks;
+    uint64_t seen_cpu_ns;
 
     pthread_mutex_t lock; /* Guards what follows. */
     struct list calls;
     bool stopping;
+    const atomic_uint *pulse; /* NULL once it takes no more calls. */
 };
+
+/* Those that this thread has started. */
+static _Thread_local struct list workers;
 
 /* A caller cannot undo half an operation for want of a descriptor, so this waits for one. */
 static int WAITS open_doorbell(void)
@@ -70,6 +77,7 @@ static void run_call(void *argument)
 static void WAITS serve_calls(void *argument)
 {
     struct worker *worker = argument;
+    worker->pulse = ring_pulse();
     finish_call(worker->start, 0);
     for (bool stopping = false; !stopping;) {
         await_doorbell(worker->doorbell_fd);
@@ -77,6 +85,8 @@ static void WAITS serve_calls(void *argument)
         for (struct call *call; (call = list_pop(&worker->calls, struct call, link));)
             fiber_spawn(run_call, call);
         stopping = worker->stopping;
+        if (stopping)
+            worker->pulse = NULL;
         pthread_mutex_unlock(&worker->lock);
     }
 }
@@ -119,6 +129,7 @@ int WAITS worker_start(const char *name, struct worker **started, struct error *
 
     AUTO_FREE char *short_name = alloc_printf("%.15s", name);
     pthread_setname_np(worker->thread, short_name);
+    list_append(&workers, &worker->link);
     *started = worker;
     return 0;
 }
@@ -146,7 +157,43 @@ void WAITS worker_stop(struct worker *worker)
     pthread_mutex_unlock(&worker->lock);
     eventfd_write(worker->doorbell_fd, 1);
     run_blocking(join_worker, worker);
+    list_remove(&workers, &worker->link);
     worker_free(worker);
+}
+
+static uint64_t cpu_ns_of(pthread_t thread)
+{
+    clockid_t clock;
+    struct timespec used = {};
+    if (!pthread_getcpuclockid(thread, &clock))
+        clock_gettime(clock, &used);
+    return used.tv_sec * SECOND_NS + used.tv_nsec;
+}
+
+static struct stall look_at(struct worker *worker)
+{
+    WITH_THREAD_LOCK(&worker->lock);
+    unsigned pulse = worker->pulse ? *worker->pulse : 1;
+    if (pulse % 2 || pulse != worker->seen_pulse) {
+        worker->seen_pulse = pulse;
+        worker->stalled_looks = 0;
+        return (struct stall){};
+    }
+    uint64_t cpu_ns = cpu_ns_of(worker->thread);
+    if (!worker->stalled_looks++)
+        worker->seen_cpu_ns = cpu_ns;
+    return (struct stall){ worker->stalled_looks, cpu_ns - worker->seen_cpu_ns, worker->thread };
+}
+
+struct stall worker_find_stall(void)
+{
+    struct stall longest = {};
+    list_for_each(worker, &workers, struct worker, link) {
+        struct stall stall = look_at(worker);
+        if (stall.looks > longest.looks)
+            longest = stall;
+    }
+    return longest;
 }
 
 static void *blocking_main(void *call)

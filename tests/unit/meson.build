@@ -8,6 +8,7 @@ unit_tests = [
   'names',
   'nbd_stream',
   'operations',
+  'pair',
   'paths',
   'plan',
   'pool',
