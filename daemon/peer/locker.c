@@ -154,6 +154,8 @@ static void *map(int fd, size_t bytes)
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
         lack_memory(bytes);
+    /* A core dump would fill every untouched page, for as long as the peer lives. */
+    madvise(data, bytes, MADV_DONTDUMP);
     return data;
 }
 

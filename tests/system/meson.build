@@ -14,6 +14,7 @@ system_tests = [
   'management',
   'nbd',
   'nbd_rude',
+  'peers',
   'plugin',
   'qos',
   'refusals',

@@ -23,7 +23,7 @@ static struct board {
     atomic_int opened; /* The last child to get a seat. */
     atomic_int churning;
     atomic_uint_fast64_t put, doomed; /* Every id above `doomed`, up to `put`, is in the locker. */
-} *board;
+} * board;
 
 struct child {
     void (*play)(struct child *child);
