@@ -22,6 +22,7 @@ struct control {
     struct listener *listener;
     struct list idle; /* The clients that run no command, the longest idle first. */
     struct latch clients;
+    struct latch newcomers; /* Those among them that have yet to send a request. */
     bool closing;
 };
 
@@ -30,7 +31,7 @@ struct client {
     struct control *control;
     int fd;
     uint64_t idle_since_ns;
-    bool evicted;
+    bool evicted, is_new;
 
     char *input;
     size_t input_bytes;
@@ -40,6 +41,13 @@ static void become_idle(struct client *client)
 {
     client->idle_since_ns = loop_now_ns();
     list_append(&client->control->idle, &client->link);
+}
+
+static void end_newness(struct client *client)
+{
+    if (client->is_new)
+        latch_lower(&client->control->newcomers);
+    client->is_new = false;
 }
 
 static void evict(struct client *client)
@@ -105,6 +113,7 @@ static int WAITS answer_line(struct client *client, size_t length)
 {
     struct control *control = client->control;
     list_remove(&control->idle, &client->link);
+    end_newness(client);
     json_t *answer = forwarding_answer(control->controller, client->input, length);
     become_idle(client);
     return send_answer(client->fd, answer,
@@ -133,6 +142,7 @@ static void WAITS serve_client(void *argument)
     }
 
     list_remove(&client->control->idle, &client->link);
+    end_newness(client);
     close(client->fd);
     free(client->input);
     free(client);
@@ -165,7 +175,8 @@ static void WAITS admit(void *context, int fd)
     }
 
     struct client *client = NEW(struct client);
-    *client = (struct client){ .control = control, .fd = fd, .input = NEW(char) };
+    *client = (struct client){ .control = control, .fd = fd, .is_new = true, .input = NEW(char) };
+    latch_raise(&control->newcomers);
     become_idle(client);
     latch_spawn(&control->clients, serve_client, client);
 }
@@ -190,6 +201,18 @@ int control_set_group(struct control *control, gid_t group, struct error *error)
 void control_start(struct control *control)
 {
     listener_start(control->listener, admit, control);
+}
+
+void WAITS control_leave_to_peer(struct control *control)
+{
+    if (!control || !pair_peer(control->controller->pair))
+        return;
+    listener_close(control->listener);
+    control->listener = NULL;
+    uint64_t deadline_ns = loop_now_ns() + IDLE_AFTER_NS;
+    while (control->newcomers.count &&
+           condition_wait_until(&control->newcomers.lowered, deadline_ns))
+        ;
 }
 
 void WAITS control_close(struct control *control)

@@ -69,12 +69,6 @@ static json_t *answer_take(void *context, const json_t *request)
     return json_true();
 }
 
-static bool WAITS ask_peer(struct kept_pool *kept, const char *topic)
-{
-    json_auto_t *answer = pair_ask(kept->controller->pair, topic, roster_mention(kept));
-    return json_is_true(answer);
-}
-
 int WAITS custody_hand_over(struct kept_pool *kept, struct error *error)
 {
     struct controller *controller = kept->controller;
@@ -88,10 +82,10 @@ int WAITS custody_hand_over(struct kept_pool *kept, struct error *error)
         opening_close(kept, kept->failed ? SERVICE_STOP : SERVICE_LEAVE, NULL);
     roster_publish(kept);
 
+    json_auto_t *answer = pair_ask(controller->pair, "take", roster_mention(kept));
     /* If the heir has died since it answered, take_all has passed this pool over. */
-    const struct seat *peer;
-    bool accepted =
-        ask_peer(kept, "take") && (peer = pair_peer(controller->pair)) && peer->token == heir.token;
+    const struct seat *peer = pair_peer(controller->pair);
+    bool accepted = json_is_true(answer) && peer && peer->token == heir.token;
     move(kept, CUSTODY_PEER);
     roster_refresh(&controller->roster);
     if (accepted) {
@@ -105,7 +99,7 @@ int WAITS custody_hand_over(struct kept_pool *kept, struct error *error)
                      heir.name, kept->record.name, controller->name);
 }
 
-static bool WAITS await_cover(struct kept_pool *kept)
+static enum cover WAITS await_cover(struct kept_pool *kept)
 {
     struct controller *controller = kept->controller;
     uint64_t deadline_ns = loop_now_ns() + STANDBY_WAIT_NS;
@@ -113,18 +107,21 @@ static bool WAITS await_cover(struct kept_pool *kept)
            !standby_is_ready(kept) &&
            condition_wait_until(&controller->roster.changed, deadline_ns))
         ;
-    return !controller->stopping;
+    return controller->stopping ? COVER_NONE : standby_is_ready(kept) ? COVER_READY : COVER_SLOW;
 }
 
 static json_t *WAITS answer_expect(void *roster, const json_t *request)
 {
     HELD struct kept_pool *kept = roster_hold_mentioned(roster, request);
-    return json_boolean(kept && await_cover(kept));
+    return json_integer(kept ? await_cover(kept) : COVER_NONE);
 }
 
-bool WAITS custody_await_standby(struct kept_pool *kept)
+enum cover WAITS custody_await_standby(struct kept_pool *kept)
 {
-    return kept->custody == CUSTODY_PEER ? await_cover(kept) : ask_peer(kept, "expect");
+    if (kept->custody == CUSTODY_PEER)
+        return await_cover(kept);
+    json_auto_t *answer = pair_ask(kept->controller->pair, "expect", roster_mention(kept));
+    return json_integer_value(answer);
 }
 
 /* The newcomer gets up to half of the pools, but only of those that no client can have yet. */

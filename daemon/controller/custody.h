@@ -22,9 +22,14 @@ void WAITS custody_await_company(struct controller *controller);
 /* Whether a new pool should rather go to the peer. */
 bool custody_favours_peer(struct controller *controller);
 
-/* Waits a few seconds at most, until the controller that does not own the pool could take it over
- * at once. False if there is no peer, or it is stopping. */
-bool WAITS custody_await_standby(struct kept_pool *kept);
+enum cover {
+    COVER_NONE, /* There is no standby, or it is stopping. */
+    COVER_SLOW, /* It would have to recover the pool from its drives. */
+    COVER_READY,
+};
+
+/* Waits a few seconds at most for the controller that does not own the pool to be ready for it. */
+enum cover WAITS custody_await_standby(struct kept_pool *kept);
 
 /* The caller has locked the pool's `changes`, and it is HERE. If this fails, it comes back. */
 int WAITS custody_hand_over(struct kept_pool *kept, struct error *error);

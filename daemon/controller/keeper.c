@@ -126,11 +126,6 @@ static int log_takeover(struct service *service, void *unused)
 static void WAITS take_over(struct keeper *keeper)
 {
     struct kept_pool *kept = keeper->kept;
-    /* Its last owner was exporting it, or had written nothing of it yet. */
-    if (!kept->recorded) {
-        opening_forget(kept);
-        return;
-    }
     int err = opening_resume(kept, &(struct error){});
     if (err && !awaits_lock(keeper, err))
         try_opening(keeper);
@@ -188,6 +183,11 @@ static bool WAITS tend(struct keeper *keeper, bool is_retry)
     WITH_MUTEX(&kept->changes);
     if (!is_on_duty(keeper))
         return false;
+    /* Its last owner died exporting it, or before it wrote anything of it. */
+    if (!kept->recorded) {
+        opening_forget(kept);
+        return false;
+    }
     if (kept->custody == CUSTODY_ARRIVING) {
         take_over(keeper);
         return !kept->open || kept->failed || kept->controller->roster.unsaved;
@@ -213,7 +213,8 @@ static bool WAITS tend(struct keeper *keeper, bool is_retry)
 
 static void WAITS hand_over(struct kept_pool *kept)
 {
-    bool welcome = !kept->gone && kept->custody != CUSTODY_PEER && custody_await_standby(kept);
+    bool welcome =
+        !kept->gone && kept->custody != CUSTODY_PEER && custody_await_standby(kept) != COVER_NONE;
     WITH_MUTEX(&kept->changes);
     struct error error;
     if (welcome && !kept->gone && kept->custody == CUSTODY_HERE && custody_hand_over(kept, &error))

@@ -194,6 +194,7 @@ static void WAITS run(void *argument)
     mutex_unlock(mutex_lock(&process->reloading)); /* The peer may have asked for one. */
     if (controller->gateway)
         gateway_stop(controller->gateway);
+    control_leave_to_peer(process->control);
     keeper_stop_all(&controller->roster);
     control_close(process->control);
     pair_close(controller->pair);

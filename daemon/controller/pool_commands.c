@@ -215,7 +215,7 @@ static int WAITS hand_over(struct command *command, const char *heir)
     int err = check_heir(command, heir);
     if (err)
         return err;
-    if (!custody_await_standby(command->kept))
+    if (custody_await_standby(command->kept) == COVER_NONE)
         return error_set(&command->error, -ESHUTDOWN,
                          "The other controller is stopping, or has gone. Nothing was changed.");
     return custody_hand_over(command->kept, &command->error);

@@ -281,6 +281,9 @@ static int WAITS settle_devices(struct service *service, void *unused)
 static int WAITS remove_device(struct command *command, const char *volume)
 {
     int err = command->kept ? command_visit(command, detach_served) : -ENOENT;
+    /* After a failed takeover, a device may still be connected to a socket that nobody reads. */
+    if (err == SERVICE_CLOSED)
+        nbd_registry_evict(command->controller->connections, command->kept->record.id);
     if (err == -ENOENT || err == SERVICE_CLOSED)
         err = attach_remove_paused(command->controller->paths.run_dir, volume, &command->error);
     return err;

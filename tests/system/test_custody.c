@@ -67,6 +67,19 @@ static void controller_that_joins_takes_nothing(void **state)
     assert_string_equal(owners(daemon), "aa");
 }
 
+static void memory_is_shared_out_over_both_and_moves_with_a_pool(void **state)
+{
+    struct daemon *daemon = *state;
+    controllers_start(daemon, "memory = \"256M\";\n");
+    make_pool(daemon, "p");
+    make_pool(daemon, "q");
+    size_t before = strlen(daemon_log(daemon));
+    controllers_fail_over(daemon, "p", SIGKILL);
+    daemon_await_log(daemon, "Took over pool p");
+    assert_contains(daemon_log(daemon), "q is open, with 2 of its 2 drives and 48 MiB of memory");
+    assert_contains(daemon_log(daemon) + before, "p is open, with 2 of its 2 drives and 256 MiB");
+}
+
 static int lock_drive(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -275,6 +288,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         daemon_test(new_pools_go_to_the_controller_with_fewer),
         daemon_test(controller_that_joins_takes_nothing),
+        daemon_test(memory_is_shared_out_over_both_and_moves_with_a_pool),
         daemon_test(controllers_that_start_together_split_the_pools),
         daemon_test(handover_moves_a_pool_with_its_clients),
         daemon_test(stopping_controller_hands_over_and_the_last_one_closes),

@@ -6,6 +6,7 @@
 #include "common/limits.h"
 #include "tests/support/control.h"
 #include "tests/support/controllers.h"
+#include "tests/support/scatter.h"
 #include "tests/support/workload.h"
 
 static unsigned rounds(void)
@@ -117,6 +118,35 @@ static void pool_command_that_a_kill_cuts_off_has_happened_or_not(void **state)
     }
 }
 
+static void wait_for_destaging_outlasts_the_pools_owner(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    /* So that the client's controller is the one that survives. */
+    int client = socket_connect("control.sock");
+    socket_send(client, "{\"operation\": \"status\"}\n");
+    socket_receive_line(daemon, client);
+    controllers_start(daemon, NULL);
+
+    /* Slow reads make for slow destaging. */
+    spawn(daemon, "nbdkit -f -U s --filter=delay memory 32M rdelay=20ms 2>server.log");
+    await_true(access("s", F_OK) == 0);
+    run_ok(daemon, "lunctl pool handover tank && lunctl cache add tank --mode write-back "
+                   "--risk-data-loss 'nbd+unix:///?socket=s'");
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");
+    scatter_write(nbd, 0, 256, 1);
+
+    socket_send(client, "{\"operation\": \"cache.remove\", \"arguments\": {\"pool\": \"tank\"}}\n");
+    await_true(
+        !run(daemon, "lunctl --json cache show tank | jq -e '.drives | length == 0'").status);
+    /* This waits for the pool's lock, and so until the change above is recorded. */
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
+    controllers_end(daemon, daemon->peer_pid, SIGKILL);
+    assert_string_equal(socket_receive_line(daemon, client), "{\"result\":null}");
+    close(client);
+    scatter_read(nbd, 0, 256, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,6 +155,7 @@ int main(void)
         daemon_test(drives_of_the_peers_pools_are_refused),
         daemon_test(reports_go_on_through_kills),
         daemon_test(pool_command_that_a_kill_cuts_off_has_happened_or_not),
+        daemon_test(wait_for_destaging_outlasts_the_pools_owner),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -188,6 +188,21 @@ static void broken_answer_is_a_failure(void **state)
     }
 }
 
+static void only_a_request_that_changes_nothing_is_made_again(void **state)
+{
+    /* The empty line is a hang-up. */
+    const char *answers = "\n{\"result\": []}\n";
+    assert_int_equal(converse(*state, "pool list", answers).status, 0);
+    assert_int_equal(converse(*state, "pool import", answers).status, 0);
+    const char *cases[][2] = {
+        { "pool import tank", "`lunctl pool list`" },
+        { "volume create tank/db --size 1G", "`lunctl volume list tank`" },
+        { "volume set tank/db --thick", "`lunctl volume show tank/db`" },
+    };
+    for (size_t i = 0; i < ARRAY_COUNT(cases); i++)
+        assert_contains(converse(*state, cases[i][0], answers).err, cases[i][1]);
+}
+
 static void silent_lund_does_not_hang_a_check(void **state)
 {
     int listener = listen_as_lund();
@@ -298,6 +313,7 @@ int main(void)
         daemon_test(absent_lund_is_reported_with_how_to_start_it),
         daemon_test(forbidden_socket_is_reported_with_who_may_use_it),
         daemon_test(broken_answer_is_a_failure),
+        daemon_test(only_a_request_that_changes_nothing_is_made_again),
         daemon_test(check_fails_for_each_kind_of_trouble),
         daemon_test(table_shows_odd_names_as_text),
         daemon_test(attach_prints_only_the_device),
