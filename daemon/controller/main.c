@@ -118,6 +118,9 @@ static void WAITS announce_readiness(void *argument)
 {
     struct controller *controller = argument;
     latch_wait(&controller->roster.starting);
+    CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
+    for (unsigned i = 0; i < held.count; i++)
+        service_await_devices(&held.pools[i]->service);
     if (controller->stopping)
         return;
     controller->ready = true;

@@ -273,6 +273,17 @@ int WAITS service_visit(struct service *service, int (*visitor)(struct service *
     return result;
 }
 
+static int WAITS settle_devices(struct service *service, void *unused)
+{
+    attach_table_settle(service->devices);
+    return 0;
+}
+
+void WAITS service_await_devices(struct service *service)
+{
+    service_visit(service, settle_devices, NULL);
+}
+
 static bool WAITS is_block_device(const char *path)
 {
     struct statx status = {};

@@ -69,6 +69,9 @@ enum { SERVICE_CLOSED = -ENOTCONN };
 int WAITS service_visit(struct service *service, int (*visitor)(struct service *, void *),
                         void *argument);
 
+/* If the pool is open, waits until its devices have been picked up or attached. */
+void WAITS service_await_devices(struct service *service);
+
 /* Gives a new record of the open pool, and says whether it has failed. */
 bool WAITS service_describe(struct service *service, struct pool_record *record);
 

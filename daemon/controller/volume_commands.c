@@ -272,12 +272,6 @@ static json_t *WAITS describe_device(const char *run_directory, const char *volu
     return json;
 }
 
-static int WAITS settle_devices(struct service *service, void *unused)
-{
-    attach_table_settle(service->devices);
-    return 0;
-}
-
 static int WAITS remove_device(struct command *command, const char *volume)
 {
     int err = command->kept ? command_visit(command, detach_served) : -ENOENT;
@@ -297,7 +291,7 @@ static int WAITS detach(struct command *command)
         alloc_printf("%s/%s", command->kept ? command->kept->record.name : command->volume.pool,
                      command->volume.volume);
     if (command->kept)
-        service_visit(&command->kept->service, settle_devices, NULL);
+        service_await_devices(&command->kept->service);
 
     command->result = describe_device(paths->run_dir, volume);
     int err = command->result ? remove_device(command, volume) : 0;

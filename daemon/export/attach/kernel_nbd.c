@@ -1,5 +1,6 @@
 /* A device of the kernel's NBD driver: one end of a socket pair goes to the kernel, through
- * netlink, and the other to the pool's NBD server.
+ * netlink, and the other to the pool's NBD server, which keeps it through a takeover. Only when
+ * no controller was left does the device get a new one.
  *
  * The device has one socket and no request timeout. The kernel then waits for a slow request for
  * ever, and sends it again only once its socket has been replaced. That happens only after the old
@@ -282,7 +283,10 @@ static int WAITS resume(struct attach_context *context, const struct attach_reco
                         struct lun *lun, struct attachment **attachment)
 {
     struct kernel_nbd *device = new_device(context, record, lun);
-    return keep(device, open_connection(device, lun) ?: hand_over(device), attachment);
+    device->connection =
+        nbd_reclaim(context->nbd, record->token, &(struct nbd_hooks){ replace_connection, device });
+    int err = device->connection ? 0 : open_connection(device, lun) ?: hand_over(device);
+    return keep(device, err, attachment);
 }
 
 static int WAITS grow(struct attachment *attachment, uint64_t size_bytes)
