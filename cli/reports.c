@@ -27,6 +27,7 @@ static const struct field pool_columns[] = {
     { "PROVISIONED", "provisioned_bytes", FIELD_SIZE },
     { "REPAIRED", "repaired_blocks", FIELD_NUMBER },
     { "LOST", "lost_blocks", FIELD_NUMBER },
+    { "CONTROLLER", "controller" },
     {},
 };
 

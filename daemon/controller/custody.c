@@ -19,6 +19,7 @@ static void arrive(struct kept_pool *kept)
 {
     kept->arrivals++;
     kept->listed = kept->recorded;
+    kept->awaited &= !kept->opening; /* Its owner opened it, and had yet to settle it. */
     error_set(&kept->reason, 0, kept->awaited ? "It is being opened." : "It is being taken over.");
     move(kept, kept->awaited || kept->retired ? CUSTODY_HERE : CUSTODY_ARRIVING);
 }

@@ -39,7 +39,7 @@ unsigned roster_count(const struct roster *roster)
 
 bool roster_is_open(const struct kept_pool *kept)
 {
-    return kept->opening && kept->custody != CUSTODY_ARRIVING;
+    return kept->custody == CUSTODY_PEER ? kept->opening : kept->open;
 }
 
 void roster_wake(struct kept_pool *kept)

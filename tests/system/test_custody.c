@@ -80,7 +80,7 @@ static void memory_is_shared_out_over_both_and_moves_with_a_pool(void **state)
     assert_contains(daemon_log(daemon) + before, "p is open, with 2 of its 2 drives and 256 MiB");
 }
 
-static int lock_drive(const char *path)
+static int lock_file(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     assert_int_equal(flock(fd, LOCK_EX), 0);
@@ -102,7 +102,7 @@ static void controllers_that_start_together_split_the_pools(void **state)
     daemon_stop(daemon);
 
     /* However slow the second is to start, the first has then opened nothing. */
-    int locks[] = { lock_drive("p0"), lock_drive("q0") };
+    int locks[] = { lock_file("p0"), lock_file("q0") };
     controllers_launch(daemon);
     controllers_launch(daemon);
     await_true(count_controllers(daemon) == 2);
@@ -178,7 +178,7 @@ static int stall_takeover(struct daemon *daemon, const char *pool)
     pid_t owner = controllers_owner(daemon, pool), standby = controllers_standby(daemon, pool);
     kill(standby, SIGSTOP);
     controllers_end(daemon, owner, SIGKILL);
-    int lock = lock_drive(format_text(daemon, "%s0", pool));
+    int lock = lock_file(format_text(daemon, "%s0", pool));
     kill(standby, SIGCONT);
     return lock;
 }
@@ -217,6 +217,27 @@ static void locked_member_is_waited_for_and_so_is_the_takeover(void **state)
     close(lock);
     assert_contains(socket_receive_line(daemon, client), "\"name\":\"p/w\"");
     close(client);
+    assert_whole(daemon, "p");
+}
+
+static void owner_that_dies_before_its_first_save_is_taken_over(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, NULL);
+    make_pool(daemon, "p");
+    daemon_stop(daemon);
+
+    int drive = lock_file("p0");
+    pid_t owner = controllers_launch(daemon);
+    await_true(count_controllers(daemon) == 1);
+    int file = lock_file("pools.lock");
+    close(drive);
+    await_true(pool_is(daemon, "p", "healthy"));
+    controllers_launch(daemon);
+    await_true(count_controllers(daemon) == 2);
+    controllers_end(daemon, owner, SIGKILL);
+    close(file);
+    controllers_await_ready(daemon);
     assert_whole(daemon, "p");
 }
 
@@ -295,6 +316,7 @@ int main(void)
         daemon_test(death_of_the_standby_leaves_the_pool_alone),
         daemon_test(kill_in_a_takeover_is_survived_by_the_next_controller),
         daemon_test(locked_member_is_waited_for_and_so_is_the_takeover),
+        daemon_test(owner_that_dies_before_its_first_save_is_taken_over),
         daemon_test(takeover_finds_a_member_that_has_moved),
         daemon_test(pool_that_cannot_be_opened_has_an_owner_that_keeps_trying),
         daemon_test(pool_on_servers_for_one_client_is_taken_over),
