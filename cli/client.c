@@ -136,3 +136,17 @@ int client_call(const struct paths *paths, enum operation_id id, json_t *argumen
 {
     return client_call_watched(paths, id, arguments, NULL, result, error);
 }
+
+int client_connect_nbd(const struct paths *paths, struct error *error)
+{
+    FILE *stream = NULL;
+    int err = open_connection(paths, false, &stream, error);
+    if (err)
+        return err;
+    int fd = -1;
+    if (send(fileno(stream), CONTROL_NBD_LINE, strlen(CONTROL_NBD_LINE), MSG_NOSIGNAL) < 0 ||
+        (fd = dup(fileno(stream))) < 0)
+        err = explain_connect(paths, errno, error);
+    fclose(stream);
+    return err ?: fd;
+}

@@ -17,6 +17,9 @@ struct watcher {
 int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
                         struct watcher *watcher, json_t **result, struct error *error);
 
+/* A socket on which an NBD handshake begins, or a negative errno. It needs no right to nbd.sock. */
+int client_connect_nbd(const struct paths *paths, struct error *error);
+
 /* A result's fields are read as a request's are. These give "" and 0 for one that is absent. */
 
 static inline const char *text_of(const json_t *object, const char *key)

@@ -8,6 +8,7 @@
 #include "cli/apply.h"
 #include "cli/cache.h"
 #include "cli/dump.h"
+#include "cli/failover_test.h"
 #include "cli/output.h"
 #include "cli/reports.h"
 #include "cli/top.h"
@@ -123,6 +124,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(CACHE_REMOVE), print_cache_changed, cache_change_run },
     { OPERATION(ATTACH), print_attached },
     { OPERATION(DETACH), print_detached },
+    { &failover_test_operation, failover_test_print, failover_test_run, &yes },
     { &dump_operation, dump_print, dump_run },
     { &apply_operation, apply_print, apply_run },
 };

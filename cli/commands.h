@@ -22,7 +22,8 @@ struct command {
     const struct parameter *own_option;
 };
 
-enum { COMMAND_COUNT = OPERATION_COUNT + 3 };
+/* Without pool.kill_owner, and with top, failover-test, dump and apply. */
+enum { COMMAND_COUNT = OPERATION_COUNT - 1 + 4 };
 extern const struct command commands[COMMAND_COUNT];
 
 /* Those of every command. Ends with NULL. */

@@ -67,6 +67,10 @@ const struct operation operations[OPERATION_COUNT] = {
         POOL,
         OPTIONAL_OPERAND("controller", PARAMETER_TEXT, "CONTROLLER", "Move it only if not there yet"),
     } },
+    [OPERATION_POOL_KILL_OWNER] = { "pool.kill_owner", "Kill a pool's owner, if its peer is ready", {
+        POOL,
+        OPERAND("pid", PARAMETER_COUNT, "PID", "The owner's process"),
+    } },
 
     [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL }, ONLY_READS },
 

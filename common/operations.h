@@ -11,6 +11,9 @@
 
 enum { CONTROL_MAX_REQUEST_BYTES = 256 * 1024 };
 
+/* In place of a request, this makes the connection one to the NBD server. */
+#define CONTROL_NBD_LINE "nbd\n"
+
 /* What a request may hold, and what operation_check turns that into. */
 enum parameter_type {
     PARAMETER_FLAG,     /* A boolean. */
@@ -61,6 +64,7 @@ enum operation_id {
     OPERATION_POOL_EXPORT,
     OPERATION_POOL_DESTROY,
     OPERATION_POOL_HANDOVER,
+    OPERATION_POOL_KILL_OWNER, /* Not a command: `lunctl failover-test` uses it. */
     OPERATION_DRIVE_LIST,
     OPERATION_VOLUME_CREATE,
     OPERATION_VOLUME_LIST,

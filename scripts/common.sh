@@ -43,6 +43,22 @@ start_lund() {
         die "lund did not start. Its log:"$'\n'"$(<"$LUND_DIR/lund.log")"
 }
 
+pair_is_ready() {
+    [[ $(lunctl controller list | grep -cw ready) == 2 ]]
+}
+
+await_pair() {
+    await "$peer_pid" pair_is_ready || die "No standby is ready. The log:"$'\n'"$(<"$LUND_DIR/lund.log")"
+}
+
+# Starts a second controller, waits until it could take over, and sets peer_pid.
+start_peer() {
+    local first_pid=$lund_pid
+    start_lund
+    peer_pid=$lund_pid lund_pid=$first_pid
+    await_pair
+}
+
 # stop PID [SIGNAL]: ends a child of this shell, if PID is not empty, and waits for it.
 stop() {
     [[ -n $1 ]] || return 0
@@ -82,7 +98,7 @@ parse_benchmark_arguments() {
 }
 
 # Builds the programs, puts nbdload on the PATH, and moves to a new $LUND_DIR under $TMPDIR. At exit,
-# lund and those of server_pids are stopped, and those of scratch_dirs removed.
+# the controllers and those of server_pids are stopped, and those of scratch_dirs removed.
 begin_benchmark() {
     scripts/install-packages bench
     build_programs
@@ -91,7 +107,7 @@ begin_benchmark() {
 
     LUND_DIR=$(mktemp -d "$(realpath "${TMPDIR:-/var/tmp}")/lund-bench-XXXXXX")
     export LUND_DIR
-    lund_pid='' server_pids=() scratch_dirs=("$LUND_DIR")
+    lund_pid='' peer_pid='' server_pids=() scratch_dirs=("$LUND_DIR")
     trap end_benchmark EXIT
     cd "$LUND_DIR" || exit
     echo "$(nproc) cores of$(grep -m 1 'model name' /proc/cpuinfo | cut -d : -f 2)," \
@@ -100,7 +116,7 @@ begin_benchmark() {
 
 end_benchmark() {
     local pid
-    for pid in "$lund_pid" "${server_pids[@]}"; do
+    for pid in "$peer_pid" "$lund_pid" "${server_pids[@]}"; do
         stop "$pid"
     done
     rm -rf "${scratch_dirs[@]}"

@@ -94,6 +94,7 @@ static const struct handler {
     [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_LOCK },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
     [OPERATION_POOL_HANDOVER] = { command_pool_handover, NEEDS_POOL },
+    [OPERATION_POOL_KILL_OWNER] = { command_pool_kill_owner, NEEDS_LOCK },
     [OPERATION_DRIVE_LIST] = { list_drives, NEEDS_POOL },
     [OPERATION_VOLUME_CREATE] = { command_volume_create, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_LIST] = { list_volumes, NEEDS_POOL },

@@ -45,6 +45,7 @@ int WAITS command_pool_import(struct command *command);
 int WAITS command_pool_export(struct command *command);
 int WAITS command_pool_destroy(struct command *command);
 int WAITS command_pool_handover(struct command *command);
+int WAITS command_pool_kill_owner(struct command *command);
 int WAITS command_cache_add(struct command *command);
 int WAITS command_cache_show(struct command *command);
 int WAITS command_cache_set(struct command *command);

@@ -8,6 +8,7 @@
 #include "common/alloc.h"
 #include "common/tally_json.h"
 #include "controller/forwarding.h"
+#include "controller/gateway.h"
 #include "runtime/ring.h"
 
 enum { MAX_CLIENTS = 64, READ_BYTES = 4096 };
@@ -125,12 +126,20 @@ static void WAITS refuse(int fd, const char *message)
     send_answer(fd, forwarding_error_answer(message), loop_now_ns() + IDLE_AFTER_NS);
 }
 
+static bool asks_for_nbd(const struct client *client)
+{
+    return client->input_bytes == strlen(CONTROL_NBD_LINE) &&
+           !memcmp(client->input, CONTROL_NBD_LINE, client->input_bytes);
+}
+
 static void WAITS serve_client(void *argument)
 {
     struct client *client = argument;
     int length = 0;
+    bool is_nbd = false;
     while (!client->control->closing && (length = receive_line(client)) > 0 && !client->evicted) {
-        if (!is_blank(client->input, length) && answer_line(client, length))
+        is_nbd = asks_for_nbd(client);
+        if (is_nbd || (!is_blank(client->input, length) && answer_line(client, length)))
             break;
         client->input_bytes -= length;
         memmove(client->input, client->input + length, client->input_bytes);
@@ -143,7 +152,10 @@ static void WAITS serve_client(void *argument)
 
     list_remove(&client->control->idle, &client->link);
     end_newness(client);
-    close(client->fd);
+    if (is_nbd)
+        gateway_admit(client->control->controller->gateway, client->fd);
+    else
+        close(client->fd);
     free(client->input);
     free(client);
 }

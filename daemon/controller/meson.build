@@ -11,6 +11,7 @@ controller_sources = files(
   'import_command.c',
   'intake.c',
   'keeper.c',
+  'kill_command.c',
   'listener.c',
   'lobby.c',
   'losses.c',

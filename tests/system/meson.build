@@ -6,6 +6,9 @@ system_tests = [
   'custody',
   'drives',
   'drives_kills',
+  'failover',
+  'failover_clients',
+  'failover_drill',
   'format',
   'forwarding',
   'import',
@@ -29,6 +32,8 @@ scale_tests = [
   'drives_scale',
   'nbd_crowd',
 ]
+# These start first, so that no core idles while the last test ends.
+slow_tests = ['drives_kills', 'drives_scale', 'failover', 'import', 'write_back']
 
 built = meson.project_build_root()
 system_environment = environment({'LUND_PLUGIN': built / 'plugins/nbdkit-lund-plugin.so',
@@ -39,6 +44,6 @@ system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_var
 
 foreach name : system_tests + scale_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
-    suite: name in scale_tests ? 'scale' : 'system',
+    suite: name in scale_tests ? 'scale' : 'system', priority: name in slow_tests ? 1 : 0,
     env: system_environment, depends: system_programs, timeout: 900)
 endforeach

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/operations.h"
+#include "cli/commands.h"
 #include "common/paths.h"
 #include "tests/support/daemon.h"
 
@@ -284,11 +284,11 @@ static void manual_has_every_command_and_option(void **state)
     struct daemon *daemon = *state;
     const char *manual = run_ok(daemon, "sed 's/\\\\-/-/g' \"$LUND_SOURCE/docs/man/lunctl.8\"");
     const char *common = section(daemon, manual, ".SH OPTIONS");
-    char *commands = (char *)run_ok(
-        daemon, "lunctl --help | sed -En '/^Commands/,/^$/s/^  (\\w+( \\w+)?).*/\\1/p'");
+    char *listed = (char *)run_ok(
+        daemon, "lunctl --help | sed -En '/^Commands/,/^$/s/^  ([a-z-]+( \\w+)?).*/\\1/p'");
 
     unsigned count = 0;
-    for (char *rest = commands, *command; *(command = strsep(&rest, "\n")); count++) {
+    for (char *rest = listed, *command; *(command = strsep(&rest, "\n")); count++) {
         const char *text = section(daemon, manual, format_text(daemon, ".SS %s", command));
         const char *help = run_ok(daemon, "lunctl %s --help", command);
         assert_contains(help, format_text(daemon, "Usage: lunctl %s ", command));
@@ -299,7 +299,7 @@ static void manual_has_every_command_and_option(void **state)
                 assert_contains(text, option);
         }
     }
-    assert_int_equal(count, OPERATION_COUNT + 3); /* With top, dump and apply. */
+    assert_int_equal(count, COMMAND_COUNT);
 }
 
 int main(void)
