@@ -1,5 +1,7 @@
 /* Drives that are exports of an NBD server. */
 #include <netinet/in.h>
+#include <poll.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "runtime/sync.h"
@@ -140,6 +142,48 @@ static void dead_server_fails_pending_and_later_requests(struct daemon *daemon)
     }
 }
 
+/* The only connected socket of this process. */
+static int find_connection(void)
+{
+    int fd = STDERR_FILENO + 1;
+    while (getpeername(fd, &(struct sockaddr){ 0 }, &(socklen_t){ sizeof(struct sockaddr) }))
+        assert_true(++fd < 1024);
+    return fd;
+}
+
+static void flush_unanswered(void *device)
+{
+    assert_int_equal(submit_once(device, DEVICE_FLUSH, 0, 0), -ENODEV);
+}
+
+static void write_much(void *device)
+{
+    assert_int_equal(submit_once(device, DEVICE_WRITE, 0, 2 * MIB), 2 * MIB);
+}
+
+/* The ring hears of the flush's reply, which the test takes away before the device looks. */
+static void large_write_outlasts_a_wake_up_without_input(struct daemon *daemon)
+{
+    struct nbdkit server = host_nbdkit(daemon, "s", "null 1G");
+    struct device *device = open_device(server.uri, DEVICE_EXCLUSIVE);
+    struct latch flushing = { 0 }, writing = { 0 };
+    kill(server.pid, SIGSTOP);
+    waitpid(server.pid, NULL, WUNTRACED);
+    latch_spawn(&flushing, flush_unanswered, device);
+    latch_spawn(&writing, write_much, device);
+    fiber_sleep(MILLISECOND_NS);
+
+    kill(server.pid, SIGCONT);
+    struct pollfd connection = { find_connection(), POLLIN };
+    assert_int_equal(poll(&connection, 1, -1), 1);
+    assert_true(read(connection.fd, (char[64]){ 0 }, 64) > 0);
+    assert_true(condition_wait_until(&writing.lowered, loop_now_ns() + 60 * SECOND_NS));
+
+    reap(daemon, server.pid, SIGKILL);
+    latch_wait(&flushing);
+    device->close(device);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -152,6 +196,7 @@ int main(void)
         device_test(server_that_never_greets_is_busy),
         device_test(only_a_refused_write_means_full),
         device_test(dead_server_fails_pending_and_later_requests),
+        device_test(large_write_outlasts_a_wake_up_without_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
