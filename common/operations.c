@@ -58,7 +58,7 @@ const struct operation operations[OPERATION_COUNT] = {
         OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name or id"),
         OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "Use these drives, and do not scan"),
         PARAMETER("as", PARAMETER_POOL, "NEW", "Give the pool this name from now on"),
-        FLAG("accept_damaged_log", "Open it even though flushed writes are lost"),
+        FLAG("accept_damaged_log", "Open it though flushed writes, or pages of its map, are lost"),
         FLAG("discard_cache", "Open it without its write-back cache, and lose what that held"),
     } },
     [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", { POOL } },
