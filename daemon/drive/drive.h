@@ -73,6 +73,7 @@ struct drive_io {
     /* Of a write to a segment: which one, and whether it only puts back what belongs there. */
     uint64_t segment_nonce;
     bool restores;
+    bool urgent; /* If QoS holds it back, it goes first: a host may be waiting for it too. */
 
     bool starved, background;
     struct drive *drive;

@@ -21,9 +21,11 @@ bool traffic_admit(struct drive_io *io)
         drive->set->traffic.hosts_seen_ns = loop_now_ns();
 
     if (io->background && !has_room(drive)) {
-        /* Reads come by the hundred, and a checkpoint's writes should not wait behind them. */
+        /* Reads come by the hundred, and neither a checkpoint's writes nor a page of the map
+         * should wait behind them. */
         struct list *held = &drive->lane.held;
-        list_insert(held, io->request.operation == DEVICE_WRITE ? held->first : NULL, &io->link);
+        bool goes_first = io->urgent || io->request.operation == DEVICE_WRITE;
+        list_insert(held, goes_first ? held->first : NULL, &io->link);
         return false;
     }
     drive->lane.background_count += io->background;
@@ -60,6 +62,7 @@ void traffic_note_end(const struct drive_io *io)
         sample->cache_reads += drive->role == DRIVE_CACHE;
     } else {
         sample->writes++;
+        sample->cache_writes += drive->role == DRIVE_CACHE;
         sample->best_write_ns += keep_best(&drive->lane.best_write_ns, took_ns);
     }
     if (drive->role == DRIVE_DATA) {

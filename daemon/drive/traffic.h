@@ -13,7 +13,7 @@ struct drive_io;
 struct traffic_sample {
     uint64_t reads, read_ns, best_read_ns; /* Sums, over all drives. */
     uint64_t writes, best_write_ns;
-    uint64_t cache_reads;
+    uint64_t cache_reads, cache_writes;
     uint64_t data_transfers, data_ns; /* On the data drives, in either direction. */
 };
 

@@ -88,6 +88,8 @@ static struct extent_stock new_stock(uint64_t offset, uint32_t extent_rows, uint
                                   offset / BLOCK_BYTES, extent_rows };
 }
 
+enum { MAX_REBUILDERS = 128 };
+
 struct raid *raid_create(struct drive_set *set, const struct layout *layout, size_t repair_bytes)
 {
     struct raid *raid = NEW(struct raid);
@@ -95,6 +97,10 @@ struct raid *raid_create(struct drive_set *set, const struct layout *layout, siz
     raid->layout = *layout;
     raid->lowest_unused_id = 1;
     raid->repair_buffers = buffer_pool_create(repair_bytes);
+    raid->for_hosts.limit = MAX_REBUILDERS;
+    /* QoS may hold their reads back for long, so they leave half of the buffers to the hosts. */
+    size_t row_bytes = buffer_footprint(geometry_width(&layout->geometry) * BLOCK_BYTES);
+    raid->in_background.limit = MIN(divide_up(repair_bytes / 2, row_bytes), MAX_REBUILDERS);
     drive_set_for_each(drive, set)
         if (drive->role == DRIVE_DATA)
             raid->stocks[drive->id] = new_stock(DRIVE_RESERVED_BYTES, layout->geometry.rows,

@@ -25,6 +25,12 @@ struct extent_stock {
     uint32_t extent_rows;
 };
 
+/* The fibers that rebuild blocks, whose stacks the repair buffers do not bound. */
+struct rebuilders {
+    unsigned count, limit;
+    struct condition ended;
+};
+
 struct raid {
     struct drive_set *set;
     struct layout layout;
@@ -42,8 +48,7 @@ struct raid {
     uint64_t cache_segment_count, free_cache_segments;
 
     struct buffer_pool *repair_buffers;
-    unsigned rebuild_count; /* Of fibers, whose stacks the buffers do not bound. */
-    struct condition rebuild_ended;
+    struct rebuilders for_hosts, in_background;
     bool torn_writes_expected; /* During recovery: what is mended is no drive's fault. */
     uint64_t repaired_blocks;
 };

@@ -4,7 +4,7 @@
 
 #include "common/alloc.h"
 
-enum { MAX_RUN_BLOCKS = 256, MAX_PARALLEL_REBUILDS = 128 };
+enum { MAX_RUN_BLOCKS = 256 };
 
 /* Blocks that one request to a drive brings. */
 struct run {
@@ -65,6 +65,7 @@ static void start_run(struct raid *raid, struct run *run, struct block_read *rea
     run->io = (struct drive_io){
         .request = { DEVICE_READ, segment_offset(segment, run->column, cell.row),
                      run->count * BLOCK_BYTES, reads->data },
+        .urgent = count == 1,
     };
     drive_submit_latched(raid_drive(raid, segment, run->column), &run->io, latch);
 }
@@ -83,6 +84,11 @@ static bool has_checksum(const struct verifier *verifier, const void *block)
            CONTAINER_OF(verifier, struct rebuild, verifier)->read->checksum;
 }
 
+static struct rebuilders *rebuilders_of(struct raid *raid)
+{
+    return fiber_is_background() ? &raid->in_background : &raid->for_hosts;
+}
+
 static void WAITS rebuild_block(void *argument)
 {
     AUTO_FREE struct rebuild *rebuild = argument;
@@ -95,8 +101,8 @@ static void WAITS rebuild_block(void *argument)
                    segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) ||
         !has_checksum(&rebuild->verifier, read->data))
         read->result = raid_reconstruct(rebuild->raid, cell, &rebuild->verifier, read->data);
-    rebuild->raid->rebuild_count--;
-    condition_signal(&rebuild->raid->rebuild_ended);
+    rebuilders_of(rebuild->raid)->count--;
+    condition_signal(&rebuilders_of(rebuild->raid)->ended);
 }
 
 static void WAITS verify_run(struct raid *raid, const struct run *run, struct latch *rebuilds)
@@ -113,9 +119,10 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
         *rebuild = (struct rebuild){
             { has_checksum }, raid, read, run->column, run->io.result && run->count > 1
         };
-        while (raid->rebuild_count == MAX_PARALLEL_REBUILDS)
-            condition_wait(&raid->rebuild_ended);
-        raid->rebuild_count++;
+        struct rebuilders *rebuilders = rebuilders_of(raid);
+        while (rebuilders->count == rebuilders->limit)
+            condition_wait(&rebuilders->ended);
+        rebuilders->count++;
         latch_spawn(rebuilds, rebuild_block, rebuild);
     }
 }

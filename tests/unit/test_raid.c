@@ -227,6 +227,63 @@ static void the_checksum_is_crc_64_xz(void **state)
     assert_int_equal(checksum_bytes("123456789", 9), 0x995dc9bbdf1939fa);
 }
 
+struct chore {
+    struct raid *raid;
+    struct block_read *reads;
+    size_t count;
+};
+
+static void WAITS read_in_background(void *argument)
+{
+    struct chore *chore = argument;
+    fiber_enter_background();
+    assert_int_equal(raid_read(chore->raid, chore->reads, chore->count), 0);
+}
+
+static uint64_t total_reads(const struct sim_raid *sim)
+{
+    uint64_t reads = 0;
+    drive_set_for_each(drive, &sim->set)
+        reads += drive->counters.reads;
+    return reads;
+}
+
+/* One block is asked for again and again, so each is a request of its own. */
+VIRTUAL_TEST(what_a_host_may_need_does_not_wait_behind_reads_that_are_held_back)
+{
+    enum { COUNT = 300 };
+    struct sim_raid *sim = sim_raid_create(geometries[3], 4);
+    struct written written = { raid_allocate(sim->raid, SEGMENT_COMMITS) };
+    write_commit(sim, &written, 0, 1);
+    static struct block_read reads[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        reads[i] = written.reads[0];
+    struct chore bulk = { sim->raid, reads, COUNT }, page = { sim->raid, written.reads, 1 };
+    struct latch bulk_done = { 0 }, page_done = { 0 };
+    sim->set.traffic.background_depth = 1;
+
+    uint64_t before = total_reads(sim);
+    latch_spawn(&bulk_done, read_in_background, &bulk);
+    latch_spawn(&page_done, read_in_background, &page);
+    latch_wait(&page_done);
+    assert_in_range(total_reads(sim) - before, 1, 3);
+    latch_wait(&bulk_done);
+
+    /* Now they must all be rebuilt, and a host's read needs a repair buffer too. */
+    sim_drive_spoil(sim_raid_drive(sim, written.segment, cell_at(reads->address).column),
+                    segment_offset(written.segment, cell_at(reads->address).column,
+                                   cell_at(reads->address).row));
+    latch_spawn(&bulk_done, read_in_background, &bulk);
+    while (!sim->raid->in_background.count)
+        fiber_sleep(MICROSECOND_NS);
+    void *buffer = buffer_try_acquire(sim->raid->repair_buffers, 6 * BLOCK_BYTES);
+    assert_non_null(buffer);
+    buffer_release(sim->raid->repair_buffers, buffer);
+    latch_wait(&bulk_done);
+    forget(&written);
+    sim_raid_destroy(sim);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -239,6 +296,7 @@ int main(void)
         cmocka_unit_test(placement_strands_nothing_on_drives_of_any_sizes),
         cmocka_unit_test(a_pinned_segment_keeps_its_extents),
         cmocka_unit_test(the_checksum_is_crc_64_xz),
+        cmocka_unit_test(what_a_host_may_need_does_not_wait_behind_reads_that_are_held_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
