@@ -105,6 +105,7 @@ static void refuse(void *argument)
 static void start_executing(struct job *job)
 {
     fiber_spawn(execute, CONTAINER_OF(job, struct lun_request, job));
+    throttle_pay(&CONTAINER_OF(job->share, struct lun, share)->throttle);
 }
 
 static void step_aside(const struct request *waiter)
@@ -116,7 +117,6 @@ static void step_aside(const struct request *waiter)
 static struct lun_request *pass_limits(struct qos_ticket *ticket)
 {
     struct lun_request *request = CONTAINER_OF(ticket, struct lun_request, ticket);
-    meter_release(request->user->lun->meter);
     list_append(&request->user->started, &request->link);
     return request;
 }
@@ -134,23 +134,24 @@ void lun_submit(struct lun_user *user, struct lun_request *request)
     request->request.steps_aside = step_aside;
     request->job = (struct job){ .state = JOB_OVER };
     request->begun_ns = meter_begin(user->lun->meter);
-    meter_hold(user->lun->meter);
     throttle_submit(&user->lun->throttle, &user->flow, &request->ticket, &request->request);
 }
 
 void lun_cancel(struct lun_user *user)
 {
+    struct lun *lun = user->lun;
+    struct list tickets = throttle_withdraw(&lun->throttle, &user->flow);
+    for (struct qos_ticket *ticket; (ticket = list_pop(&tickets, struct qos_ticket, link));)
+        fiber_spawn(refuse, pass_limits(ticket));
+
     list_for_each(request, &user->started, struct lun_request, link) {
-        volume_cancel(user->lun->volume, &request->request);
+        volume_cancel(lun->volume, &request->request);
         if (request->job.state == JOB_WAITING) {
-            share_finish(&user->lun->share, &request->job);
+            share_finish(&lun->share, &request->job);
+            throttle_pay(&lun->throttle);
             fiber_spawn(refuse, request);
         }
     }
-
-    struct list tickets = throttle_withdraw(&user->lun->throttle, &user->flow);
-    for (struct qos_ticket *ticket; (ticket = list_pop(&tickets, struct qos_ticket, link));)
-        fiber_spawn(refuse, pass_limits(ticket));
 }
 
 static void follow_record(struct lun *lun)
@@ -211,7 +212,7 @@ int lun_join(struct lun *lun, struct lun_user *user)
 {
     if (lun->state != LUN_OPEN || lun->table->closing)
         return -EBUSY;
-    lun->meter = lun->meter ?: meter_create();
+    lun->throttle.meter = lun->meter = lun->meter ?: meter_create();
     pool_meter_volume(lun->table->pool, lun_record(lun)->number, lun->meter);
     user->lun = lun;
     user->flow = (struct qos_flow){ 0 };

@@ -176,8 +176,12 @@ static void start_first_job(struct share *share, bool in_turn)
         if (list_is_empty(&scheduler->changes))
             scheduler->progress_ns = loop_now_ns();
         list_append(&scheduler->changes, &job->link);
+        share->change_count++;
+        job->is_counted = true;
     }
+    scheduler->starting = true;
     scheduler->start(job);
+    scheduler->starting = false;
 }
 
 static struct share *next_reserved(const struct scheduler *scheduler)
@@ -227,9 +231,7 @@ static bool fits_own_part(const struct share *share, const struct job *job)
     if (is_due(share))
         return (share->reserved_load + price) * scheduler->active_min_iops <=
                WINDOW * share->min_iops;
-    /* Half a read's room always remains, which only hits in the cache can use. */
-    uint64_t least =
-        job->request->operation == REQUEST_READ ? WINDOW / scheduler->window.reads / 2 : 0;
+    uint64_t least = window_room_in_cache(&scheduler->window, job->request);
     return (share->shared_load + price) * scheduler->active_count <=
            MAX(shared_room(scheduler), least);
 }
@@ -315,13 +317,15 @@ static void tick(struct timer *timer)
             share_retire(share);
             continue;
         }
-        unfair |= share->most_jobs >= DEEP_JOBS && is_outpaced(share);
+        /* If its jobs wait here, it has the whole window already, and needs a larger one. */
+        unfair |= share->most_jobs >= DEEP_JOBS && !share->has_waited && is_outpaced(share);
+        share->has_waited = first_job(share) && is_due(share);
         if (share->min_iops)
             limit_lag(share, loop_now_ns() - scheduler->ticked_ns);
-        /* Not for a writer's sake: it can go no faster than the cleaner makes room. */
-        if (share->min_iops && share->has_read)
+        /* Not for one that waits mostly for writes, which need the room that the cleaner makes. */
+        if (share->min_iops && share->most_reads > share->change_count)
             window_limit_background(&scheduler->window, shared_room(scheduler));
-        share->has_read = share->read_count;
+        share->most_reads = share->read_count;
         share->most_jobs = share->job_count;
     }
     scheduler->ticked_ns = loop_now_ns();
@@ -389,7 +393,7 @@ void share_submit(struct share *share, struct job *job, const struct request *re
         activate(share);
     share->job_count++;
     share->read_count += request->operation == REQUEST_READ;
-    share->has_read |= request->operation == REQUEST_READ;
+    share->most_reads = MAX(share->most_reads, share->read_count);
     share->most_jobs = MAX(share->most_jobs, share->job_count);
     *job = (struct job){ .share = share, .request = request, .state = JOB_WAITING };
 
@@ -397,7 +401,10 @@ void share_submit(struct share *share, struct job *job, const struct request *re
     list_append(&share->waiting, &job->link);
     if (!in_line)
         join_lines(share);
+    if (share->scheduler->starting)
+        return;
     serve(share);
+    share->has_waited |= first_job(share) && is_due(share);
 }
 
 static void give_back(struct share *share, const struct job *job)
@@ -437,6 +444,8 @@ void share_finish(struct share *share, struct job *job)
 {
     if (!job->request)
         return; /* It never got past its limits. */
+    share->change_count -= job->is_counted;
+    job->is_counted = false;
     if (job->state != JOB_WAITING && is_change(job)) {
         share->scheduler->progress_ns = loop_now_ns();
         share->scheduler->log_is_stuck = false;

@@ -22,6 +22,7 @@ struct job {
     struct share *share;
     const struct request *request;
     enum { JOB_OVER, JOB_WAITING, JOB_RESERVED, JOB_SHARED } state;
+    bool is_counted; /* In its share's `change_count`. */
     uint64_t started_ns, price, claim;
 };
 
@@ -34,6 +35,7 @@ struct share {
     struct list waiting;
     struct place reserved_place, shared_place; /* In line while jobs wait. */
     unsigned job_count, read_count;
+    unsigned change_count; /* Under way, also those that have left the window. */
     uint64_t reserved_load, shared_load, claimed; /* Its parts of the scheduler's. */
     uint64_t kept; /* The part of `claimed` that no job has at present. */
     struct timer keeping;
@@ -41,13 +43,14 @@ struct share {
 
     struct link link;
     bool active;
-    bool has_read;      /* Since the last tick. */
-    unsigned most_jobs; /* At once, since the last tick. */
+    bool has_waited;                /* While it was due, since the last tick. */
+    unsigned most_jobs, most_reads; /* At once, since the last tick. */
 };
 
 /* Zero it, and set the first two. It may be freed once every share has been retired. */
 struct scheduler {
-    /* The job's request may start. Must not wait, or call the scheduler. */
+    /* The job's request may start. Must not wait, or call the scheduler except to submit more jobs
+     * of the same share. */
     void (*start)(struct job *job);
     struct window window;
 
@@ -55,6 +58,7 @@ struct scheduler {
     unsigned active_count;
     uint64_t active_min_iops;
     struct line reserved_line, shared_line;
+    bool starting;
 
     /* The prices of the jobs under way, and what the reserved ones deny to shared jobs. */
     uint64_t reserved_load, shared_load, claimed;

@@ -18,34 +18,45 @@ static uint64_t ready_ns(const struct throttle *throttle)
     return MAX(MAX(max_ns, burst_ns), bandwidth_ns);
 }
 
-static void release_next(struct throttle *throttle, uint64_t now_ns)
+static void release_next(struct throttle *throttle)
 {
     struct qos_flow *flow = list_pop(&throttle->flows.places, struct qos_flow, place.link);
     struct qos_ticket *ticket = list_pop(&flow->tickets, struct qos_ticket, link);
-    bucket_take(&throttle->max, ticket->operations, now_ns);
-    bucket_take(&throttle->burst, ticket->operations, now_ns);
-    bucket_take(&throttle->bandwidth, ticket->bytes, now_ns);
-
     line_charge(&throttle->flows, &flow->place, ticket->operations);
     if (!list_is_empty(&flow->tickets))
         line_join(&throttle->flows, &flow->place, 0);
+    throttle->unpaid = ticket;
     throttle->release(ticket);
 }
 
 static void wake(struct timer *timer);
 
+/* Until this time, or not at all if it is 0. */
+static void hold_until(struct throttle *throttle, uint64_t due_ns)
+{
+    if (due_ns && !throttle->holding)
+        meter_hold(throttle->meter);
+    if (!due_ns && throttle->holding)
+        meter_release(throttle->meter);
+    throttle->holding = due_ns;
+    if (due_ns)
+        timer_start(&throttle->timer, MAX(due_ns, loop_now_ns() + MIN_SLEEP_NS), wake);
+    else
+        timer_stop(&throttle->timer);
+}
+
+static bool has_next(const struct throttle *throttle)
+{
+    return !throttle->unpaid && !list_is_empty(&throttle->flows.places);
+}
+
 static void release_due(struct throttle *throttle)
 {
-    uint64_t now_ns = loop_now_ns();
-    while (!list_is_empty(&throttle->flows.places)) {
-        uint64_t due_ns = ready_ns(throttle);
-        if (due_ns > now_ns) {
-            timer_start(&throttle->timer, MAX(due_ns, now_ns + MIN_SLEEP_NS), wake);
-            return;
-        }
-        release_next(throttle, now_ns);
-    }
-    timer_stop(&throttle->timer);
+    throttle->releasing = true;
+    while (has_next(throttle) && ready_ns(throttle) <= loop_now_ns())
+        release_next(throttle);
+    throttle->releasing = false;
+    hold_until(throttle, has_next(throttle) ? ready_ns(throttle) : 0);
 }
 
 static void wake(struct timer *timer)
@@ -61,7 +72,6 @@ void throttle_set(struct throttle *throttle, const struct qos_limits *limits)
     bucket_set(&throttle->max, limits->max_iops, above_max * limits->burst_seconds, now_ns);
     bucket_set(&throttle->burst, limits->burst_iops, 0, now_ns);
     bucket_set(&throttle->bandwidth, limits->max_bytes_per_second, 0, now_ns);
-    throttle->limited = limits->max_iops || limits->max_bytes_per_second;
     release_due(throttle);
 }
 
@@ -69,16 +79,21 @@ void throttle_submit(struct throttle *throttle, struct qos_flow *flow, struct qo
                      const struct request *request)
 {
     price(ticket, request);
-    if (!throttle->limited) {
-        throttle->release(ticket);
-        return;
-    }
-
-    bool timer_is_set = !list_is_empty(&throttle->flows.places);
     if (list_is_empty(&flow->tickets))
         line_join(&throttle->flows, &flow->place, 0);
     list_append(&flow->tickets, &ticket->link);
-    if (!timer_is_set)
+    if (!throttle->holding)
+        release_due(throttle);
+}
+
+void throttle_pay(struct throttle *throttle)
+{
+    uint64_t now_ns = loop_now_ns();
+    bucket_take(&throttle->max, throttle->unpaid->operations, now_ns);
+    bucket_take(&throttle->burst, throttle->unpaid->operations, now_ns);
+    bucket_take(&throttle->bandwidth, throttle->unpaid->bytes, now_ns);
+    throttle->unpaid = NULL;
+    if (!throttle->releasing)
         release_due(throttle);
 }
 
@@ -89,6 +104,6 @@ struct list throttle_withdraw(struct throttle *throttle, struct qos_flow *flow)
     if (!list_is_empty(&tickets))
         line_leave(&throttle->flows, &flow->place);
     if (list_is_empty(&throttle->flows.places))
-        timer_stop(&throttle->timer);
+        hold_until(throttle, 0);
     return tickets;
 }

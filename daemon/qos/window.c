@@ -68,6 +68,7 @@ void window_adapt(struct window *window, bool unfair)
     if (sample.writes) {
         uint64_t batch = sample.best_write_ns / sample.writes / COMMIT_NS_PER_WRITE;
         window->writes = MIN(MAX(batch, MIN_WRITES), MAX_WRITES);
+        window->absorbs_writes = sample.cache_writes == sample.writes && sample.data_transfers;
     }
     window->hit_ns = sample.cache_reads && sample.data_transfers
                          ? sample.data_ns / sample.data_transfers / HIT_SPEEDUP
@@ -98,6 +99,13 @@ uint64_t window_price(const struct window *window, const struct request *request
     default:
         return WINDOW / window->reads;
     }
+}
+
+uint64_t window_room_in_cache(const struct window *window, const struct request *request)
+{
+    if (request->operation == REQUEST_READ)
+        return WINDOW / window->reads / 2;
+    return window->absorbs_writes && request->operation != REQUEST_PREFETCH ? WINDOW / 4 : 0;
 }
 
 void window_limit_background(struct window *window, uint64_t room)

@@ -14,6 +14,7 @@ struct window {
     unsigned data_drives;
     unsigned reads, writes; /* How many small requests of each kind fill it. */
     uint64_t hit_ns;        /* A read that is quicker came from the SSD cache; 0 if none does. */
+    bool absorbs_writes;    /* Writes go to the SSDs alone, while reads use the data drives. */
     bool was_full;          /* The scheduler sets this whenever a request has to wait. */
 };
 
@@ -36,6 +37,10 @@ void window_note_read(const struct window *window, struct read_history *history,
 /* `history` is that of the request's volume. */
 uint64_t window_price(const struct window *window, const struct request *request,
                       const struct read_history *history);
+
+/* The room that remains for such requests whatever the minimums claim. Only those that the SSD
+ * cache serves can use it. */
+uint64_t window_room_in_cache(const struct window *window, const struct request *request);
 
 /* Leaves the pool's own work a depth on each drive that suits this much of the window. */
 void window_limit_background(struct window *window, uint64_t room);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "export/nbd/memory.h"
+#include "peer/mirror.h"
 #include "tests/support/tenants.h"
 #include "tests/support/virtual_test.h"
 
@@ -15,9 +16,12 @@ struct kind {
 };
 
 static const struct kind disk = { { 1, 4 * MILLISECOND_NS, 150 * MIB }, 3 * SECOND_NS, 32 };
+/* Deep queues take many seconds to gather at the busiest disk, and until then do better. */
+static const struct kind steady_disk = { disk.pace, 20 * SECOND_NS, 32 };
 static const struct kind flash = { { 2, 100 * MICROSECOND_NS, 250 * MIB }, SECOND_NS / 8, 32 };
 /* Slow to answer but very parallel, like storage across a network. */
 static const struct kind remote = { { 16, 5 * MILLISECOND_NS, 100 * MIB }, SECOND_NS, 128 };
+static const struct pace ssd = { 8, 100 * MICROSECOND_NS, 500 * MIB };
 static const struct kind *const kinds[] = { &disk, &flash, &remote };
 
 static const struct habit read_flood = { REQUEST_READ, 4 * KIB, 128 };
@@ -109,7 +113,10 @@ static double WAITS check_floor(const struct contest *contest, struct habit own,
 VIRTUAL_TEST(minimum_holds_against_deeper_queues_and_the_total_stays)
 {
     for (size_t i = 0; i < ARRAY_COUNT(kinds); i++) {
-        struct contest contest = open_contest(kinds[i], 3);
+        /* Long enough for the window to grow and shrink several times. */
+        struct kind patient = *kinds[i];
+        patient.period_ns *= 6;
+        struct contest contest = open_contest(&patient, 3);
         double capacity = read_capacity(&contest);
         double total = check_floor(&contest, reads(kinds[i]->enough), read_flood, 0.7 * capacity);
         assert_at_least(total, 0.85 * capacity);
@@ -157,18 +164,37 @@ VIRTUAL_TEST(minimum_of_writes_holds_against_reads_and_large_writes)
     }
 }
 
-static uint64_t moved_blocks(const struct arena *arena)
+static struct pool_report report_of(const struct arena *arena)
 {
     struct pool_report report;
     pool_describe(arena->pool, &report);
-    return report.moved_blocks;
+    return report;
+}
+
+static uint64_t moved_blocks(const struct arena *arena)
+{
+    return report_of(arena).moved_blocks;
 }
 
 static uint64_t usable_bytes(const struct arena *arena)
 {
-    struct pool_report report;
-    pool_describe(arena->pool, &report);
-    return round_down(report.plan.usable_bytes, MIB);
+    return round_down(report_of(arena).plan.usable_bytes, MIB);
+}
+
+static void WAITS lose_a_drive(const struct contest *contest)
+{
+    sim_drive_disconnect(contest->arena->drives[0]);
+    read_capacity(contest);
+    assert_int_equal(report_of(contest->arena).state, POOL_DEGRADED);
+}
+
+VIRTUAL_TEST(minimum_holds_in_a_degraded_pool)
+{
+    struct contest contest = open_contest(&steady_disk, 3);
+    lose_a_drive(&contest);
+    double capacity = read_capacity(&contest);
+    assert_at_least(check_floor(&contest, reads(32), read_flood, 0.7 * capacity), 0.85 * capacity);
+    arena_close(contest.arena);
 }
 
 /* Over the next ten seconds. */
@@ -183,13 +209,13 @@ static size_t WAITS deepest_drive_queue(const struct arena *arena)
     return deepest;
 }
 
-VIRTUAL_TEST(minimum_holds_against_the_cleaner)
+static void WAITS check_floor_against_cleaner(bool degraded)
 {
-    struct kind patient = disk;
-    patient.period_ns = 20 * SECOND_NS;
-    struct contest contest = { &patient, arena_open(disk.pace, 128 * MIB), .other_count = 1 };
+    struct contest contest = { &steady_disk, arena_open(disk.pace, 128 * MIB), .other_count = 1 };
     contest.db = arena_add_volume(contest.arena, 32 * MIB);
     contest.others[0] = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 64 * MIB);
+    if (degraded)
+        lose_a_drive(&contest);
     double capacity = read_capacity(&contest);
     arena_start(contest.arena, contest.others[0], write_flood);
     while (moved_blocks(contest.arena) < 20000)
@@ -206,16 +232,24 @@ VIRTUAL_TEST(minimum_holds_against_the_cleaner)
     arena_close(contest.arena);
 }
 
+VIRTUAL_TEST(minimum_holds_against_the_cleaner)
+{
+    check_floor_against_cleaner(false);
+    check_floor_against_cleaner(true);
+}
+
 VIRTUAL_TEST(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for)
 {
     struct contest contest = { &remote, arena_open(remote.pace, 128 * MIB) };
     contest.db = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 32 * MIB);
-    arena_start(contest.arena, contest.db, write_flood);
+    const struct tenant *writer = arena_start(contest.arena, contest.db, write_flood);
+    arena_start(contest.arena, contest.db, reads(4));
     while (moved_blocks(contest.arena) < 200000)
         fiber_sleep(SECOND_NS);
-    double without = arena_measure(contest.arena, 20 * SECOND_NS);
-    set_minimum(contest.db, 10 * without);
-    assert_at_least(arena_measure(contest.arena, 20 * SECOND_NS), 0.92 * without);
+    double total = arena_measure(contest.arena, 20 * SECOND_NS), without = writer->iops;
+    set_minimum(contest.db, 10 * total);
+    arena_measure(contest.arena, 20 * SECOND_NS);
+    assert_at_least(writer->iops, 0.92 * without);
     arena_close(contest.arena);
 }
 
@@ -306,11 +340,11 @@ VIRTUAL_TEST(change_takes_effect_within_100_ms_and_without_a_pause)
     const struct tenant *db = start_contest(&contest, reads(32), read_flood);
     const double minimums[] = { 0.7, 0.35, 0, 0.7 };
     for (size_t i = 0; i < ARRAY_COUNT(minimums); i++) {
-        double minimum = minimums[i] * capacity, total = 0;
+        double minimum = minimums[i] * capacity;
         set_minimum(contest.db, minimum);
         for (int step = 0; step < 10; step++)
-            assert_at_least(total = arena_measure(contest.arena, 10 * MILLISECOND_NS),
-                            0.75 * capacity);
+            assert_at_least(arena_measure(contest.arena, 10 * MILLISECOND_NS), 0.75 * capacity);
+        double total = arena_measure(contest.arena, 50 * MILLISECOND_NS);
         assert_near(db->iops, minimum + (total - minimum) / 4, 0.1);
     }
     arena_close(contest.arena);
@@ -327,6 +361,33 @@ VIRTUAL_TEST(throttled_volume_does_not_delay_the_others)
     assert_at_least(settle_and_measure(&contest), 0.97 * alone);
     assert_near(10 * slow->iops, 100, 0.05);
     arena_close(contest.arena);
+}
+
+/* The volume reads unwritten blocks, so its requests end as soon as they start. */
+VIRTUAL_TEST(max_holds_for_requests_that_a_flood_has_kept_waiting)
+{
+    const uint64_t earlier_maxes[] = { 0, 100, 10000 };
+    for (size_t i = 0; i < ARRAY_COUNT(earlier_maxes); i++) {
+        struct contest contest = open_contest(&disk, 0);
+        struct lun *capped = arena_add_empty_volume(contest.arena, GIB);
+        set_minimum(contest.db, 10000);
+        set_limits_of(capped, (struct qos_limits){ .max_iops = earlier_maxes[i] });
+        struct tenant *flood = arena_start(contest.arena, contest.db, read_flood);
+        const struct tenant *tenant = arena_start(contest.arena, capped, reads(512));
+        settle_and_measure(&contest);
+        assert_at_most(tenant->iops, 50);
+        /* It waits for the flood, which is not to be blamed on its limits. */
+        struct tally recent;
+        meter_read(lun_meter(capped), &recent);
+        assert_at_most(recent.throttled_ns, recent.elapsed_ns / 10);
+
+        set_limits_of(capped, (struct qos_limits){ .max_iops = 100 });
+        flood->stopping = true;
+        arena_measure(contest.arena, SECOND_NS);
+        assert_in_range(tenant->operations, 85, 102);
+        flood->stopping = false;
+        arena_close(contest.arena);
+    }
 }
 
 VIRTUAL_TEST(writes_that_wait_for_space_hold_up_nobody)
@@ -369,19 +430,52 @@ VIRTUAL_TEST(writes_that_wait_for_a_full_file_system_hold_up_no_reader)
     }
 }
 
+static void WAITS opt_out_of_cache(struct lun *lun)
+{
+    struct volume_settings settings = lun_record(lun)->settings;
+    settings.uncached = true;
+    assert_int_equal(lun_change(lun, &settings, &(struct error){ 0 }), 0);
+}
+
+VIRTUAL_TEST(minimum_holds_against_destaging)
+{
+    struct contest contest = open_contest(&steady_disk, 3);
+    opt_out_of_cache(contest.db);
+    double capacity = read_capacity(&contest);
+    arena_add_cache(contest.arena, ssd, true);
+    check_floor(&contest, reads(32), write_flood, 0.95 * capacity);
+
+    uint64_t destaged = report_of(contest.arena).write_back.destaged_blocks;
+    settle_and_measure(&contest);
+    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.95 * capacity);
+    assert_at_least(report_of(contest.arena).write_back.destaged_blocks, destaged + 1000);
+    arena_close(contest.arena);
+}
+
+VIRTUAL_TEST(writes_that_the_ssds_absorb_are_not_held_to_the_pace_of_the_disks)
+{
+    struct contest contest = open_contest(&disk, 1);
+    opt_out_of_cache(contest.db);
+    arena_add_cache(contest.arena, ssd, true);
+    set_limits_of(contest.others[0], (struct qos_limits){ .max_iops = 300 });
+    set_minimum(contest.db, 10000);
+    const struct tenant *tenants = start_contest(&contest, read_flood, write_flood);
+    settle_and_measure(&contest);
+    assert_at_least(tenants[0].iops, 1000);
+    assert_at_least(tenants[1].iops, 290);
+    arena_close(contest.arena);
+}
+
 VIRTUAL_TEST(cache_hits_are_not_held_to_the_pace_of_the_disks)
 {
     struct contest contest = open_contest(&disk, 2);
     contest.kind = &(struct kind){ .period_ns = SECOND_NS };
     double capacity = read_capacity(&contest);
     struct lun *hot = arena_add_volume(contest.arena, MIB);
-    for (struct lun **lun = (struct lun *[]){ contest.db, contest.others[0], contest.others[1], 0 };
-         *lun; lun++) {
-        struct volume_settings settings = lun_record(*lun)->settings;
-        settings.uncached = true;
-        assert_int_equal(lun_change(*lun, &settings, &(struct error){ 0 }), 0);
-    }
-    arena_add_cache(contest.arena, (struct pace){ 8, 100 * MICROSECOND_NS, 500 * MIB });
+    opt_out_of_cache(contest.db);
+    opt_out_of_cache(contest.others[0]);
+    opt_out_of_cache(contest.others[1]);
+    arena_add_cache(contest.arena, ssd, false);
     const struct tenant *hits = arena_start(contest.arena, hot, reads(8));
     fiber_sleep(SECOND_NS);
     double alone = settle_and_measure(&contest);
@@ -406,11 +500,15 @@ VIRTUAL_TEST(floods_leave_buffers_to_a_volume_with_a_minimum)
     enum { FLOODS = 60 };
     static struct nbd_loan loans[4096];
     struct nbd_loan *next = loans, *ends[FLOODS + 1];
-    struct nbd_account accounts[FLOODS + 1], *db = &accounts[FLOODS];
+    static struct nbd_account accounts[FLOODS + 1];
+    struct nbd_account *db = &accounts[FLOODS];
     struct nbd_memory memory;
     struct arena *arena = arena_open(flash.pace, 128 * MIB);
     struct lun *lun = NULL;
-    nbd_memory_init(&memory, 64 * MIB);
+    struct channel no_peer;
+    channel_init(&no_peer);
+    struct locker *locker = locker_create(&no_peer);
+    nbd_memory_open(&memory, locker, (struct locker_key){ LOCKER_NBD_BUFFERS }, 64 * MIB);
     for (int i = 0; i <= FLOODS; i++) {
         nbd_account_open(&accounts[i], &memory, lun = arena_add_empty_volume(arena, MIB));
         borrow_all(&accounts[i], &next);
@@ -423,11 +521,14 @@ VIRTUAL_TEST(floods_leave_buffers_to_a_volume_with_a_minimum)
     ends[FLOODS] = next;
     next = loans;
     for (int i = 0; i <= FLOODS; i++) {
-        for (; next < ends[i]; next++)
-            nbd_repay(&accounts[i], next);
+        for (; next < ends[i]; next++) {
+            nbd_return(&accounts[i], next);
+            nbd_account_settle(&accounts[i]);
+        }
         nbd_account_close(&accounts[i]);
     }
-    nbd_memory_destroy(&memory);
+    nbd_memory_close(&memory);
+    locker_destroy(locker);
     arena_close(arena);
 }
 
@@ -438,6 +539,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(minimum_holds_against_sixty_floods),
         cmocka_unit_test(minimum_of_reads_holds_against_writes_and_large_requests),
         cmocka_unit_test(minimum_of_writes_holds_against_reads_and_large_writes),
+        cmocka_unit_test(minimum_holds_in_a_degraded_pool),
         cmocka_unit_test(minimum_holds_against_the_cleaner),
         cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
         cmocka_unit_test(unused_minimum_goes_to_the_others_at_once),
@@ -446,8 +548,11 @@ int main(int argc, char **argv)
         cmocka_unit_test(oversubscribed_minimums_shrink_in_proportion_and_nobody_starves),
         cmocka_unit_test(change_takes_effect_within_100_ms_and_without_a_pause),
         cmocka_unit_test(throttled_volume_does_not_delay_the_others),
+        cmocka_unit_test(max_holds_for_requests_that_a_flood_has_kept_waiting),
         cmocka_unit_test(writes_that_wait_for_space_hold_up_nobody),
         cmocka_unit_test(writes_that_wait_for_a_full_file_system_hold_up_no_reader),
+        cmocka_unit_test(minimum_holds_against_destaging),
+        cmocka_unit_test(writes_that_the_ssds_absorb_are_not_held_to_the_pace_of_the_disks),
         cmocka_unit_test(cache_hits_are_not_held_to_the_pace_of_the_disks),
         cmocka_unit_test(floods_leave_buffers_to_a_volume_with_a_minimum),
     };

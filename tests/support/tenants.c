@@ -46,12 +46,12 @@ void WAITS arena_close(struct arena *arena)
     free(arena);
 }
 
-void WAITS arena_add_cache(struct arena *arena, struct pace pace)
+void WAITS arena_add_cache(struct arena *arena, struct pace pace, bool write_back)
 {
     struct device *device = open_paced(&arena->ssd, "ssd", 256 * MIB, pace);
     struct error error;
-    assert_int_equal(pool_add_cache(arena->pool, &device, 1, (struct cache_policy){ 0 }, &error),
-                     0);
+    struct cache_policy policy = { write_back, .unmirrored = true };
+    assert_int_equal(pool_add_cache(arena->pool, &device, 1, policy, &error), 0);
 }
 
 struct call {

@@ -35,7 +35,7 @@ struct arena {
 
 struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes);
 void WAITS arena_close(struct arena *arena);
-void WAITS arena_add_cache(struct arena *arena, struct pace pace);
+void WAITS arena_add_cache(struct arena *arena, struct pace pace, bool write_back);
 
 struct lun *WAITS arena_add_empty_volume(struct arena *arena, uint64_t bytes);
 /* One that has been written from end to end. */

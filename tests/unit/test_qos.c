@@ -39,6 +39,7 @@ static void note_release(struct qos_ticket *ticket)
         client->longest_gap_ns = MAX(client->longest_gap_ns, loop_now_ns() - client->last_ns);
     }
     client->last_ns = loop_now_ns();
+    throttle_pay(client->throttle);
     end_pending(pending);
 }
 
@@ -81,9 +82,11 @@ static void WAITS stop_client(struct client *client)
 
 static void set_limits(struct throttle *throttle, struct qos_limits limits)
 {
+    static struct meter meter;
     struct error error;
     assert_int_equal(qos_limits_check(&limits, &error), 0);
     throttle->release = note_release;
+    throttle->meter = &meter;
     throttle_set(throttle, &limits);
 }
 
