@@ -23,8 +23,7 @@
 /* How long an offer may stay in memory alone, where a kill would lose it. */
 #define WRITE_DELAY_NS SECOND_NS
 #define PAUSE_AFTER_FAILURE_NS SECOND_NS
-/* A large cache goes on loading after that, while the pool serves. */
-#define OPEN_WAIT_NS SECOND_NS
+#define INDEX_WAIT_NS SECOND_NS
 
 enum { READS_AT_ONCE = 32, SLABS_PER_TURN = 256 };
 
@@ -45,7 +44,7 @@ struct cache {
     uint32_t hand, claimed_count;
     uint64_t hits, misses;
 
-    bool closing;
+    bool is_loaded, closing;
     struct condition loaded;
     struct latch fibers;
 };
@@ -177,18 +176,24 @@ static void WAITS start(void *argument)
         cache->fillers[i].cache = cache;
         latch_spawn(&cache->fibers, run_filler, &cache->fillers[i]);
     }
+    cache->is_loaded = true;
     condition_broadcast(&cache->loaded);
 }
 
-struct cache *WAITS cache_open(const struct cache_area *areas, unsigned area_count,
-                               size_t memory_bytes, uint64_t identity)
+struct cache *cache_open(const struct cache_area *areas, unsigned area_count, size_t memory_bytes,
+                         uint64_t identity)
 {
     static_assert(sizeof(struct cache) < BLOCK_BYTES, "the slab table leaves one block for it");
     struct cache *cache = NEW(struct cache);
     slab_table_create(&cache->table, areas, area_count, memory_bytes, identity);
     latch_spawn(&cache->fibers, start, cache);
-    condition_wait_until(&cache->loaded, loop_now_ns() + OPEN_WAIT_NS);
     return cache;
+}
+
+void WAITS cache_await_index(struct cache *cache)
+{
+    if (!cache->is_loaded)
+        condition_wait_until(&cache->loaded, loop_now_ns() + INDEX_WAIT_NS);
 }
 
 void WAITS cache_close(struct cache *cache)

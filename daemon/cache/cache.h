@@ -24,9 +24,12 @@ struct cache_report {
 
 /* `memory_bytes` bounds the index and the buffers together. `identity` is
  * random, and the same for as long as these areas are this pool's cache. Drives may be missing, or
- * fail at any time. */
-struct cache *WAITS cache_open(const struct cache_area *areas, unsigned area_count,
-                               size_t memory_bytes, uint64_t identity);
+ * fail at any time. The index loads in the background; until then, a block may miss. */
+struct cache *cache_open(const struct cache_area *areas, unsigned area_count, size_t memory_bytes,
+                         uint64_t identity);
+
+/* Waits until the index is loaded, but for a second at the most. */
+void WAITS cache_await_index(struct cache *cache);
 
 /* No cache_read may be under way. */
 void WAITS cache_close(struct cache *cache);

@@ -14,7 +14,7 @@ struct errand {
     struct memory_share memory;
     struct cache_policy policy;
     bool has_cache;
-    unsigned old_id;
+    unsigned old_ids[POOL_MAX_DRIVES], old_count;
     struct intake intake;
 };
 
@@ -46,6 +46,8 @@ static int describe_if_settled(struct service *service, void *argument)
     if (report.state == POOL_FAILED)
         return error_set(&errand->command->error, -EIO, "Pool %s has failed; see `lunctl status`.",
                          report.name);
+    if (report.write_back.awaited)
+        return explain_stalled_drain(&report, &errand->command->error);
     return pool_cache_is_settled(service->pool) ? describe(service, errand) : -EINPROGRESS;
 }
 
@@ -240,14 +242,14 @@ static int find_cache_drive(struct command *command, const char *name, unsigned 
 static int WAITS replace_on_worker(struct service *service, void *argument)
 {
     struct errand *errand = argument;
-    return pool_replace_cache(service->pool, errand->old_id, errand->intake.devices,
+    return pool_replace_cache(service->pool, errand->old_ids[0], errand->intake.devices,
                               errand->intake.count, &errand->command->error);
 }
 
 static int WAITS replace(struct errand *errand)
 {
     struct command *command = errand->command;
-    return find_cache_drive(command, argument_text(command->arguments, "old"), &errand->old_id)
+    return find_cache_drive(command, argument_text(command->arguments, "old"), errand->old_ids)
                ?: take_drives(errand, replace_on_worker);
 }
 
@@ -259,22 +261,19 @@ int WAITS command_cache_replace(struct command *command)
 static int WAITS remove_on_worker(struct service *service, void *argument)
 {
     struct errand *errand = argument;
-    return pool_remove_cache(service->pool, errand->old_id, &errand->command->error);
+    return pool_remove_cache(service->pool, errand->old_ids, errand->old_count,
+                             &errand->command->error);
 }
 
 static int WAITS remove_drives(struct errand *errand)
 {
     const json_t *names = json_object_get(errand->command->arguments, "members");
-    unsigned ids[POOL_MAX_DRIVES] = { ALL_CACHE_DRIVES };
+    errand->old_count = json_array_size(names);
     int err = 0;
-    for (size_t i = 0; !err && i < json_array_size(names); i++)
-        err =
-            find_cache_drive(errand->command, json_string_value(json_array_get(names, i)), &ids[i]);
-    for (size_t i = 0; !err && i < MAX(json_array_size(names), 1); i++) {
-        errand->old_id = ids[i];
-        err = visit(errand, remove_on_worker);
-    }
-    return err;
+    for (unsigned i = 0; !err && i < errand->old_count; i++)
+        err = find_cache_drive(errand->command, json_string_value(json_array_get(names, i)),
+                               &errand->old_ids[i]);
+    return err ?: visit(errand, remove_on_worker);
 }
 
 int WAITS command_cache_remove(struct command *command)

@@ -61,6 +61,17 @@ static void warn_of_memory(json_t *warnings, const struct cache_report *cache,
                      units_exact_size(setting_bytes).text));
 }
 
+int explain_stalled_drain(const struct pool_report *report, struct error *error)
+{
+    const struct drive *drive = report->write_back.awaited;
+    return error_set(
+        error, -ENOMEDIUM,
+        "Destaging waits for cache drive %u (%s), which is absent and may have the only "
+        "good copy of some blocks. Bring it back and restart lund; or, to give those "
+        "blocks up, run `lunctl cache remove %s %u`.",
+        drive->id, drive->path, report->name, drive->id);
+}
+
 json_t *report_cache(const struct pool *pool, struct memory_share memory)
 {
     struct pool_report report;
@@ -79,6 +90,11 @@ json_t *report_cache(const struct pool *pool, struct memory_share memory)
 
     json_t *warnings = json_array();
     uint64_t setting_bytes = pool_memory_for_cache(cache->memory_for_all_bytes) * memory.pool_count;
+    if (write_back->awaited) {
+        struct error stall;
+        explain_stalled_drain(&report, &stall);
+        json_array_append_new(warnings, text_to_json(stall.text));
+    }
     warn_of_redundancy(warnings, &report);
     if (pool_budget(memory.bytes).cache_index_bytes < cache->memory_for_all_bytes)
         warn_of_memory(warnings, cache, setting_bytes);

@@ -56,13 +56,14 @@ static const struct volume_record *WAITS find_volume_behind(struct pool *pool,
 }
 
 static int WAITS check_newcomers(struct pool *pool, struct device **devices, unsigned count,
-                                 struct error *error)
+                                 unsigned leaver_count, struct error *error)
 {
-    if (pool_count_cache_drives(pool) + count > POOL_MAX_CACHE_DRIVES)
+    unsigned total = pool_count_cache_drives(pool) + count - leaver_count;
+    if (total > POOL_MAX_CACHE_DRIVES)
         return error_set(error, -E2BIG,
                          "A pool has at most %d cache drives, and this would make %u. Nothing was "
                          "written.",
-                         POOL_MAX_CACHE_DRIVES, pool_count_cache_drives(pool) + count);
+                         POOL_MAX_CACHE_DRIVES, total);
     for (unsigned i = 0; i < count; i++)
         if (devices[i]->size_bytes < 4 * DRIVE_RESERVED_BYTES)
             return error_set(
@@ -134,9 +135,15 @@ static int WAITS reopen_read_cache(struct pool *pool)
 {
     pool_stop_cache(pool);
     unsigned count = list_areas(pool, pool->cache_areas);
-    if (count)
-        pool->cache = cache_open(pool->cache_areas, count, pool->options.budget.cache_index_bytes,
-                                 pool->root->head.pool_id[0]);
+    if (!count)
+        return 0;
+    struct cache *cache =
+        cache_open(pool->cache_areas, count, pool->options.budget.cache_index_bytes,
+                   pool->root->head.pool_id[0]);
+    /* In a takeover, the hosts would rather miss for a moment than wait. */
+    if (pool->serving || !pool->options.follower)
+        cache_await_index(cache);
+    pool->cache = cache;
     return 0;
 }
 
@@ -186,8 +193,18 @@ int WAITS pool_arrange_cache(struct pool *pool)
 struct cache_change {
     struct cache_policy policy;
     struct drive_set *newcomers; /* Or NULL. */
-    int leaver;                  /* A drive's id, ALL_CACHE_DRIVES, or -1. */
+    const unsigned *leavers;     /* Ids. */
+    unsigned leaver_count;
+    bool all_leave;
 };
+
+static bool is_to_leave(const struct cache_change *change, const struct drive *drive)
+{
+    for (unsigned i = 0; i < change->leaver_count; i++)
+        if (change->leavers[i] == drive->id)
+            return true;
+    return change->all_leave;
+}
 
 static int WAITS record_change(struct pool *pool, const struct cache_change *change)
 {
@@ -199,7 +216,7 @@ static int WAITS record_change(struct pool *pool, const struct cache_change *cha
     drive_set_for_each(drive, &pool->set) {
         if (drive->role != DRIVE_CACHE)
             continue;
-        drive->leaving |= change->leaver == ALL_CACHE_DRIVES || change->leaver == (int)drive->id;
+        drive->leaving |= is_to_leave(change, drive);
         staying += !drive->leaving;
     }
     pool->root->cache.write_back = change->policy.write_back;
@@ -220,7 +237,7 @@ static int WAITS make_change(struct pool *pool, const struct cache_change *chang
 static int WAITS admit(struct pool *pool, struct device **devices, unsigned count,
                        struct cache_change change, struct error *error)
 {
-    int err = check_newcomers(pool, devices, count, error);
+    int err = check_newcomers(pool, devices, count, change.leaver_count, error);
     if (err) {
         for (unsigned i = 0; i < count; i++)
             devices[i]->close(devices[i]);
@@ -243,16 +260,15 @@ static struct cache_policy present_policy(const struct pool *pool)
 int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned count,
                          struct cache_policy policy, struct error *error)
 {
-    return admit(pool, devices, count, (struct cache_change){ policy, .leaver = -1 }, error);
+    return admit(pool, devices, count, (struct cache_change){ policy }, error);
 }
 
 int WAITS pool_replace_cache(struct pool *pool, unsigned id, struct device **devices,
                              unsigned count, struct error *error)
 {
     /* If it has just left by itself, a newcomer may get its id. */
-    int leaver = pool->set.drives[id] ? (int)id : -1;
-    return admit(pool, devices, count,
-                 (struct cache_change){ present_policy(pool), .leaver = leaver }, error);
+    struct cache_change change = { present_policy(pool), NULL, &id, pool->set.drives[id] != NULL };
+    return admit(pool, devices, count, change, error);
 }
 
 static int check_has_cache(const struct pool *pool, struct error *error)
@@ -267,12 +283,12 @@ static int check_has_cache(const struct pool *pool, struct error *error)
 int WAITS pool_set_cache(struct pool *pool, struct cache_policy policy, struct error *error)
 {
     return check_has_cache(pool, error)
-               ?: make_change(pool, &(struct cache_change){ policy, NULL, -1 }, error);
+               ?: make_change(pool, &(struct cache_change){ policy }, error);
 }
 
-int WAITS pool_remove_cache(struct pool *pool, unsigned id, struct error *error)
+int WAITS pool_remove_cache(struct pool *pool, const unsigned *ids, unsigned count,
+                            struct error *error)
 {
-    return check_has_cache(pool, error)
-               ?: make_change(pool, &(struct cache_change){ present_policy(pool), NULL, id },
-                              error);
+    struct cache_change change = { present_policy(pool), NULL, ids, count, .all_leave = !count };
+    return check_has_cache(pool, error) ?: make_change(pool, &change, error);
 }

@@ -138,11 +138,11 @@ int WAITS pool_add_cache(struct pool *pool, struct device **devices, unsigned co
                          struct cache_policy policy, struct error *error);
 int WAITS pool_set_cache(struct pool *pool, struct cache_policy policy, struct error *error);
 
-enum { ALL_CACHE_DRIVES = POOL_MAX_DRIVES };
-
-/* Removes the cache drive with this id, or all. A drive that writes back stays, `leaving`, until
- * what is dirty has been destaged; that goes on by itself, also after a restart. */
-int WAITS pool_remove_cache(struct pool *pool, unsigned id, struct error *error);
+/* Removes these cache drives as one change, or all if `count` is 0. A drive that writes back stays,
+ * `leaving`, until what is dirty has been destaged; that goes on by itself, also after a restart.
+ */
+int WAITS pool_remove_cache(struct pool *pool, const unsigned *ids, unsigned count,
+                            struct error *error);
 
 /* Removes cache drive `id` and adds the devices, as one change. Owns the devices. */
 int WAITS pool_replace_cache(struct pool *pool, unsigned id, struct device **devices,
@@ -164,6 +164,9 @@ struct write_back_report {
      * While draining, it is what is left to copy. */
     uint64_t dirty_bytes;
     uint64_t destaged_blocks, bypassed_blocks;
+    /* An absent drive that may hold the only good copy of a dirty block, or NULL. Draining does not
+     * end until it is back or is removed. */
+    const struct drive *awaited;
 };
 
 enum pool_state {

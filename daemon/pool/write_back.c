@@ -159,17 +159,18 @@ struct segment *write_back_take_segment(struct pool *pool)
 struct backlog {
     struct segment *oldest; /* Of those that are closed, and not destaged yet. */
     uint64_t waiting, destaged;
+    const struct drive *awaited;
 };
 
 /* Its bad blocks wait for the absent cache drive until the user removes or replaces that. */
-static bool awaits_a_drive(const struct raid *raid, const struct segment *segment)
+static const struct drive *awaited_drive(const struct raid *raid, const struct segment *segment)
 {
     for (unsigned i = 0; segment->use.spared && i < geometry_width(&segment->geometry); i++) {
         const struct drive *drive = raid_drive(raid, segment, i);
         if (drive->state != DRIVE_ONLINE && !drive->leaving)
-            return true;
+            return drive;
     }
-    return false;
+    return NULL;
 }
 
 static struct backlog survey_backlog(const struct pool *pool)
@@ -178,9 +179,12 @@ static struct backlog survey_backlog(const struct pool *pool)
     raid_for_each_segment(segment, pool->raid) {
         if (segment->kind != SEGMENT_CACHE || segment->use.stage == SEGMENT_OPEN)
             continue;
+        const struct drive *awaited = awaited_drive(pool->raid, segment);
         if (segment->use.fate != SEGMENT_STAYING) {
             backlog.destaged++;
-        } else if (!awaits_a_drive(pool->raid, segment)) {
+        } else if (awaited) {
+            backlog.awaited = awaited;
+        } else {
             backlog.waiting++;
             if (!backlog.oldest || segment->stamp < backlog.oldest->stamp)
                 backlog.oldest = segment;
@@ -248,6 +252,7 @@ struct write_back_report write_back_describe(const struct pool *pool)
                       raid->cache_geometry.rows * BLOCK_BYTES,
         .destaged_blocks = pool->write_back.destager.moved_blocks,
         .bypassed_blocks = pool->bypass.blocks,
+        .awaited = survey_backlog(pool).awaited,
     };
     raid_for_each_segment(segment, raid)
         if (segment->kind == SEGMENT_CACHE &&

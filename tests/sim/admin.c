@@ -174,16 +174,24 @@ void WAITS admin_set_write_back(struct rig *rig, bool write_back)
         conclude_cache(rig, pool_set_cache(rig->pool, intend_policy(rig, write_back), &rig->error));
 }
 
+void WAITS admin_remove_ssds(struct rig *rig, struct member *first, unsigned most)
+{
+    if (!may_begin(rig) || (first ? first->standing != SSD_IN : !count_staying(rig)))
+        return;
+    unsigned ids[RIG_SSDS], count = 0;
+    for_each_ssd(ssd, rig) {
+        if (ssd->standing != SSD_IN || (first && ssd < first) || count == most)
+            continue;
+        trial_trace("remove %s", ssd->drive->path);
+        ssd->intended = SSD_LEAVING;
+        ids[count++] = ssd_drive(rig, ssd)->id;
+    }
+    conclude_cache(rig, pool_remove_cache(rig->pool, ids, first ? count : 0, &rig->error));
+}
+
 void WAITS admin_remove_ssd(struct rig *rig, struct member *leaver)
 {
-    if (!may_begin(rig) || (leaver ? leaver->standing != SSD_IN : !count_staying(rig)))
-        return;
-    trial_trace("remove %s", leaver ? leaver->drive->path : "the cache");
-    for_each_ssd(ssd, rig)
-        if (ssd->standing == SSD_IN && (!leaver || ssd == leaver))
-            ssd->intended = SSD_LEAVING;
-    unsigned id = leaver ? ssd_drive(rig, leaver)->id : ALL_CACHE_DRIVES;
-    conclude_cache(rig, pool_remove_cache(rig->pool, id, &rig->error));
+    admin_remove_ssds(rig, leaver, leaver ? 1 : RIG_SSDS);
 }
 
 void WAITS admin_toggle_cache(struct rig *rig)

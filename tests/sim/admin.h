@@ -20,6 +20,8 @@ void WAITS admin_start_write_back(struct rig *rig, unsigned ssds);
 void WAITS admin_set_write_back(struct rig *rig, bool write_back);
 /* With NULL, all of them. */
 void WAITS admin_remove_ssd(struct rig *rig, struct member *leaver);
+/* Up to `most` of them, from `first` on, as one change. */
+void WAITS admin_remove_ssds(struct rig *rig, struct member *first, unsigned most);
 /* Adds a write-through cache, or removes the cache that is there. */
 void WAITS admin_toggle_cache(struct rig *rig);
 /* Any of these. */

@@ -169,7 +169,9 @@ static void WAITS a_change_of_a_dirty_cache_survives_a_cut_at_every_io(struct tr
         admin_set_write_back(rig, change == 0);
     else if (change == 2)
         admin_remove_ssd(rig, NULL);
-    else if (change == 3 || rig_ssd(rig, RIG_SSDS - 1)->standing == SSD_IN)
+    else if (change == 3)
+        admin_remove_ssds(rig, rig_ssd(rig, 0), 2);
+    else if (rig_ssd(rig, RIG_SSDS - 1)->standing == SSD_IN)
         admin_remove_ssd(rig, rig_ssd(rig, 0));
     else
         admin_add_ssds(rig, 1, true);

@@ -23,6 +23,8 @@ void WAITS stand_open(struct stand *stand)
             (struct cache_area){ drive, AREA_OFFSET, stand->ssds[i]->size_bytes - 2 * AREA_OFFSET };
     }
     stand->cache = cache_open(areas, stand->count, stand->memory_bytes, stand->identity);
+    if (!stand->hurried)
+        cache_await_index(stand->cache);
     fiber_yield();
 }
 

@@ -10,6 +10,7 @@ enum { MAX_SSDS = 3, MAX_READ_BLOCKS = 256 };
 #define AREA_OFFSET MIB
 
 struct stand {
+    bool hurried; /* An open does not wait for the index. */
     struct cache *cache;
     struct drive_set set;
     unsigned count;

@@ -1,8 +1,10 @@
 /* The write-back cache of a real lund: its commands, and what it promises while its SSDs work. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/limits.h"
 #include "tests/support/caches.h"
 #include "tests/support/control.h"
 #include "tests/support/host.h"
@@ -118,6 +120,20 @@ static void cache_drives_are_named_by_path_link_or_id(void **state)
     assert_int_equal(json_array_size(left), 2);
     assert_contains(json_text_at(left, "0"), "/ssd3");
     run_ok(daemon, "lunctl cache add tank ssd0 ssd1 ssd2");
+}
+
+static void cache_of_eight_ssds_takes_a_replacement_but_no_ninth(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    add_write_back(daemon, POOL_MAX_CACHE_DRIVES, 16 * MIB);
+    scatter_write(daemon_connect(daemon, "tank/db"), 0, 256, 1);
+    run_refused(daemon, "at most 8", "truncate -s 16M new; lunctl cache add tank new");
+    json_t *drives = json_at(lunctl_json(daemon, "cache replace tank ssd0 new"), "drives");
+    assert_int_equal(json_array_size(drives), POOL_MAX_CACHE_DRIVES);
+    assert_contains(json_text_at(drives, "7"), "/new");
+    daemon_restart(daemon, SIGKILL);
+    scatter_read(daemon_connect(daemon, "tank/db"), 0, 256, 1);
 }
 
 static void dump_and_apply_carry_the_mode_and_the_opt_out(void **state)
@@ -308,12 +324,13 @@ static void removal_shows_progress_and_survives_a_kill(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
-    /* Its reads wait while the file "hold" exists, and so does destaging. */
+    /* Its reads wait while the file "hold" exists, and so does destaging. Each folder "pass" lets
+     * one through. */
     run_ok(daemon, "mkdir far && truncate -s 32M far/ssd");
     struct nbdkit ssd = host_nbdkit(
         daemon, "ssd.sock",
         "eval get_size='echo 32M' thread_model='echo parallel' flush=true "
-        "pread='while [ -e hold ]; do sleep 0.1; done; "
+        "pread='while [ -e hold ] && ! rmdir pass 2>/dev/null; do sleep 0.1; done; "
         "dd if=far/ssd skip=$4 count=$3 bs=1M iflag=skip_bytes,count_bytes status=none' "
         "pwrite='dd of=far/ssd seek=$4 bs=1M oflag=seek_bytes conv=notrunc status=none'");
     run_ok(daemon, "lunctl cache add tank --mode write-back --risk-data-loss '%s'", ssd.uri);
@@ -322,7 +339,10 @@ static void removal_shows_progress_and_survives_a_kill(void **state)
 
     write_file("progress", "");
     pid_t remover = spawn(daemon, "lunctl --json cache remove tank 2>progress");
-    await_true(strstr(read_file(daemon, "progress"), "] 1 MiB left"));
+    await_true(
+        strstr(read_file(daemon, "progress"), "[                              ] 1 MiB left"));
+    await_true((mkdir("pass", 0700), cache_figure(daemon, "dirty_bytes") < MIB));
+    await_true(!run(daemon, "grep -E '^Destaging .#+ +. [0-9]+ KiB left' progress").status);
     await_true(!run(daemon, "lunctl --json drive list | jq -e '.[3].leaving'").status);
     daemon_kill(daemon);
     assert_int_equal(reap(daemon, remover, 0), 1);
@@ -358,6 +378,7 @@ int main(void)
         daemon_test(cache_that_survives_less_than_its_pool_says_so),
         daemon_test(advised_memory_indexes_the_whole_ssd),
         daemon_test(cache_drives_are_named_by_path_link_or_id),
+        daemon_test(cache_of_eight_ssds_takes_a_replacement_but_no_ninth),
         daemon_test(dump_and_apply_carry_the_mode_and_the_opt_out),
         host_test(fua_write_needs_no_data_drive),
         daemon_test(idle_pool_destages_sorted_and_in_whole_stripes),

@@ -65,6 +65,29 @@ static void either_ssd_alone_has_every_answered_write(void **state)
     workload_destroy(&workload);
 }
 
+static void drain_that_needs_an_absent_ssd_says_so(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    add_write_back(daemon, 2, 64 * MIB);
+    keep_writing(daemon, 10);
+    run_ok(daemon, "qemu-io -f raw -c 'write -P 0x7a 0 4k' '%s'", daemon_uri(daemon, "tank/db"));
+    daemon_stop(daemon);
+    run_ok(daemon,
+           "mv ssd1 .away && truncate -s 64M new && echo rot | dd of=ssd0 conv=notrunc bs=1 "
+           "seek=$(LC_ALL=C grep -Fabom 1 $(printf z%%.0s $(seq 4096)) ssd0 | cut -d : -f 1)");
+
+    daemon_start(daemon, NULL);
+    const char *remedy = "lunctl cache remove tank 4";
+    await_true(strstr(run_ok(daemon, "lunctl status"), remedy));
+    run_refused(daemon, remedy, "lunctl cache set tank --mode write-through");
+    run_refused(daemon, "change is recorded", "lunctl cache add tank new");
+
+    run_ok(daemon, "%s", remedy);
+    assert_true(cache_is(daemon, "active"));
+    assert_contains(run_ok(daemon, "lunctl pool lost tank"), "tank/db");
+}
+
 static void await_refusal_to_open(struct daemon *daemon)
 {
     await_true(strstr(run_ok(daemon, "lunctl status"), AT_STAKE));
@@ -235,6 +258,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         host_test(one_ssd_that_fails_in_use_loses_nothing),
         daemon_test(either_ssd_alone_has_every_answered_write),
+        daemon_test(drain_that_needs_an_absent_ssd_says_so),
         host_test(pool_fails_with_all_ssds_and_opens_whole_when_they_return),
         daemon_test(pool_without_its_ssds_stays_closed_until_one_returns),
         daemon_test(discard_spares_a_cache_that_is_there),

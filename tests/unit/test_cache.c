@@ -287,6 +287,23 @@ VIRTUAL_TEST(slow_load_does_not_hold_up_the_open)
     stand_destroy(stand);
 }
 
+VIRTUAL_TEST(open_need_not_wait_and_the_cache_warms_by_itself)
+{
+    struct stand *stand = small_stand(1);
+    stand_offer(stand, 0, 500);
+    stand_close(stand);
+    uint64_t start_ns = loop_now_ns();
+    stand->ssds[0]->faults.hung_until_ns = start_ns + SECOND_NS;
+    stand->hurried = true;
+    stand_open(stand);
+    assert_int_equal(stand_hits(stand, 0, 500), 0);
+    assert_true(loop_now_ns() - start_ns < MILLISECOND_NS);
+
+    fiber_sleep(2 * SECOND_NS);
+    assert_int_equal(stand_hits(stand, 0, 500), 500);
+    stand_destroy(stand);
+}
+
 VIRTUAL_TEST(damaged_block_or_header_costs_only_itself)
 {
     struct stand *stand = small_stand(1);
@@ -468,6 +485,7 @@ int main(void)
         cmocka_unit_test(kill_loses_only_the_last_seconds_offers),
         cmocka_unit_test(restart_finds_the_newest_of_several_copies),
         cmocka_unit_test(slow_load_does_not_hold_up_the_open),
+        cmocka_unit_test(open_need_not_wait_and_the_cache_warms_by_itself),
         cmocka_unit_test(damaged_block_or_header_costs_only_itself),
         cmocka_unit_test(cache_goes_on_with_the_drives_that_are_left),
         cmocka_unit_test(full_file_system_neither_fails_the_drive_nor_blocks_the_close),
