@@ -29,13 +29,18 @@ void WAITS opening_forget(struct kept_pool *kept)
     roster_remove(kept);
 }
 
-bool WAITS opening_note(struct kept_pool *kept)
+static void WAITS update_record(struct kept_pool *kept)
 {
     struct pool_record record;
     kept->failed = service_describe(&kept->service, &record);
     free(kept->record.members);
     kept->record = record;
     roster_release_drives(kept);
+}
+
+bool WAITS opening_note(struct kept_pool *kept)
+{
+    update_record(kept);
     opening_save(kept);
     return kept->failed;
 }
@@ -99,13 +104,14 @@ static int WAITS finish_opening(struct kept_pool *kept, int err)
         return err;
     }
 
+    /* First, since a takeover trusts the record of a pool that is open. */
+    update_record(kept);
     kept->open = true;
-    kept->failed = false;
     kept->opening = loop_random() | 1;
     error_set(&kept->reason, 0, "It is being closed.");
     if (kept->custody == CUSTODY_ARRIVING)
         custody_settle(kept);
-    opening_note(kept);
+    opening_save(kept);
     unsigned online = 0;
     for (unsigned i = 0; i < kept->record.member_count; i++)
         online += kept->record.members[i].online;

@@ -228,6 +228,7 @@ int WAITS command_pool_handover(struct command *command)
     int err = command_lock(command);
     if (err)
         return err;
+    bool was_served = kept->open && !kept->failed;
     if (!heir || strcmp(heir, command->controller->name) != 0)
         err = hand_over(command, heir);
     mutex_unlock(&kept->changes);
@@ -236,5 +237,12 @@ int WAITS command_pool_handover(struct command *command)
 
     custody_await_standby(kept);
     command->result = report_pool(kept, REPORT_QUICK);
-    return 0;
+    if (!was_served || strcmp(argument_text(command->result, "state"), "failed") != 0)
+        return 0;
+    return error_set(
+        &command->error, -EIO,
+        "Controller %s now has pool %s, but cannot open it. %s To move it back: lunctl "
+        "pool handover %s %s",
+        argument_text(command->result, "controller"), kept->record.name,
+        argument_text(command->result, "reason"), kept->record.name, command->controller->name);
 }

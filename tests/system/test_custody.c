@@ -258,10 +258,11 @@ static void pool_that_cannot_be_opened_has_an_owner_that_keeps_trying(void **sta
     controllers_start(daemon, NULL);
     make_pool(daemon, "p");
     run_ok(daemon, "mkdir -p far/away && mv p0 p1 far/away");
+    run_refused(daemon, "b now has pool p, but cannot open it", "lunctl pool handover p");
     controllers_fail_over(daemon, "p", SIGKILL);
     assert_string_equal(pool_text(daemon, "p", "state"), "failed");
     controllers_fail_over(daemon, "p", SIGTERM);
-    assert_string_equal(owners(daemon), "a");
+    assert_string_equal(owners(daemon), "b");
     run_ok(daemon, "mv far/away/* .");
     await_true(pool_is(daemon, "p", "healthy"));
 }
@@ -271,7 +272,7 @@ static void pool_on_servers_for_one_client_is_taken_over(void **state)
     struct daemon *daemon = *state;
     make_drives(daemon, "p", 2, DRIVE_MIN_BYTES);
     for (int i = 0; i < 2; i++) {
-        spawn(daemon, "qemu-nbd -t -f raw -k %s/s%d p%d", daemon->dir, i, i);
+        spawn(daemon, "qemu-nbd -t -f raw -k %s/s%d p%d 2>>servers.log", daemon->dir, i, i);
         await_true(access(format_text(daemon, "s%d", i), F_OK) == 0);
     }
     controllers_start(daemon, NULL);
