@@ -19,6 +19,10 @@
 #define PACKED __attribute__((packed))
 #define PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
 
+/* Between two stores to memory that outlives the process, if a kill must not find only the second.
+ */
+#define IN_ORDER() __atomic_signal_fence(__ATOMIC_SEQ_CST)
+
 #define ARRAY_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 

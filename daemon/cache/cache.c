@@ -42,7 +42,6 @@ struct cache {
     struct filler fillers[SLAB_MAX_IMAGES];
     struct list filling, evicting; /* The fillers that take offers now. */
     uint32_t hand, claimed_count;
-    uint64_t hits, misses;
 
     bool is_loaded, closing;
     struct condition loaded;
@@ -282,8 +281,6 @@ void cache_offer(struct cache *cache, uint64_t key, const void *data)
 static void verify(struct cache *cache, struct cache_block *block, uint32_t slot, bool was_read)
 {
     block->hit = was_read && checksum_block(block->data) == block->checksum;
-    cache->hits += block->hit;
-    cache->misses += !block->hit;
 
     uint64_t name = name_of(cache, block->key);
     struct index_entry *entry = &cache->table.index.entries[slot];
@@ -338,7 +335,6 @@ static uint32_t look_up(struct cache *cache, struct cache_block *block)
     uint32_t slot = index_find(&table->index, name_of(cache, block->key));
     if (slot == NO_SLOT) {
         block->hit = false;
-        cache->misses++;
         return NO_SLOT;
     }
 
@@ -373,8 +369,6 @@ void cache_describe(const struct cache *cache, struct cache_report *report)
 {
     const struct slab_table *table = &cache->table;
     *report = (struct cache_report){
-        .hits = cache->hits,
-        .misses = cache->misses,
         .memory_for_all_bytes = table->memory_for_all_bytes,
     };
     for (const struct slab_area *area = table->areas; area < table->areas + table->area_count;

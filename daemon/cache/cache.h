@@ -15,7 +15,6 @@ struct cache_area {
 };
 
 struct cache_report {
-    uint64_t hits, misses; /* In blocks. */
     uint64_t size_bytes;   /* Of the areas. */
     uint64_t usable_bytes; /* What the memory can index, of the drives that are online. */
     uint64_t used_bytes;

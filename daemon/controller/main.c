@@ -14,6 +14,7 @@
 
 #include "common/names.h"
 #include "controller/control.h"
+#include "controller/crash.h"
 #include "controller/custody.h"
 #include "controller/forwarding.h"
 #include "controller/gateway.h"
@@ -211,6 +212,7 @@ static int prepare_process(struct process *process)
 {
     umask(0077);
     json_object_seed(0);
+    crash_install_handlers();
     attach_prepare_process();
 
     struct rlimit files;

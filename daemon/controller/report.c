@@ -136,14 +136,14 @@ static json_t *drive_json(const char *pool_name, const struct drive *drive,
     put(json, "leaving", json_boolean(drive->leaving));
     put_number(json, "span", drive->span);
     put_number(json, "size_bytes", drive->size_bytes);
-    put_number(json, "reads", drive->counters.reads);
-    put_number(json, "writes", drive->counters.writes);
-    put_number(json, "flushes", drive->counters.flushes);
-    put_number(json, "read_bytes", drive->counters.read_bytes);
-    put_number(json, "write_bytes", drive->counters.write_bytes);
-    put_number(json, "read_errors", drive->counters.read_errors);
-    put_number(json, "write_errors", drive->counters.write_errors);
-    put_number(json, "checksum_errors", drive->counters.checksum_errors);
+    put_number(json, "reads", drive->counters->reads);
+    put_number(json, "writes", drive->counters->writes);
+    put_number(json, "flushes", drive->counters->flushes);
+    put_number(json, "read_bytes", drive->counters->read_bytes);
+    put_number(json, "write_bytes", drive->counters->write_bytes);
+    put_number(json, "read_errors", drive->counters->read_errors);
+    put_number(json, "write_errors", drive->counters->write_errors);
+    put_number(json, "checksum_errors", drive->counters->checksum_errors);
     put(json, "stats", stats_json(drive->meter, detail));
     return json;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/alloc.h"
+#include "controller/crash.h"
 #include "controller/scan.h"
 #include "drive/label.h"
 #include "drive/open.h"
@@ -50,7 +51,10 @@ struct opening {
 
 static void WAITS start_serving(struct service *service, const struct pool_budget *budget)
 {
-    service->luns = lun_table_create(service->pool, budget);
+    struct crash_evidence *evidence = &service->estate.warnings->crash;
+    service->luns =
+        lun_table_create(service->pool, budget, &service->estate.counters->luns, evidence);
+    crash_watch_thread(&evidence->crashed);
     struct pool_report report;
     pool_describe(service->pool, &report);
     service->nbd = nbd_server_create(service->connections, report.id, service->luns, budget);
@@ -59,15 +63,30 @@ static void WAITS start_serving(struct service *service, const struct pool_budge
     service->serving = true;
 }
 
+static void WAITS open_estate(struct opening *opening)
+{
+    struct service *service = opening->service;
+    estate_open(&service->estate, service->locker, service->paths->run_dir, opening->id,
+                &opening->options);
+}
+
+static int WAITS end_opening(struct opening *opening, int err)
+{
+    if (err)
+        estate_close(&opening->service->estate);
+    else
+        start_serving(opening->service, &opening->options.budget);
+    return err;
+}
+
 static int WAITS create_on_worker(void *argument)
 {
     struct opening *opening = argument;
+    open_estate(opening);
     int err =
         pool_create(opening->id, opening->name, opening->shape, opening->devices, opening->count,
                     &opening->options, &opening->service->pool, opening->error);
-    if (!err)
-        start_serving(opening->service, &opening->options.budget);
-    return err;
+    return end_opening(opening, err);
 }
 
 struct locking {
@@ -128,12 +147,12 @@ static int WAITS open_on_worker(void *argument)
     AUTO_FREE struct device **devices = NEW_ARRAY(struct device *, opening->count);
     unsigned count = 0;
     int err = lock_members(opening, devices, &count);
-    if (!err)
-        err = pool_open(opening->id, devices, count, &opening->options, &opening->service->pool,
-                        opening->error);
-    if (!err)
-        start_serving(opening->service, &opening->options.budget);
-    return err;
+    if (err)
+        return err;
+    open_estate(opening);
+    err = pool_open(opening->id, devices, count, &opening->options, &opening->service->pool,
+                    opening->error);
+    return end_opening(opening, err);
 }
 
 static int WAITS run_opening(int (*function)(void *), struct opening *opening)
@@ -201,22 +220,9 @@ struct closing {
     struct error *error;
 };
 
-static int WAITS close_on_worker(void *argument)
+static int WAITS close_pool(const struct closing *closing)
 {
-    const struct closing *closing = argument;
     struct service *service = closing->service;
-    bool for_good = closing->ending == SERVICE_EXPORT || closing->ending == SERVICE_DESTROY;
-    if (for_good && check_unused(service, closing->error))
-        return -EBUSY;
-
-    service->serving = false;
-    attach_table_close(service->devices);
-    latch_wait(&service->visits);
-    if (closing->ending == SERVICE_LEAVE)
-        nbd_server_pause(service->nbd);
-    lun_table_destroy(service->luns);
-    attach_table_destroy(service->devices);
-    nbd_server_destroy(service->nbd);
     if (closing->ending == SERVICE_DESTROY)
         return pool_destroy(service->pool, closing->error) ? -EIO : 0;
 
@@ -233,6 +239,28 @@ static int WAITS close_on_worker(void *argument)
                     "it is next opened.",
                     report.name, strerror(-err));
     return 0;
+}
+
+static int WAITS close_on_worker(void *argument)
+{
+    const struct closing *closing = argument;
+    struct service *service = closing->service;
+    bool for_good = closing->ending == SERVICE_EXPORT || closing->ending == SERVICE_DESTROY;
+    if (for_good && check_unused(service, closing->error))
+        return -EBUSY;
+
+    service->serving = false;
+    attach_table_close(service->devices);
+    latch_wait(&service->visits);
+    if (closing->ending == SERVICE_LEAVE)
+        nbd_server_pause(service->nbd);
+    lun_table_destroy(service->luns);
+    attach_table_destroy(service->devices);
+    nbd_server_destroy(service->nbd);
+    crash_unwatch_thread();
+    int err = close_pool(closing);
+    estate_close(&service->estate);
+    return err;
 }
 
 int WAITS service_close(struct service *service, enum service_ending ending, struct error *error)

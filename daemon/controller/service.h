@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "controller/estate.h"
 #include "controller/record.h"
 #include "export/attach.h"
 #include "peer/locker.h"
@@ -24,7 +25,8 @@ struct service {
     struct worker *worker;
     struct latch callers;
 
-    /* The worker's. These four are there while `serving`, or a visit, lasts. */
+    /* The worker's. These five are there while `serving`, or a visit, lasts. */
+    struct estate estate;
     struct pool *pool;
     struct lun_table *luns;
     struct nbd_server *nbd;

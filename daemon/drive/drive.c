@@ -31,12 +31,12 @@ static void blame(const struct drive_io *io, int err)
     struct drive *drive = io->drive;
     enum device_operation operation = io->request.operation;
     if (operation != DEVICE_READ) {
-        drive->counters.write_errors++;
+        drive->counters->write_errors++;
         if (!io->may_skip || err == -ENODEV || is_dispensable(drive))
             drive_fail(drive, operation == DEVICE_WRITE ? "a write failed" : "a flush failed", err);
         return;
     }
-    drive->counters.read_errors++;
+    drive->counters->read_errors++;
     if (err == -ENODEV ||
         (++drive->read_errors_in_a_row >= MAX_READ_ERRORS_IN_A_ROW && is_dispensable(drive)))
         drive_fail(drive, "it cannot be read", err);
@@ -85,7 +85,7 @@ static void wait_for_late_writes(struct drive_io *io, uint64_t until_ns)
 static void send_remainder(struct drive_io *io)
 {
     struct drive *drive = io->drive;
-    struct drive_counters *counters = &drive->counters;
+    struct drive_counters *counters = drive->counters;
     if (drive->state != DRIVE_ONLINE) {
         finish(io, -ENODEV);
         return;

@@ -20,6 +20,13 @@ struct drive_counters {
     uint64_t read_errors, write_errors, checksum_errors;
 };
 
+/* All that is counted of one drive. Ready when zeroed. */
+struct drive_account {
+    uint64_t tag; /* The drive's. */
+    struct drive_counters counters;
+    struct meter meter;
+};
+
 struct drive_set;
 
 struct drive {
@@ -42,8 +49,9 @@ struct drive {
     uint64_t durable_before; /* It has flushed what was written before this. */
     unsigned next_root_slot;
 
-    struct drive_counters counters;
+    struct drive_counters *counters; /* These two are in its own account, or in one that lasts. */
     struct meter *meter;
+    struct drive_account *own_account;
     struct traffic_lane lane;
     struct latch pending;
     unsigned read_errors_in_a_row;

@@ -29,6 +29,14 @@ static bool is_free(const struct noted_write *entry)
     return entry->until_ns <= loop_now_ns();
 }
 
+bool late_writes_are_over(const struct late_writes *table)
+{
+    for (uint64_t i = 0; i < MIN(table->limit, MAX_NOTED_WRITES); i++)
+        if (!is_free(&table->entries[i]))
+            return false;
+    return true;
+}
+
 static struct noted_write describe(const struct drive *drive, uint64_t offset, uint64_t length)
 {
     return (struct noted_write){ .drive_tag = drive->tag,
@@ -89,7 +97,8 @@ uint64_t late_writes_admit(struct drive_io *io)
     if (!(io->note = find_free_entry(table)))
         return loop_now_ns() + FULL_TABLE_RETRY_NS;
     *io->note = write;
-    __atomic_store_n(&io->note->until_ns, NEVER, __ATOMIC_RELEASE);
+    IN_ORDER();
+    io->note->until_ns = NEVER;
     return 0;
 }
 

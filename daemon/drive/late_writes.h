@@ -31,6 +31,9 @@ struct late_writes {
 /* For a new owner: what was in flight is late from now on. Takes NULL too. */
 void late_writes_inherit(struct late_writes *table);
 
+/* True if none is in flight or late. */
+bool late_writes_are_over(const struct late_writes *table);
+
 /* When the last late write to this range can no longer land, or 0 if there is none. */
 uint64_t late_writes_end_ns(const struct drive *drive, uint64_t offset, uint64_t length);
 

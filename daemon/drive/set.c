@@ -13,6 +13,12 @@ struct drive *drive_set_next(const struct drive_set *set, unsigned id)
     return NULL;
 }
 
+static void count_in(struct drive *drive, struct drive_account *account)
+{
+    drive->counters = &account->counters;
+    drive->meter = &account->meter;
+}
+
 struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role role)
 {
     assert(id < POOL_MAX_DRIVES && !set->drives[id]);
@@ -23,7 +29,9 @@ struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role 
     drive->span = role == DRIVE_CACHE ? CACHE_SPAN : 0;
     drive->state = DRIVE_MISSING;
     drive->durable_before = set->clock;
-    drive->meter = meter_create();
+    drive->own_account = NEW(struct drive_account);
+    meter_start(&drive->own_account->meter);
+    count_in(drive, drive->own_account);
     return drive;
 }
 
@@ -37,13 +45,29 @@ void drive_connect(struct drive *drive, struct device *device)
     drive->writes_done++;
 }
 
+void drive_carry_account(struct drive *drive, struct drive_account *accounts)
+{
+    if (!accounts)
+        return;
+    struct drive_account *account = &accounts[drive->id];
+    if (account->tag != drive->tag) {
+        account->tag = 0;
+        IN_ORDER();
+        *account = *drive->own_account;
+        IN_ORDER();
+        account->tag = drive->tag;
+    }
+    meter_resume(&account->meter);
+    count_in(drive, account);
+}
+
 void WAITS drive_set_remove(struct drive_set *set, struct drive *drive)
 {
     set->drives[drive->id] = NULL;
     latch_wait(&drive->pending);
     if (drive->device)
         drive->device->close(drive->device);
-    free(drive->meter);
+    free(drive->own_account);
     free(drive);
 }
 

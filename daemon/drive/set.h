@@ -36,6 +36,10 @@ struct drive *drive_set_next(const struct drive_set *set, unsigned id);
 struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role role);
 void drive_connect(struct drive *drive, struct device *device);
 
+/* The drive, which is idle, counts in `accounts[id]` from now on. What an earlier owner of the pool
+ * has counted there goes on. Does nothing if `accounts` is NULL. */
+void drive_carry_account(struct drive *drive, struct drive_account *accounts);
+
 /* Waits for the drive's requests, closes its device and frees it. */
 void WAITS drive_set_remove(struct drive_set *set, struct drive *drive);
 void WAITS drive_set_clear(struct drive_set *set);

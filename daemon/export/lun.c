@@ -14,6 +14,7 @@ struct lun {
     char name[2 * NAME_MAX_BYTES + 2];
     struct throttle throttle;
     struct share share;
+    struct lun_account *account;
     struct meter *meter;
     struct list users;
     enum { LUN_OPEN, LUN_RESHAPING, LUN_DESTROYING } state;
@@ -22,6 +23,8 @@ struct lun {
 struct lun_table {
     struct pool *pool;
     struct scheduler scheduler;
+    struct probation probation;
+    struct lun_accounts *accounts, *own_accounts;
     bool closing;
     struct latch holders;             /* Users, and changes under way. */
     struct lun *luns[VOLUME_NUMBERS]; /* Each is made when it is first looked for. */
@@ -29,7 +32,8 @@ struct lun_table {
 
 static void start_executing(struct job *job);
 
-struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget)
+struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget,
+                                   struct lun_accounts *accounts, struct crash_evidence *evidence)
 {
     unsigned data_drives = 0;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
@@ -39,6 +43,11 @@ struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *
     table->pool = pool;
     table->scheduler.start = start_executing;
     table->scheduler.window = window_make(pool_traffic(pool), data_drives);
+    table->own_accounts = accounts ? NULL : NEW(struct lun_accounts);
+    table->accounts = accounts ?: table->own_accounts;
+    struct pool_report report;
+    pool_describe(pool, &report);
+    probation_start(&table->probation, evidence, report.name);
     return table;
 }
 
@@ -52,7 +61,6 @@ static void close_lun(struct lun_table *table, unsigned number)
     share_retire(&table->luns[number]->share);
     volume_close(table->luns[number]->volume);
     pool_meter_volume(table->pool, number, NULL);
-    free(table->luns[number]->meter);
     free(table->luns[number]);
     table->luns[number] = NULL;
 }
@@ -61,6 +69,7 @@ void WAITS lun_table_destroy(struct lun_table *table)
 {
     table->closing = true;
     pool_interrupt(table->pool);
+    probation_interrupt(&table->probation);
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
         struct lun *lun = table->luns[number];
         if (!lun)
@@ -75,6 +84,7 @@ void WAITS lun_table_destroy(struct lun_table *table)
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
         if (table->luns[number])
             close_lun(table, number);
+    free(table->own_accounts);
     free(table);
 }
 
@@ -94,7 +104,14 @@ static void finish(struct lun_request *request, int result)
 static void WAITS execute(void *argument)
 {
     struct lun_request *request = argument;
-    finish(request, volume_execute(request->user->lun->volume, &request->request));
+    struct lun *lun = request->user->lun;
+    struct probation *probation = &lun->table->probation;
+    int result = probation_enter(probation, lun->name, lun->account->tag, &request->request);
+    if (!result) {
+        result = volume_execute(lun->volume, &request->request);
+        probation_leave(probation, &request->request);
+    }
+    finish(request, result);
 }
 
 static void refuse(void *argument)
@@ -102,15 +119,26 @@ static void refuse(void *argument)
     finish(argument, -ECANCELED);
 }
 
+/* A table that closes lifts the limits, which the next owner must not take for fresh credit. */
+static void save_credit(struct lun *lun)
+{
+    if (!lun->table->closing)
+        lun_account_save(lun->account, &lun->throttle);
+}
+
 static void start_executing(struct job *job)
 {
     fiber_spawn(execute, CONTAINER_OF(job, struct lun_request, job));
-    throttle_pay(&CONTAINER_OF(job->share, struct lun, share)->throttle);
+    struct lun *lun = CONTAINER_OF(job->share, struct lun, share);
+    throttle_pay(&lun->throttle);
+    if (lun->throttle.max.rate || lun->throttle.bandwidth.rate)
+        save_credit(lun);
 }
 
 static void step_aside(const struct request *waiter)
 {
     struct lun_request *request = CONTAINER_OF(waiter, struct lun_request, request);
+    probation_end_turn(&request->user->lun->table->probation, waiter);
     share_finish(&request->user->lun->share, &request->job);
 }
 
@@ -163,6 +191,13 @@ static void follow_record(struct lun *lun)
     share_set_minimum(&lun->share, settings->limits.min_iops);
     if (!lun->table->closing)
         throttle_set(&lun->throttle, &settings->limits);
+    save_credit(lun);
+}
+
+static void open_meter(struct lun *lun)
+{
+    lun->throttle.meter = lun->meter = lun_account_open_meter(lun->table->accounts, lun->account);
+    pool_meter_volume(lun->table->pool, lun_record(lun)->number, lun->meter);
 }
 
 struct lun *lun_find(struct lun_table *table, const char *volume_name)
@@ -178,6 +213,9 @@ struct lun *lun_find(struct lun_table *table, const char *volume_name)
         lun->volume = volume_open(table->pool, record->number);
         lun->throttle.release = schedule;
         lun->share.scheduler = &table->scheduler;
+        lun->account = lun_account_open(table->accounts, record, &lun->throttle);
+        if (lun->account->metered)
+            open_meter(lun);
         follow_record(lun);
     }
     return lun->state == LUN_DESTROYING ? NULL : lun;
@@ -212,8 +250,8 @@ int lun_join(struct lun *lun, struct lun_user *user)
 {
     if (lun->state != LUN_OPEN || lun->table->closing)
         return -EBUSY;
-    lun->throttle.meter = lun->meter = lun->meter ?: meter_create();
-    pool_meter_volume(lun->table->pool, lun_record(lun)->number, lun->meter);
+    if (!lun->meter)
+        open_meter(lun);
     user->lun = lun;
     user->flow = (struct qos_flow){ 0 };
     user->started = (struct list){ 0 };
@@ -283,7 +321,6 @@ int WAITS lun_destroy(struct lun *lun, struct error *error)
     int err = pool_destroy_volume(table->pool, number, error);
     /* If the volume is still there, the next lun_find opens it again. */
     table->luns[number] = NULL;
-    free(lun->meter);
     free(lun);
     latch_lower(&table->holders);
     return err;

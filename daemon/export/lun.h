@@ -2,6 +2,8 @@
  * Everything here runs on the pool's loop. */
 #pragma once
 
+#include "export/lun_account.h"
+#include "export/probation.h"
 #include "qos/scheduler.h"
 #include "qos/throttle.h"
 #include "runtime/buffer.h"
@@ -12,7 +14,9 @@ struct lun;
 /* The LUNs of one pool. */
 struct lun_table;
 
-struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget);
+/* The last two are passed on from owner to owner and outlast the table, or are NULL. */
+struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget,
+                                   struct lun_accounts *accounts, struct crash_evidence *evidence);
 
 /* Interrupts the pool, tells every user to stop, waits until all have left, and frees the table. */
 void WAITS lun_table_destroy(struct lun_table *table);
@@ -67,7 +71,7 @@ const struct list *lun_users(const struct lun *lun);
 struct lun_request {
     struct request request;
     /* Runs once, never from within lun_submit or lun_cancel, and must not wait. Results are
-     * volume_execute's. */
+     * volume_execute's, and -EIO for a request that has crashed controllers. */
     void (*done)(struct lun_request *request, int result);
 
     /* The LUN's own until then. */

@@ -1,3 +1,3 @@
-daemon_sources += files('lun.c')
+daemon_sources += files('lun.c', 'lun_account.c', 'probation.c')
 subdir('nbd')
 subdir('attach')

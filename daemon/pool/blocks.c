@@ -65,6 +65,8 @@ static void count_cache(struct pool *pool, const struct fetch *fetch, size_t hit
     struct meter *meter = pool->volumes[key_family(fetch->first_key)]->meter;
     if (meter)
         meter_count_cache(meter, hits, misses);
+    pool->counters->cache_hits += hits;
+    pool->counters->cache_misses += misses;
 }
 
 static bool is_dirty(const struct pool *pool, const struct block_read *read)
@@ -95,7 +97,6 @@ static void WAITS read_from_cache(struct pool *pool, struct fetch *fetch)
             fetch->reads[fetch->count++] = fetch->reads[i];
     }
     size_t misses = fetch->count - (count - clean);
-    pool->write_back.hits += count - clean;
     count_cache(pool, fetch, count - misses, misses);
 }
 

@@ -54,7 +54,7 @@ static void write_commit(struct pool *pool)
         (struct header){ .head.row = bypass->row, .successor = segment_describe(bypass->segment) };
     batch_fill(pool, batch, bypass->segment, &bypass->queue);
 
-    bypass->blocks += batch->header.head.block_count;
+    pool->counters->bypassed_blocks += batch->header.head.block_count;
     bypass->row = commit_end_row(bypass->segment, &batch->header.head);
     if (!commit_room(bypass->segment, bypass->row)) {
         bypass->segment = NULL;

@@ -14,7 +14,6 @@ struct bypass {
     struct bypass_slot *slots;
     uint64_t submitted, recorded, answered; /* Commits, which pass each step in order. */
     struct condition turn;
-    uint64_t blocks;
 };
 
 void bypass_start(struct pool *pool);

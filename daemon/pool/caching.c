@@ -210,8 +210,10 @@ static int WAITS record_change(struct pool *pool, const struct cache_change *cha
 {
     WITH_MUTEX(&pool->root_mutex);
     if (change->newcomers)
-        drive_set_for_each(drive, change->newcomers)
+        drive_set_for_each(drive, change->newcomers) {
             transfer(drive, &pool->set);
+            drive_carry_account(drive, pool->options.drive_accounts);
+        }
     unsigned staying = 0;
     drive_set_for_each(drive, &pool->set) {
         if (drive->role != DRIVE_CACHE)

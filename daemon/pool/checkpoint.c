@@ -201,6 +201,7 @@ int WAITS checkpoint_take(struct pool *pool)
     pool->log.reachable = checkpoint->log_segment.id;
     write_log_wake(pool);
     pool->checkpointer.finished++;
+    pool->counters->checkpoints++;
     if (pool->map->damaged)
         checkpoint_note_change(pool);
     condition_broadcast(&pool->progress);

@@ -150,7 +150,7 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
             table_erase(&pool->unreadable, moved.key, moved.key + 1);
         } else {
             moved.address = commit_address(evacuation->evacuator->destination, head, i);
-            evacuation->evacuator->moved_blocks++;
+            ++*evacuation->evacuator->moved_blocks;
             if (evacuation->victim->kind == SEGMENT_CACHE && pool->cache)
                 cache_offer(pool->cache, moved.key, reads[i].data);
         }

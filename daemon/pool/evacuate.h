@@ -7,12 +7,12 @@
 #include "pool/header.h"
 #include "pool/pool.h"
 
-/* Ready when zeroed, but for `pool`. */
+/* Ready when zeroed, but for the first two. */
 struct evacuator {
     struct pool *pool;
+    uint64_t *moved_blocks; /* Where to count them. */
     struct segment *destination;
     struct stripe stripe;
-    uint64_t moved_blocks;
 };
 
 /* Whether there is room for what is live in `victim`. */

@@ -20,6 +20,7 @@
 
 struct pool {
     struct pool_options options;
+    struct pool_counters *counters, own_counters; /* The options', or else its own. */
     struct pool_plan plan;
     struct drive_set set;
     struct raid *raid;

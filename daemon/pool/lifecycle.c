@@ -23,6 +23,7 @@ static struct pool *new_pool(const struct pool_options *options)
 {
     struct pool *pool = NEW(struct pool);
     pool->options = *options;
+    pool->counters = options->counters ?: &pool->own_counters;
     pool->root = root_create();
     pool->set.failed = note_drive_failure;
     pool->set.impatient = true;
@@ -45,6 +46,9 @@ static void build_layers(struct pool *pool)
     struct layout layout = plan_layout(&pool->plan);
     pool->raid = raid_create(&pool->set, &layout, pool->options.budget.repair_bytes);
     pool->raid->freed = &pool->progress;
+    pool->raid->repaired_blocks = &pool->counters->repaired_blocks;
+    drive_set_for_each(drive, &pool->set)
+        drive_carry_account(drive, pool->options.drive_accounts);
     if (pool->root->cache.copies)
         raid_open_cache(pool->raid, pool->root->cache.copies);
     pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);

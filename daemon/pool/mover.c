@@ -104,6 +104,7 @@ void WAITS mover_run(void *argument)
     fiber_enter_background();
     struct pool *pool = argument;
     pool->mover.pool = pool;
+    pool->mover.moved_blocks = &pool->counters->moved_blocks;
     while (pool_is_running(pool)) {
         struct survey survey = { 0 };
         pool->space.starving &= !space_admits_segment(pool);

@@ -160,13 +160,15 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .generation = pool->generation,
         .answered_below = pool->log.content_below,
         .used_bytes = pool->space.used_blocks * BLOCK_BYTES,
-        .repaired_blocks = pool->raid->repaired_blocks,
+        .repaired_blocks = pool->counters->repaired_blocks,
         .lost_blocks = pool->map->tally.lost_blocks + pool->unreadable.entry_count,
-        .checkpoints = pool->checkpointer.finished,
-        .moved_blocks = pool->mover.moved_blocks,
+        .checkpoints = pool->counters->checkpoints,
+        .moved_blocks = pool->counters->moved_blocks,
         .map_bytes = pool->map->tally.pages * BLOCK_BYTES,
         .map_cache_bytes = page_cache_bytes(pool->map->cache),
         .has_cache = pool_count_cache_drives(pool),
+        .cache_hits = pool->counters->cache_hits,
+        .cache_misses = pool->counters->cache_misses,
         .write_back = write_back_describe(pool),
         .discarded_since = pool->write_back.discarded_since,
     };
@@ -180,7 +182,6 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
     }
     if (pool->cache)
         cache_describe(pool->cache, &report->cache);
-    report->cache.hits += pool->write_back.hits;
 }
 
 const struct drive *pool_drive(const struct pool *pool, unsigned id)

@@ -69,6 +69,11 @@ struct pool_identity {
  *   -EPROTONOSUPPORT  the format is newer than this program */
 int WAITS pool_identify(struct device *device, struct pool_identity *identity, struct error *error);
 
+struct pool_counters {
+    uint64_t repaired_blocks, checkpoints, moved_blocks, destaged_blocks, bypassed_blocks;
+    uint64_t cache_hits, cache_misses; /* In blocks. */
+};
+
 struct pool_options {
     struct pool_budget budget;
     const char *rename; /* Open under this name from now on. */
@@ -84,8 +89,10 @@ struct pool_options {
     struct journal *journal;
     /* For a takeover, or NULL. It is used up, and stays the caller's to destroy. */
     struct follower *follower;
-    /* Passed on from owner to owner, or NULL. It lasts as long as the pool. */
+    /* Each of these is passed on from owner to owner and lasts as long as the pool, or is NULL. */
     struct late_writes *late_writes;
+    struct pool_counters *counters;
+    struct drive_account *drive_accounts; /* POOL_MAX_DRIVES of them. */
     /* A drive has failed or been removed, and the others now say so; or the pool has failed.
      * Must not wait. */
     void (*changed)(void *context);
@@ -191,6 +198,7 @@ struct pool_report {
     uint64_t checkpoints, moved_blocks, map_bytes, map_cache_bytes;
     bool has_cache;
     struct cache_report cache;
+    uint64_t cache_hits, cache_misses;
     struct write_back_report write_back;
     /* If this open discarded the cache: the Unix time of the checkpoint that it went back to. */
     uint64_t discarded_since;

@@ -227,6 +227,7 @@ void WAITS write_back_run(void *argument)
     fiber_enter_background();
     struct pool *pool = argument;
     pool->write_back.destager.pool = pool;
+    pool->write_back.destager.moved_blocks = &pool->counters->destaged_blocks;
     while (pool_is_running(pool)) {
         if (!pool_cache_is_arranged(pool))
             pool_arrange_cache(pool);
@@ -250,9 +251,9 @@ struct write_back_report write_back_describe(const struct pool *pool)
         .copies = cache->copies ?: write_back_possible_copies(pool),
         .size_bytes = (raid->cache_segment_count + raid->free_cache_segments) *
                       raid->cache_geometry.rows * BLOCK_BYTES,
-        .destaged_blocks = pool->write_back.destager.moved_blocks,
-        .bypassed_blocks = pool->bypass.blocks,
         .awaited = survey_backlog(pool).awaited,
+        .destaged_blocks = pool->counters->destaged_blocks,
+        .bypassed_blocks = pool->counters->bypassed_blocks,
     };
     raid_for_each_segment(segment, raid)
         if (segment->kind == SEGMENT_CACHE &&

@@ -19,7 +19,6 @@ struct write_back {
     struct evacuator destager;
     uint64_t last_write_ns;
     double owed_to_bypass; /* In changes: spreads those that a full cache turns away. */
-    uint64_t hits;
     uint64_t discarded_since;
 };
 

@@ -50,7 +50,7 @@ struct raid {
     struct buffer_pool *repair_buffers;
     struct rebuilders for_hosts, in_background;
     bool torn_writes_expected; /* During recovery: what is mended is no drive's fault. */
-    uint64_t repaired_blocks;
+    uint64_t *repaired_blocks; /* Where to count them. Set it. */
 };
 
 /* All of the set's data drives are there, present or not. */

@@ -113,7 +113,7 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
             continue;
         if (!run->io.result &&
             raid_column_is_to_blame(raid, raid_segment_at(raid, read->address), run->column))
-            run->io.drive->counters.checksum_errors++;
+            run->io.drive->counters->checksum_errors++;
 
         struct rebuild *rebuild = NEW(struct rebuild);
         *rebuild = (struct rebuild){

@@ -124,7 +124,7 @@ static void WAITS write_back(struct raid *raid, const struct segment *segment, s
     };
     if (drive_execute(drive, &write) || !raid_column_is_to_blame(raid, segment, cell.column))
         return;
-    raid->repaired_blocks++;
+    ++*raid->repaired_blocks;
     if (log_limit_allows(&raid->set->complaints))
         log_warning("Pool %s: repaired a bad block at byte %ju of drive %u (%s).", raid->set->name,
                     (uintmax_t)write.request.offset, drive->id, drive->path);

@@ -1,13 +1,29 @@
 #include "stats/meter.h"
 
-#include "common/alloc.h"
 #include "runtime/loop.h"
 
-struct meter *meter_create(void)
+void meter_start(struct meter *meter)
 {
-    struct meter *meter = NEW(struct meter);
-    meter->started_ns = loop_now_ns();
-    return meter;
+    *meter = (struct meter){ loop_now_ns() };
+}
+
+/* Percentiles need the buckets to add up to the requests. */
+static void recount_requests(struct tally *tally)
+{
+    for (struct io_tally *kind = tally->kinds; kind < tally->kinds + IO_KINDS; kind++) {
+        uint64_t requests = 0;
+        for (unsigned bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
+            requests += kind->buckets[bucket];
+        kind->requests = requests;
+    }
+}
+
+void meter_resume(struct meter *meter)
+{
+    meter->in_flight = meter->held = 0;
+    recount_requests(&meter->total);
+    recount_requests(&meter->newer);
+    recount_requests(&meter->older);
 }
 
 static void pass_time(struct meter *meter, uint64_t elapsed_ns)

@@ -14,8 +14,10 @@ struct meter {
     struct tally total, newer, older;
 };
 
-/* Release it with free(). */
-struct meter *meter_create(void);
+/* Counts from nothing. */
+void meter_start(struct meter *meter);
+/* Goes on where a dead controller stopped, perhaps in the middle of a call. */
+void meter_resume(struct meter *meter);
 
 /* A request has arrived. Gives the time, for meter_end. */
 uint64_t meter_begin(struct meter *meter);

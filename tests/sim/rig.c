@@ -390,7 +390,7 @@ static struct pool *WAITS release_pool(struct rig *rig)
     trial_count(MOVED_BLOCKS, report.moved_blocks - rig->at_open.moved_blocks);
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);
     trial_count(PAGED_MAPS, report.map_bytes > rig->options.budget.map_cache_bytes);
-    trial_count(CACHE_HITS, report.has_cache ? report.cache.hits : 0);
+    trial_count(CACHE_HITS, report.cache_hits);
     trial_count(DESTAGED_BLOCKS, report.write_back.destaged_blocks);
     trial_count(BYPASSED_BLOCKS, report.write_back.bypassed_blocks);
 

@@ -73,7 +73,7 @@ static void WAITS a_bad_block_is_repaired_when_it_is_read(struct trial *trial)
     rig_open(rig);
     hosts_verify(rig);
     fiber_sleep(SECOND_NS);
-    uint64_t found = pool_drive(rig->pool, member - rig->members)->counters.checksum_errors;
+    uint64_t found = pool_drive(rig->pool, member - rig->members)->counters->checksum_errors;
     uint64_t claimed = rig_report(rig).repaired_blocks;
     uint64_t repaired = damaged - count_changed_data(drive, original, slot->model);
     EXPECT(found == repaired && claimed == repaired,

@@ -16,6 +16,7 @@ struct sim_raid *sim_raid_create_uneven(struct geometry geometry, const unsigned
         drive_connect(drive, sim_drive_open(sim->drives[id]));
     }
     sim->raid = raid_create(&sim->set, &(struct layout){ geometry, 1 }, 2 * MIB);
+    sim->raid->repaired_blocks = &sim->repaired_blocks;
     return sim;
 }
 

@@ -7,6 +7,7 @@
 struct sim_raid {
     struct drive_set set;
     struct raid *raid;
+    uint64_t repaired_blocks;
     struct sim_drive *drives[POOL_MAX_WIDTH];
 };
 

@@ -30,7 +30,7 @@ struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes)
                                  &(struct pool_shape){ RAID_6 }, devices, ARENA_DRIVES, &options,
                                  &arena->pool, &error),
                      0);
-    arena->table = lun_table_create(arena->pool, &options.budget);
+    arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
     return arena;
 }
 

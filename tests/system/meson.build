@@ -2,7 +2,9 @@
 system_tests = [
   'apply',
   'cache',
+  'carry_over',
   'control',
+  'crashes',
   'custody',
   'drives',
   'drives_kills',
@@ -12,6 +14,7 @@ system_tests = [
   'format',
   'forwarding',
   'import',
+  'late_writes',
   'lunctl',
   'lunctl_alone',
   'management',
@@ -35,9 +38,15 @@ scale_tests = [
 # These start first, so that no core idles while the last test ends.
 slow_tests = ['drives_kills', 'drives_scale', 'failover', 'import', 'write_back']
 
+lund_faulty = executable('lund-faulty', 'faulty_volume.c',
+  objects: lund.extract_all_objects(recursive: false),
+  link_args: '-Wl,--wrap=volume_execute',
+  dependencies: [engine, jansson, libconfig])
+
 built = meson.project_build_root()
 system_environment = environment({'LUND_PLUGIN': built / 'plugins/nbdkit-lund-plugin.so',
                                   'LUND_SOURCE': meson.project_source_root()})
+system_environment.set('LUND_FAULTY', lund_faulty.full_path())
 system_environment.append('PATH', '/usr/sbin', '/sbin')
 system_environment.prepend('PATH', built / 'daemon/controller', built / 'cli')
 system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_variable('plugin', [])]
@@ -45,5 +54,5 @@ system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_var
 foreach name : system_tests + scale_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
     suite: name in scale_tests ? 'scale' : 'system', priority: name in slow_tests ? 1 : 0,
-    env: system_environment, depends: system_programs, timeout: 900)
+    env: system_environment, depends: system_programs + lund_faulty, timeout: 900)
 endforeach

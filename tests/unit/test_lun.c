@@ -37,7 +37,7 @@ static void WAITS rig_start(struct rig *rig, uint64_t max_iops)
                                  &(struct pool_shape){ RAID_1 }, devices, DRIVE_COUNT, &options,
                                  &rig->pool, &rig->error),
                      0);
-    rig->table = lun_table_create(rig->pool, &options.budget);
+    rig->table = lun_table_create(rig->pool, &options.budget, NULL, NULL);
     assert_null(lun_find(rig->table, "db"));
     assert_int_equal(pool_create_volume(rig->pool, &rig->settings, &rig->error), 0);
     rig->lun = lun_find(rig->table, "db");

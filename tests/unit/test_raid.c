@@ -64,7 +64,7 @@ static uint64_t total_writes(const struct sim_raid *sim)
 {
     uint64_t writes = 0;
     drive_set_for_each(drive, &sim->set)
-        writes += drive->counters.writes;
+        writes += drive->counters->writes;
     return writes;
 }
 
@@ -98,7 +98,7 @@ VIRTUAL_TEST(a_commit_of_any_size_survives_as_many_bad_columns_as_it_has_paritie
             row = commit_end_row(written.segment, written.head);
             forget(&written);
         }
-        assert_true(sim->raid->repaired_blocks > 0);
+        assert_true(sim->repaired_blocks > 0);
         sim_raid_destroy(sim);
     }
 }
@@ -111,8 +111,8 @@ VIRTUAL_TEST(a_repaired_block_is_read_directly_afterwards_and_a_ruined_row_fails
     sim_drive_rot(sim_raid_drive(sim, written.segment, 1), segment_offset(written.segment, 1, 3));
     for (int round = 0; round < 2; round++) {
         assert_reads_back(sim, &written);
-        assert_int_equal(sim->raid->repaired_blocks, 1);
-        assert_int_equal(raid_drive(sim->raid, written.segment, 1)->counters.checksum_errors, 1);
+        assert_int_equal(sim->repaired_blocks, 1);
+        assert_int_equal(raid_drive(sim->raid, written.segment, 1)->counters->checksum_errors, 1);
     }
 
     sim_raid_ruin_row(sim, written.reads[4].address);
@@ -244,7 +244,7 @@ static uint64_t total_reads(const struct sim_raid *sim)
 {
     uint64_t reads = 0;
     drive_set_for_each(drive, &sim->set)
-        reads += drive->counters.reads;
+        reads += drive->counters->reads;
     return reads;
 }
 

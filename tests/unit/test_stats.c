@@ -58,7 +58,8 @@ static void every_latency_is_reported_within_a_sixteenth(void **state)
 
 VIRTUAL_TEST(percentiles_find_the_rare_slow_requests)
 {
-    AUTO_FREE struct meter *meter = meter_create();
+    AUTO_FREE struct meter *meter = NEW(struct meter);
+    meter_start(meter);
     serve(meter, IO_READ, 900, 100 * MICROSECOND_NS);
     serve(meter, IO_READ, 90, 992 * MICROSECOND_NS);
     serve(meter, IO_WRITE, 9, 9728 * MICROSECOND_NS);
@@ -72,7 +73,8 @@ VIRTUAL_TEST(percentiles_find_the_rare_slow_requests)
 
 VIRTUAL_TEST(recent_rates_forget_the_past_and_totals_do_not)
 {
-    AUTO_FREE struct meter *meter = meter_create();
+    AUTO_FREE struct meter *meter = NEW(struct meter);
+    meter_start(meter);
     assert_recent(meter, "'seconds': 0.0, 'iops': 0.0, 'latency_us': null, 'cache_hit_rate': null");
     serve(meter, IO_READ, 5000, MS);
     assert_recent(meter, "'seconds': 3.0, 'busy': 1.0, 'writes_per_second': 0.0");
@@ -94,7 +96,8 @@ VIRTUAL_TEST(recent_rates_forget_the_past_and_totals_do_not)
 
 VIRTUAL_TEST(requests_that_are_stuck_show_before_they_end)
 {
-    AUTO_FREE struct meter *meter = meter_create();
+    AUTO_FREE struct meter *meter = NEW(struct meter);
+    meter_start(meter);
     for (int i = 0; i < 3; i++)
         meter_begin(meter);
     meter_hold(meter);
@@ -108,7 +111,8 @@ VIRTUAL_TEST(requests_that_are_stuck_show_before_they_end)
 
 VIRTUAL_TEST(failures_are_errors_but_cancellations_are_nothing)
 {
-    AUTO_FREE struct meter *meter = meter_create();
+    AUTO_FREE struct meter *meter = NEW(struct meter);
+    meter_start(meter);
     const int results[] = { -EIO, -ENOSPC, -ECANCELED, -ESHUTDOWN };
     for (size_t i = 0; i < ARRAY_COUNT(results); i++)
         meter_end(meter, (struct metered_request){ IO_READ, MIB, 16, meter_begin(meter) },
@@ -174,7 +178,7 @@ VIRTUAL_TEST(drive_counts_a_transfer_once_however_many_parts_it_takes)
     medium->faults.short_transfers = 1;
     uint64_t start_ns = loop_now_ns();
     assert_int_equal(drive_read(drive, 0, MIB, data), 0);
-    assert_true(drive->counters.reads > 1);
+    assert_true(drive->counters->reads > 1);
     assert_int_equal(drive->meter->total.kinds[IO_READ].latency_us,
                      (loop_now_ns() - start_ns) / MICROSECOND_NS);
 
@@ -215,7 +219,7 @@ static void WAITS rig_start(struct rig *rig, struct qos_limits limits)
         pool_create_volume(rig->pool, &(struct volume_settings){ "db", 16 * MIB, .limits = limits },
                            &error),
         0);
-    rig->table = lun_table_create(rig->pool, &options.budget);
+    rig->table = lun_table_create(rig->pool, &options.budget, NULL, NULL);
 
     struct lun *lun = lun_find(rig->table, "db");
     assert_null(lun_meter(lun));
