@@ -19,6 +19,7 @@ system_tests = [
   'lunctl_alone',
   'management',
   'nbd',
+  'nbd_pair',
   'nbd_rude',
   'peers',
   'plugin',

@@ -2,11 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/limits.h"
 #include "pool/pool.h"
 #include "tests/support/control.h"
+#include "tests/support/controllers.h"
 #include "tests/support/wire.h"
 
 static uint64_t peak_resident_bytes(struct daemon *daemon)
@@ -73,6 +75,38 @@ static void full_queues_are_answered_however_much_memory_there_is(void **state)
     }
 }
 
+static double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+static void clients_up_to_the_limit_are_all_taken_over(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    int fds[MAX_CONNECTIONS];
+    for (unsigned i = 0; i < MAX_CONNECTIONS; i++) {
+        fds[i] = wire_open("tank/db");
+        wire_send_request(fds[i], NBD_CMD_WRITE, (uint64_t)i * SECTOR_BYTES, SECTOR_BYTES);
+    }
+    controllers_start(daemon, NULL);
+    pid_t owner = controllers_owner(daemon, "tank");
+
+    double killed_ms = now_ms();
+    controllers_end(daemon, owner, SIGKILL);
+    for (unsigned i = 0; i < MAX_CONNECTIONS; i++)
+        wire_send(fds[i], (char[SECTOR_BYTES]){ 1 }, SECTOR_BYTES);
+    for (unsigned i = 0; i < MAX_CONNECTIONS; i++)
+        assert_int_equal(wire_await_reply(fds[i]), 0);
+    print_message("The last client had its answer %.0f ms after the kill.\n", now_ms() - killed_ms);
+
+    assert_int_equal(count_users(daemon, "tank/db"), MAX_CONNECTIONS);
+    for (unsigned i = 0; i < MAX_CONNECTIONS; i++)
+        close(fds[i]);
+}
+
 static int allow_many_sockets(void **state)
 {
     struct rlimit limit = {};
@@ -86,6 +120,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         daemon_test(stalled_clients_up_to_the_limit_take_bounded_memory),
         daemon_test(full_queues_are_answered_however_much_memory_there_is),
+        daemon_test(clients_up_to_the_limit_are_all_taken_over),
     };
     return cmocka_run_group_tests(tests, allow_many_sockets, NULL);
 }

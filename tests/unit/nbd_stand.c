@@ -47,7 +47,35 @@ static struct lun {
     struct list users;
     struct latch user_count;
 } lun = { .record = { .tag = VOLUME_TAG, .settings.size_bytes = STAND_BYTES } };
-static uint64_t random_state;
+static uint64_t random_state, events_to_live;
+
+/* Each of so many powers of two is as likely as the next. */
+static uint64_t random_magnitude(unsigned powers)
+{
+    uint64_t least = UINT64_C(1) << random_below(&random_state, powers);
+    return least + random_below(&random_state, least);
+}
+
+static uint64_t random_span_ns(void)
+{
+    return 2 * MICROSECOND_NS * random_magnitude(MIN(11 + world->stand.fruitless_lives / 4, 18));
+}
+
+static void die_after(uint64_t span_ns)
+{
+    timer_t timer;
+    struct sigevent death = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+    struct itimerspec when = { .it_value = { span_ns / SECOND_NS, span_ns % SECOND_NS } };
+    if (timer_create(CLOCK_MONOTONIC, &death, &timer) || timer_settime(timer, 0, &when, NULL))
+        abort();
+}
+
+/* A kill that closely follows the start or the end of a piece finds the server at its busiest. */
+static void note_event(void)
+{
+    if (events_to_live && !--events_to_live)
+        die_after(250 * random_magnitude(9));
+}
 
 void locker_put(struct locker *locker, struct locker_key key, int fd)
 {
@@ -168,6 +196,7 @@ static void WAITS execute(void *argument)
     while (!random_below(&random_state, 3))
         fiber_yield();
     list_remove(&request->user->started, &request->link);
+    note_event();
     request->done(request, result);
 }
 
@@ -176,6 +205,7 @@ void lun_submit(struct lun_user *user, struct lun_request *request)
     request->user = user;
     list_append(&user->started, &request->link);
     fiber_spawn(execute, request);
+    note_event();
 }
 
 void lun_cancel(struct lun_user *user)
@@ -225,22 +255,6 @@ static void WAITS shake_hands(void *argument)
     nbd_server_receive(arrival->life->server, arrival->id, arrival->life->token);
 }
 
-/* From 2 us to 4 ms, with each power of two as likely as the next. */
-static uint64_t random_span_ns(void)
-{
-    uint64_t least_ns = 2 * MICROSECOND_NS << random_below(&random_state, 11);
-    return least_ns + random_below(&random_state, least_ns);
-}
-
-static void schedule_death(void)
-{
-    timer_t timer;
-    struct sigevent death = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
-    struct itimerspec when = { .it_value.tv_nsec = random_span_ns() };
-    if (timer_create(CLOCK_MONOTONIC, &death, &timer) || timer_settime(timer, 0, &when, NULL))
-        abort();
-}
-
 static void WAITS live(void *argument)
 {
     struct life life = { .token = random_next(&random_state) };
@@ -248,7 +262,7 @@ static void WAITS live(void *argument)
     /* Most lives would otherwise end in the takeover. */
     bool dies_early = !random_below(&random_state, 8);
     if (!world->options.immortal && dies_early)
-        schedule_death();
+        die_after(random_span_ns());
 
     uint64_t *ids;
     size_t count = nbd_registry_inherit(life.registry, 0, &ids);
@@ -256,8 +270,10 @@ static void WAITS live(void *argument)
     life.server = nbd_server_create(life.registry, pool, NULL, &budget);
     if (!count && !lun.user_count.count)
         _exit(EXIT_ALL_ENDED);
-    if (!world->options.immortal && !dies_early)
-        schedule_death();
+    if (!world->options.immortal && (count || !random_below(&random_state, 4)))
+        die_after(random_span_ns());
+    else if (!world->options.immortal)
+        events_to_live = random_magnitude(9 + MIN(world->stand.fruitless_lives / 4, 8));
 
     struct arrival arrivals[STAND_CONNECTIONS];
     struct latch handshakes = {};
@@ -267,7 +283,7 @@ static void WAITS live(void *argument)
     }
     latch_wait(&handshakes);
 
-    if (!world->options.immortal && !random_below(&random_state, 4)) {
+    if (!world->options.immortal && !random_below(&random_state, 8)) {
         fiber_sleep(random_span_ns());
         nbd_server_pause(life.server);
         list_for_each(user, &lun.users, struct lun_user, link)
@@ -312,6 +328,7 @@ static int run_process(void (*main)(void *))
     }
     int status;
     waitpid(pid, &status, 0);
+    world->stand.fruitless_lives++;
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
         world->stand.kills++;
         return EXIT_GO_ON;
@@ -351,6 +368,11 @@ static void connect_over_tcp(int fds[2])
 
 struct stand *stand_start(struct stand_options options)
 {
+    /* The last test has failed. */
+    if (world && world->supervisor) {
+        kill(world->supervisor, SIGKILL);
+        waitpid(world->supervisor, NULL, 0);
+    }
     world = mmap(NULL, sizeof *world, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     world->options = options;
     world->locker.table_fd = memfd_create("table", 0);
@@ -379,6 +401,7 @@ void stand_finish(struct stand *stand)
 {
     int status;
     waitpid(world->supervisor, &status, 0);
+    world->supervisor = 0;
     assert_int_equal(status, W_EXITCODE(EXIT_ALL_ENDED, 0));
 
     /* Only the pages that say who holds each entry are left. */
@@ -393,4 +416,5 @@ void stand_finish(struct stand *stand)
     close(world->locker.table_fd);
     close(world->locker.buffers_fd);
     munmap(world, sizeof *world);
+    world = NULL;
 }

@@ -34,6 +34,9 @@ struct stand {
 #define STAND_FORBIDDEN UINT32_MAX
     _Atomic uint32_t permitted[STAND_BYTES / SECTOR_BYTES];
     _Atomic unsigned kills, handovers;
+    /* The client zeroes it when bytes move. Otherwise lives grow longer, until one gets somewhere.
+     */
+    _Atomic unsigned fruitless_lives;
 };
 
 /* The clients are connected, and nothing has been said. If a server fails, they are hung up on. */

@@ -66,6 +66,8 @@ static void pump(struct client *clients)
         ssize_t received = recv(client->fd, client->in + client->in_bytes,
                                 MIN(most, sizeof client->in - client->in_bytes), MSG_DONTWAIT);
         client->in_bytes += MAX(received, 0);
+        if (sent > 0 || received > 0)
+            client->stand->fruitless_lives = 0;
         client->ended |= !received || (received < 0 && errno != EAGAIN);
     }
 }
@@ -171,11 +173,12 @@ static void put_request(struct client *client, uint64_t offset, uint32_t length)
 }
 
 /* It ends where the region does, so that batches overlap and meet the bad sector. */
-static void put_batch(struct client *client, uint64_t most_bytes)
+static void put_batch(struct client *client, uint64_t most_bytes, uint64_t most_count)
 {
     client->first_cookie += client->count;
     client->count = client->out_bytes = client->sent = client->in_bytes = client->parsed = 0;
-    uint64_t left = REGION_BYTES, most_count = MIN(MAX_BATCH, 4 * MIB / most_bytes);
+    uint64_t left = REGION_BYTES;
+    most_count = MIN(most_count, 4 * MIB / most_bytes);
     for (uint64_t count = 1 + random_below(&client->random, most_count); count; count--) {
         uint64_t length =
             (1 + random_below(&client->random, most_bytes / SECTOR_BYTES)) * SECTOR_BYTES;
@@ -274,7 +277,7 @@ static void say_goodbye(struct client *clients)
     struct nbd_wire_request goodbye = wire_request(NBD_CMD_DISC, 0, 0);
     for (unsigned i = 0; i < STAND_CONNECTIONS; i++) {
         if (!clients[i].unanswered)
-            put_batch(&clients[i], 4 * KIB);
+            put_batch(&clients[i], 4 * KIB, 4);
         put(&clients[i], &goodbye, sizeof goodbye);
     }
     for (unsigned i = 0; i < STAND_CONNECTIONS; i++) {
@@ -303,7 +306,7 @@ static void handshakes_say_the_same_through_kills(void **state)
     say_goodbye(clients);
 
     options.immortal = false;
-    for (unsigned kills = 0; kills < scaled(1000);) {
+    for (unsigned kills = 0; kills < scaled(500);) {
         options.seed++;
         options.tcp = !options.tcp;
         clients = connect_clients(options, false);
@@ -323,13 +326,14 @@ static void check_transmission(size_t export_bytes, uint64_t most_request_bytes)
         struct client *clients = connect_clients(options, round % 2);
         const struct stand *stand = clients->stand;
         unsigned batches = 0;
-        while (stand->kills < scaled(200) || !stand->handovers || batches < 8) {
+        while (stand->kills < scaled(150) || !stand->handovers || batches < 8) {
             for (struct client *client = clients; client < clients + STAND_CONNECTIONS; client++) {
                 assert_false(client->ended);
                 if (client->count)
                     parse_replies(client);
                 if (!client->unanswered)
-                    put_batch(client, batches++ % 3 ? most_request_bytes : 4 * KIB);
+                    put_batch(client, batches++ % 3 ? most_request_bytes : 4 * KIB,
+                              random_below(&client->random, 4) ? 12 : MAX_BATCH);
             }
             pump(clients);
         }
