@@ -7,7 +7,7 @@
 
 #include "runtime/log.h"
 
-enum { SUBMISSION_ENTRIES = 512, COMPLETION_ENTRIES = 8192 };
+enum { SUBMISSION_ENTRIES = 2048, COMPLETION_ENTRIES = 8192 };
 
 struct ring {
     struct platform platform;
@@ -125,16 +125,21 @@ int ring_run(void (*main)(void *), void *argument, struct error *error)
     return 0;
 }
 
-struct io_uring_sqe *ring_entry(struct ring_operation *operation)
+void ring_make_room(unsigned entries)
 {
-    assert(loop_platform()->poll == poll_ring);
+    assert(loop_platform()->poll == poll_ring && entries <= SUBMISSION_ENTRIES);
     struct io_uring *uring = uring_of(loop_platform());
-    struct io_uring_sqe *entry;
-    while (!(entry = io_uring_get_sqe(uring))) {
+    while (io_uring_sq_space_left(uring) < entries) {
         advance_pulse(loop_platform());
         check_entered(io_uring_submit(uring));
         advance_pulse(loop_platform());
     }
+}
+
+struct io_uring_sqe *ring_entry(struct ring_operation *operation)
+{
+    ring_make_room(1);
+    struct io_uring_sqe *entry = io_uring_get_sqe(uring_of(loop_platform()));
     io_uring_sqe_set_data(entry, operation);
     return entry;
 }

@@ -24,6 +24,10 @@ struct ring_operation {
  * io_uring_prep_ function before asking for another. */
 struct io_uring_sqe *ring_entry(struct ring_operation *operation);
 
+/* The next so many entries reach the kernel in one system call, if they are taken without a wait.
+ * A kill then leaves all of them or none. */
+void ring_make_room(unsigned entries);
+
 /* Asks for the operation to end early. Its `done` still runs. */
 void ring_cancel(struct ring_operation *operation);
 

@@ -292,6 +292,8 @@ int WAITS ublk_queue_open(struct attach_context *context, struct lun *lun,
 
     context->ublk_count++;
     latch_spawn(&queue->running, run_queue, queue);
+    /* Linux 6.12 never cancels the fetches of a server that died having sent only some. */
+    ring_make_room(info->queue_depth);
     for (unsigned tag = 0; tag < info->queue_depth; tag++) {
         queue->slots[tag] = (struct slot){ .operation.done = finish_command, .queue = queue };
         send_command(&queue->slots[tag], UBLK_IO_FETCH_REQ, 0, NULL);

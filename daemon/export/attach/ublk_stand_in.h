@@ -12,6 +12,6 @@
 int WAITS ublk_stand_in_start(const struct ublksrv_ctrl_dev_info *info, struct lun *lun,
                               int claim_fd);
 
-/* Linux 6.12 lets a recovery begin only if the last one got a fetch for every tag. This sends those
- * that a dead controller did not. -EBUSY if that one still has the device open. */
+/* Linux 6.12 lets a recovery begin only if the last one got its fetches. This sends them for a
+ * controller that died first. -EBUSY if that one still has the device open. */
 int WAITS ublk_stand_in_finish_fetching(const struct ublksrv_ctrl_dev_info *info);
