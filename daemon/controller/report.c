@@ -301,7 +301,8 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
                                .role = member->role,
                                .state = member->found ? DRIVE_ONLINE : DRIVE_MISSING,
                                .span = member->span,
-                               .size_bytes = member->size_bytes };
+                               .size_bytes = member->size_bytes,
+                               .counters = &(struct drive_counters){ 0 } };
         memcpy(drive.path, member->path, sizeof drive.path);
         memcpy(drive.serial, member->serial, sizeof drive.serial);
         json_array_append_new(drives, drive_json(record->name, &drive, REPORT_QUICK));
