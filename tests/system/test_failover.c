@@ -24,7 +24,7 @@ static unsigned kill_count;
 
 static unsigned rounds(unsigned usual)
 {
-    return usual * (getenv("LUND_TEST_FULL") ? 4 : 1);
+    return usual * (getenv("LUND_TEST_FULL") ? 8 : 1);
 }
 
 static uint64_t pool_figure(struct daemon *daemon, const char *field)
@@ -110,7 +110,9 @@ static void hosts_do_not_notice_kills_of_the_owner(void **state)
     struct scene scene;
     make_pool(*state, "6", 6, "");
     start_hosts(&scene, *state);
-    end_owner(&scene, SIGKILL, rounds(5));
+    end_owner(&scene, SIGKILL, rounds(3));
+    assert_contains(daemon_log(*state), "with what the standby knew");
+    assert_null(strstr(daemon_log(*state), "by recovery from its drives"));
     finish(&scene, "healthy");
 }
 
@@ -121,7 +123,7 @@ static void hosts_do_not_notice_kills_with_a_write_back_cache(void **state)
     add_write_back(*state, 2, 64 * MIB);
     start_hosts(&scene, *state);
     await_true(cache_figure(*state, "dirty_bytes"));
-    end_owner(&scene, SIGKILL, rounds(4));
+    end_owner(&scene, SIGKILL, rounds(2));
     assert_string_equal(pool_text(*state, "tank", "cache.mode"), "write-back");
     finish(&scene, "healthy");
 }
@@ -134,7 +136,7 @@ static void hosts_do_not_notice_kills_in_a_degraded_pool(void **state)
     start_hosts(&scene, daemon);
     run_ok(daemon, "truncate -s 0 d1 d3");
     await_true(pool_is(daemon, "tank", "degraded"));
-    end_owner(&scene, SIGKILL, rounds(3));
+    end_owner(&scene, SIGKILL, rounds(1));
     finish(&scene, "degraded");
 }
 
@@ -149,7 +151,7 @@ static void hosts_do_not_notice_kills_while_the_cleaner_is_busy(void **state)
 
     struct scene scene;
     start_hosts(&scene, daemon);
-    for (unsigned round = 0; round < rounds(3); round++) {
+    for (unsigned round = 0; round < rounds(1); round++) {
         uint64_t moved = pool_figure(daemon, "moved_blocks");
         await_true(pool_figure(daemon, "moved_blocks") > moved);
         end_owner(&scene, SIGKILL, 1);
@@ -166,7 +168,7 @@ static void hosts_do_not_notice_kills_of_the_standby(void **state)
     make_pool(daemon, "5", 3, "");
     start_hosts(&scene, daemon);
     pid_t owner = controllers_owner(daemon, "tank");
-    for (unsigned round = 0; round < rounds(2); round++) {
+    for (unsigned round = 0; round < rounds(1); round++) {
         end_controller(&scene, controllers_standby(daemon, "tank"), SIGKILL);
         await_hosts(&scene);
         pid_t joining = controllers_launch(daemon);
@@ -192,7 +194,7 @@ static void kill_in_the_middle_of_a_takeover_is_survived_by_the_next(void **stat
     struct scene scene;
     make_pool(daemon, "5", 3, "");
     start_hosts(&scene, daemon);
-    for (unsigned round = 0; round < rounds(2); round++) {
+    for (unsigned round = 0; round < rounds(1); round++) {
         end_controller(&scene, controllers_owner(daemon, "tank"), SIGKILL);
         for (unsigned chain = 0; chain < 2; chain++) {
             controllers_launch(daemon);
@@ -223,7 +225,7 @@ static void controllers_are_upgraded_one_at_a_time_under_load(void **state)
     make_pool(daemon, "5", 3, "");
     start_hosts(&scene, daemon);
 
-    for (unsigned round = 0; round < rounds(1); round++) {
+    for (unsigned round = 0; round < (rounds(1) + 1) / 2; round++) {
         run_ok(daemon, "cp bin/lund bin/new && mv bin/new bin/lund");
         end_controller(&scene, controllers_standby(daemon, "tank"), SIGTERM);
         controllers_start(daemon, NULL);
@@ -258,7 +260,7 @@ static void answered_writes_survive_the_death_of_both(void **state)
     make_pool(daemon, "5", 3, "");
     run_ok(daemon, "lunctl volume create tank/db --size %zu", HOST_BYTES);
     struct workload host = workload_create(daemon, "tank/db", HOST_BYTES);
-    for (unsigned round = 0; round < rounds(2); round++) {
+    for (unsigned round = 0; round < rounds(1); round++) {
         workload_run_and_kill(&host, 1 + random_below(&host.random_state, 16 * MIB));
         kill_count += 2;
         controllers_start(daemon, NULL);

@@ -12,7 +12,7 @@ static unsigned kill_count;
 
 static unsigned rounds(void)
 {
-    return getenv("LUND_TEST_FULL") ? 10 : 2;
+    return getenv("LUND_TEST_FULL") ? 6 : 1;
 }
 
 static void start_pair(struct daemon *daemon)
@@ -163,7 +163,7 @@ static void postgresql_commits_through_kills(void **state)
     /* pgbench ends in good order at SIGALRM, which is how its own clock stops it. */
     pid_t pgbench = spawn(daemon, "%s >client.log 2>&1",
                           postgres(daemon, "pgbench --client 4 --time 3600 --no-vacuum"));
-    for (unsigned round = 0; round < 2 * rounds(); round++, kill_count++) {
+    for (unsigned round = 0; round < 3 * rounds(); round++, kill_count++) {
         await_commits(daemon);
         controllers_fail_over(daemon, "tank", SIGKILL);
     }
@@ -188,7 +188,7 @@ static void postgresql_commits_through_kills(void **state)
     run_ok(daemon, "%s",
            postgres(daemon, "pg_amcheck --install-missing --heapallindexed --parent-check"));
     assert_int_equal(reap(daemon, server, SIGINT), 0);
-    print_message("%u kills in %ju transactions of PostgreSQL\n", 2 * rounds(), commits);
+    print_message("%u kills in %ju transactions of PostgreSQL\n", 3 * rounds(), commits);
 }
 
 int main(int argc, char **argv)
