@@ -68,14 +68,14 @@ uint64_t board_edition(const struct board *board, unsigned index)
 json_t *board_read(const struct board *board, unsigned index, uint64_t *edition)
 {
     const struct sheet *sheet = sheet_at(board, index);
-    for (;;) {
+    AUTO_FREE char *text = NULL;
+    do {
         *edition = sheet->edition;
-        AUTO_FREE char *text = strndup(sheet->texts[*edition % 2], SHEET_BYTES);
-        assert(text);
+        free(text);
+        text = alloc_printf("%.*s", (int)SHEET_BYTES - 1, sheet->texts[*edition % 2]);
         atomic_thread_fence(memory_order_acquire);
-        if (sheet->edition == *edition)
-            return json_loads(text, 0, NULL);
-    }
+    } while (sheet->edition != *edition);
+    return json_loads(text, 0, NULL);
 }
 
 /* The kernel frees a dead peer's flock only after its last rename of the file has ended. */

@@ -29,5 +29,6 @@ struct controller {
     struct config config;
     bool ready, stopping;
     struct roster roster;
+    struct list guests; /* Commands that run here for a peer; see forwarding.c. */
     struct gateway *gateway;
 };

@@ -6,6 +6,7 @@
 #include "controller/standby.h"
 
 #define COMPANY_WAIT_NS (200 * MILLISECOND_NS)
+#define MOVES_WAIT_NS (5 * SECOND_NS)
 #define STANDBY_WAIT_NS (5 * SECOND_NS)
 
 static void move(struct kept_pool *kept, enum custody custody)
@@ -41,9 +42,29 @@ void custody_retire(struct kept_pool *kept)
     move(kept, kept->custody == CUSTODY_ARRIVING ? CUSTODY_HERE : kept->custody);
 }
 
+static bool is_moving(const struct kept_pool *kept)
+{
+    return !kept->gone && (kept->custody == CUSTODY_ARRIVING || kept->custody == CUSTODY_LEAVING);
+}
+
+static bool is_any_moving(const struct roster *roster)
+{
+    list_for_each(kept, &roster->pools, struct kept_pool, link)
+        if (is_moving(kept))
+            return true;
+    return false;
+}
+
+void WAITS custody_await_all(struct roster *roster)
+{
+    uint64_t deadline_ns = loop_now_ns() + MOVES_WAIT_NS;
+    while (is_any_moving(roster) && condition_wait_until(&roster->changed, deadline_ns))
+        ;
+}
+
 bool WAITS custody_await_rest(struct kept_pool *kept, uint64_t deadline_ns)
 {
-    while (!kept->gone && (kept->custody == CUSTODY_ARRIVING || kept->custody == CUSTODY_LEAVING))
+    while (is_moving(kept))
         if (!condition_wait_until(&kept->controller->roster.changed, deadline_ns))
             return false;
     return true;

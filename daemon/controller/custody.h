@@ -42,6 +42,8 @@ void custody_retire(struct kept_pool *kept);
 
 /* Waits until the pool is neither ARRIVING nor LEAVING. False if the deadline came first. */
 bool WAITS custody_await_rest(struct kept_pool *kept, uint64_t deadline_ns);
+/* The same for every pool, listed or not, and for some seconds at most. */
+void WAITS custody_await_all(struct roster *roster);
 
 /* Whether this controller has opened, or could at once take over, every pool that can be opened. */
 bool custody_is_ready(struct roster *roster);

@@ -4,6 +4,7 @@
 #include "controller/custody.h"
 
 #define BOUNCE_PAUSE_NS (2 * MILLISECOND_NS)
+#define ORPHAN_WAIT_NS (10 * SECOND_NS)
 #define POLL_NS (20 * MILLISECOND_NS)
 
 struct order {
@@ -56,6 +57,27 @@ static int WAITS run_here(struct order *order)
     }
 }
 
+struct guest {
+    struct link link;
+    uint64_t sender; /* Its seat's token, or 0 if it had died already. */
+};
+
+static bool has_orphans(const struct controller *controller)
+{
+    const struct seat *peer = pair_peer(controller->pair);
+    list_for_each(guest, &controller->guests, struct guest, link)
+        if (!peer || guest->sender != peer->token)
+            return true;
+    return false;
+}
+
+void WAITS forwarding_await_orphans(struct controller *controller)
+{
+    uint64_t deadline_ns = loop_now_ns() + ORPHAN_WAIT_NS;
+    while (has_orphans(controller) && loop_now_ns() < deadline_ns)
+        fiber_sleep(POLL_NS);
+}
+
 static json_t *WAITS answer_peer(void *context, const json_t *message)
 {
     struct controller *controller = context;
@@ -65,7 +87,11 @@ static json_t *WAITS answer_peer(void *context, const json_t *message)
         .placed = !controller->stopping,
         .polling = argument_flag(message, "polling"),
     };
+    const struct seat *peer = pair_peer(controller->pair);
+    struct guest guest = { .sender = peer ? peer->token : 0 };
+    list_append(&controller->guests, &guest.link);
     int err = parse(json_object_get(message, "request"), NULL, &order) ?: run_here(&order);
+    list_remove(&controller->guests, &guest.link);
     return json_pack("{si so sO*}", "code", err, "message", text_to_json(order.error.text),
                      "result", order.result);
 }
@@ -129,6 +155,7 @@ json_t *forwarding_error_answer(const char *message)
 
 json_t *WAITS forwarding_answer(struct controller *controller, const char *text, size_t length)
 {
+    forwarding_await_orphans(controller);
     json_error_t syntax;
     json_auto_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);
     CLEANUP(order_free) struct order order = { controller };

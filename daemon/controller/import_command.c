@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "controller/command.h"
+#include "controller/custody.h"
 #include "controller/losses.h"
 #include "controller/opening.h"
 #include "controller/report.h"
@@ -246,6 +247,7 @@ static int WAITS add_losses(struct command *command)
 
 int WAITS command_pool_import(struct command *command)
 {
+    custody_await_all(&command->controller->roster);
     roster_refresh(&command->controller->roster);
     int err = import(command);
     if (!err && json_is_string(json_object_get(command->result, "cache_discarded_to")))

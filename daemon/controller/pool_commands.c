@@ -10,6 +10,8 @@
 
 int WAITS command_add_pool(struct command *command, struct pool_id id, const char *name)
 {
+    /* A takeover may be about to free the name. */
+    custody_await_all(&command->controller->roster);
     if (!command->placed && custody_favours_peer(command->controller))
         return POOL_ELSEWHERE;
     int err = roster_add(command->controller, id, name, &command->kept, &command->error);

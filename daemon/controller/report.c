@@ -10,6 +10,7 @@
 #include "common/units.h"
 #include "controller/cache_report.h"
 #include "controller/custody.h"
+#include "controller/forwarding.h"
 #include "controller/gateway.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
@@ -45,10 +46,8 @@ static const char *controller_state(struct controller *controller)
 static json_t *WAITS controller_json(void *context, const json_t *request)
 {
     struct controller *controller = context;
-    CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
-    uint64_t deadline_ns = loop_now_ns() + MOVE_WAIT_NS / 2;
-    for (unsigned i = 0; i < held.count; i++)
-        custody_await_rest(held.pools[i], deadline_ns);
+    forwarding_await_orphans(controller);
+    custody_await_all(&controller->roster);
 
     struct tcp_address addresses[CONFIG_MAX_ADDRESSES];
     unsigned count = gateway_addresses(controller->gateway, addresses);

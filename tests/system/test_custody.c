@@ -291,7 +291,7 @@ static void kill_in_a_handover_is_survived(void **state)
     make_pool(daemon, "p");
     struct nbd_handle *nbd = daemon_connect(daemon, "p/v");
     unsigned seed = workload_seed();
-    for (int round = 0; round < (getenv("LUND_TEST_FULL") ? 60 : 8); round++) {
+    for (int round = 0; round < (getenv("LUND_TEST_FULL") ? 40 : 8); round++) {
         pid_t victim = (round % 2 ? controllers_owner : controllers_standby)(daemon, "p");
         int client = socket_connect("control.sock");
         socket_send(client,

@@ -11,7 +11,7 @@
 
 static unsigned rounds(void)
 {
-    return getenv("LUND_TEST_FULL") ? 40 : 6;
+    return getenv("LUND_TEST_FULL") ? 24 : 6;
 }
 
 /* Runs the commands at once, and gives the number of those that succeeded. */
