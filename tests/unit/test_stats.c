@@ -71,6 +71,26 @@ VIRTUAL_TEST(percentiles_find_the_rare_slow_requests)
                "'p999': 102400}, 'other_latency_us': null");
 }
 
+VIRTUAL_TEST(meter_goes_on_after_a_kill_in_the_middle_of_a_count)
+{
+    AUTO_FREE struct meter *meter = NEW(struct meter);
+    meter_start(meter);
+    serve(meter, IO_READ, 3, 100 * MICROSECOND_NS);
+    uint64_t busy_ns = meter->total.busy_ns;
+    meter_begin(meter);
+    meter_hold(meter);
+    meter->total.kinds[IO_READ].requests++;
+
+    fiber_sleep(SECOND_NS);
+    meter_resume(meter);
+    struct tally recent;
+    meter_read(meter, &recent);
+    assert_int_equal(recent.kinds[IO_READ].requests, 3);
+    assert_int_equal(latency_percentile_us(&recent.kinds[IO_READ], 999), 100);
+    assert_int_equal(recent.busy_ns, busy_ns);
+    assert_int_equal(recent.throttled_ns, 0);
+}
+
 VIRTUAL_TEST(recent_rates_forget_the_past_and_totals_do_not)
 {
     AUTO_FREE struct meter *meter = NEW(struct meter);
@@ -319,6 +339,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_latency_is_reported_within_a_sixteenth),
         cmocka_unit_test(percentiles_find_the_rare_slow_requests),
+        cmocka_unit_test(meter_goes_on_after_a_kill_in_the_middle_of_a_count),
         cmocka_unit_test(recent_rates_forget_the_past_and_totals_do_not),
         cmocka_unit_test(requests_that_are_stuck_show_before_they_end),
         cmocka_unit_test(failures_are_errors_but_cancellations_are_nothing),
