@@ -80,9 +80,18 @@ static void send_request(int fd, const struct operation *operation, json_t *argu
     }
 }
 
+/* A read with a timeout is interrupted even by Ctrl-Z and fg. */
+static size_t read_byte(void *buffer, size_t room, void *stream)
+{
+    size_t count;
+    while (!(count = fread(buffer, 1, 1, stream)) && ferror(stream) && errno == EINTR)
+        clearerr(stream);
+    return count;
+}
+
 static int receive_answer(FILE *stream, json_t **result, struct error *error)
 {
-    json_auto_t *answer = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
+    json_auto_t *answer = json_load_callback(read_byte, stream, JSON_DISABLE_EOF_CHECK, NULL);
     if (!answer && ferror(stream) && errno == EAGAIN)
         return explain_silence(error);
     if (!answer && (feof(stream) || ferror(stream)))

@@ -115,6 +115,20 @@ static void status_points_at_a_missing_drive(void **state)
     assert_null(strstr(status, "online"));
 }
 
+static void report_goes_on_after_being_suspended(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, NULL);
+    kill(daemon->pid, SIGSTOP);
+    pid_t lunctl = spawn(daemon, "lunctl status >/dev/null");
+    for (unsigned i = 0; i < 20; i++) {
+        usleep(10 * 1000);
+        kill(lunctl, i % 2 ? SIGCONT : SIGSTOP);
+    }
+    kill(daemon->pid, SIGCONT);
+    assert_int_equal(reap(daemon, lunctl, 0), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -122,6 +136,7 @@ int main(void)
         daemon_test(printed_uri_reaches_the_volume),
         daemon_test(resize_names_those_who_must_reconnect),
         daemon_test(nothing_is_destroyed_without_consent),
+        daemon_test(report_goes_on_after_being_suspended),
         daemon_test(status_points_at_a_missing_drive),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
