@@ -133,9 +133,11 @@ static void hosts_do_not_notice_kills_in_a_degraded_pool(void **state)
     struct daemon *daemon = *state;
     struct scene scene;
     make_pool(daemon, "6", 5, "");
+    daemon_stop(daemon);
+    daemon_stop(daemon);
+    run_ok(daemon, "rm d1 d3");
+    controllers_start(daemon, NULL);
     start_hosts(&scene, daemon);
-    run_ok(daemon, "truncate -s 0 d1 d3");
-    await_true(pool_is(daemon, "tank", "degraded"));
     end_owner(&scene, SIGKILL, rounds(1));
     finish(&scene, "degraded");
 }
