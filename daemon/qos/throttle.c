@@ -8,7 +8,10 @@ static void price(struct qos_ticket *ticket, const struct request *request)
     bool moves_data = request->operation == REQUEST_READ || request->operation == REQUEST_WRITE ||
                       request->operation == REQUEST_PREFETCH;
     ticket->bytes = moves_data ? request->length : 0;
-    ticket->operations = MAX(divide_up(ticket->bytes, QOS_OPERATION_BYTES), 1);
+    /* The pieces of a request together cost what it would whole, so a small one may be free. */
+    uint64_t start = request->preceding_bytes;
+    ticket->operations = divide_up(start + MAX(ticket->bytes, 1), QOS_OPERATION_BYTES) -
+                         divide_up(start, QOS_OPERATION_BYTES);
 }
 
 static uint64_t ready_ns(const struct throttle *throttle)

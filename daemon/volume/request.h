@@ -31,6 +31,7 @@ struct request {
     uint64_t offset,
         length; /* Whole sectors inside the volume, and not empty, except for a flush. */
     void *data; /* Aligned to a block. A write leaves it unchanged. */
+    uint64_t preceding_bytes; /* Of a piece: how much of the host's request comes before it. */
 
     /* REQUEST_EXTENTS: the room in `extents` going in, and how many were found coming out. They
      * start at `offset`, there is at least one, and they may cover less than `length`. */

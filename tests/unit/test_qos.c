@@ -111,6 +111,18 @@ static uint64_t WAITS measure(struct qos_limits limits, enum request_operation o
     return count - 1;
 }
 
+VIRTUAL_TEST(request_in_small_pieces_costs_what_it_would_whole)
+{
+    struct throttle throttle = { 0 };
+    set_limits(&throttle, (struct qos_limits){ .max_iops = 10 });
+    struct client client = make_client(&throttle, REQUEST_READ, 16 * KIB);
+    uint64_t began_ns = loop_now_ns();
+    for (; client.request.preceding_bytes < 100 * QOS_OPERATION_BYTES;
+         client.request.preceding_bytes += client.request.length)
+        send_one(&client);
+    assert_in_range(loop_now_ns() - began_ns, 9800 * MILLISECOND_NS, 10100 * MILLISECOND_NS);
+}
+
 VIRTUAL_TEST(max_iops_hold_exactly_from_10_to_100000)
 {
     for (uint64_t iops = 10; iops <= 100000; iops *= 10)
@@ -394,6 +406,7 @@ static void only_a_burst_gets_default_seconds(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(request_in_small_pieces_costs_what_it_would_whole),
         cmocka_unit_test(max_iops_hold_exactly_from_10_to_100000),
         cmocka_unit_test(requests_are_evenly_spaced),
         cmocka_unit_test(idle_time_earns_no_more_than_the_slack),

@@ -118,7 +118,8 @@ static struct request make_request(const struct nbd_command *command, const stru
     const struct meaning *meaning = &meanings[command->type];
     struct request request = { .operation = meaning->operation,
                                .offset = command->offset + piece->start,
-                               .length = piece->length };
+                               .length = piece->length,
+                               .preceding_bytes = piece->start };
     if (meaning->changes_data && command->flags & NBD_CMD_FLAG_FUA)
         request.flags |= REQUEST_FUA;
     if (command->flags & NBD_CMD_FLAG_NO_HOLE)
