@@ -55,6 +55,13 @@ static struct tag *tag_of(const struct nbd_registry *registry, uint64_t id)
     return &registry->table->tags[id % ENTRY_COUNT];
 }
 
+/* An entry that was never used has none, but its index names it as well. */
+static uint64_t last_id(const struct tag *tag, unsigned index)
+{
+    uint64_t id = tag->id;
+    return id ?: index;
+}
+
 static bool change_holder(struct tag *tag, uint64_t from, uint64_t to)
 {
     return tag->holder == from && atomic_compare_exchange_strong(&tag->holder, &from, to);
@@ -112,8 +119,11 @@ uint64_t nbd_registry_reserve(struct nbd_registry *registry)
 {
     for (unsigned index = 0; index < ENTRY_COUNT; index++) {
         struct tag *tag = tag_of(registry, index);
-        if (change_holder(tag, FREE, holder_of(TRANSIENT, registry->token)))
-            return tag->id = (tag->id ?: index) + ENTRY_COUNT;
+        if (!change_holder(tag, FREE, holder_of(TRANSIENT, registry->token)))
+            continue;
+        uint64_t id = last_id(tag, index) + ENTRY_COUNT;
+        tag->id = id;
+        return id;
     }
     return 0;
 }
@@ -206,7 +216,7 @@ size_t nbd_registry_inherit(struct nbd_registry *registry, uint64_t peer_token, 
             !change_holder(tag, holder, holder_of(tenure, registry->token)))
             continue;
 
-        uint64_t id = tag->id ?: index;
+        uint64_t id = last_id(tag, index);
         if (tenure == HANDSHAKE && nbd_registry_socket(registry, id) >= 0)
             (*ids)[count++] = id;
         else

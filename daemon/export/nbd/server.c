@@ -57,10 +57,11 @@ static void end_turn(struct nbd_connection *connection)
     advance_phase(connection);
     if (connection->phase < NBD_ABANDONED)
         nbd_socket_watch(connection);
-    if (connection->phase == NBD_SERVING && connection->blocked && connection->room_made)
+    if (connection->phase == NBD_SERVING && connection->blocked && connection->room_made) {
+        list_append(&connection->server->awake, &connection->link);
         return;
+    }
 
-    list_remove(&connection->server->awake, &connection->link);
     connection->awake = false;
     if (connection->phase == NBD_OVER && !connection->depositing &&
         !nbd_socket_is_watched(&connection->socket))
@@ -78,8 +79,10 @@ static void WAITS take_turns(void *argument)
          * and written over it, that write must not be run again. */
         list_for_each(connection, &server->awake, struct nbd_connection, link)
             nbd_ledger_publish(connection);
-        list_for_each(connection, &server->awake, struct nbd_connection, link)
-            end_turn(connection);
+        struct list published = server->awake;
+        server->awake = (struct list){};
+        while (!list_is_empty(&published))
+            end_turn(list_pop(&published, struct nbd_connection, link));
         if (list_is_empty(&server->awake))
             break;
         fiber_yield();
