@@ -22,6 +22,8 @@ struct layout {
     uint64_t last_saver;
     struct sheet sheets[SHEET_OF_FORMER_DRIVES + 1];
 };
+static_assert(sizeof(struct layout) == 8 + 65 * (8 + 4 * MIB),
+              "a change here must raise PAIR_VERSION");
 
 int WAITS board_open(struct board *board, struct locker *locker, const struct paths *paths,
                      struct error *error)

@@ -9,7 +9,12 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "controller/estate.h"
+#include "export/nbd/entry.h"
+#include "peer/channel.h"
+#include "peer/greeting.h"
 #include "peer/pair.h"
+#include "pool/journal.h"
 #include "runtime/ring.h"
 #include "runtime/sync.h"
 #include "runtime/worker.h"
@@ -396,6 +401,23 @@ static void stuck_controller_ends_and_only_a_loop_is_blamed(void **state)
     }
 }
 
+/* Two programs of one version read each other's memory. If this fails, raise PAIR_VERSION, and only
+ * then the figures here. A change of meaning that keeps the sizes must raise it too. */
+static void shared_layouts_change_only_with_the_version(void **state)
+{
+    assert_int_equal(PAIR_VERSION, 1);
+    assert_int_equal(sizeof(struct packet_header), 24);
+    assert_int_equal(sizeof(struct introduction), 120);
+    assert_int_equal(LOCKER_KINDS, 7);
+    assert_int_equal(sizeof(struct nbd_entry), 53248);
+    assert_int_equal(sizeof(struct estate_counters), 62354496);
+    assert_int_equal(sizeof(struct journal), 4198400);
+    assert_int_equal(sizeof(struct note_head), 8);
+    assert_int_equal(sizeof(struct volume_note), 136);
+    assert_int_equal(sizeof(struct segment_note), 288);
+    assert_int_equal(sizeof(struct freeze_note), 16);
+}
+
 int main(void)
 {
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -406,6 +428,7 @@ int main(void)
         daemon_test(newcomer_goes_on_if_its_peer_dies_in_the_join),
         daemon_test(controller_that_cannot_hold_a_descriptor_says_so_and_exits),
         daemon_test(stuck_controller_ends_and_only_a_loop_is_blamed),
+        cmocka_unit_test(shared_layouts_change_only_with_the_version),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

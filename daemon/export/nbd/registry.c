@@ -25,6 +25,7 @@ struct tag {
     _Atomic enum nbd_standing standing;
     uint64_t admitted_ns;
 };
+static_assert(sizeof(struct tag) == 32, "a change here must raise PAIR_VERSION");
 
 struct table {
     struct tag tags[ENTRY_COUNT];
