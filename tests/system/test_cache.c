@@ -1,5 +1,6 @@
 /* The SSD cache of a real lund, judged by what it spares the data drives. */
 #include "tests/support/caches.h"
+#include "tests/support/controllers.h"
 #include "tests/support/scatter.h"
 
 enum { HOT_BLOCKS = 1000, VOLUME_BLOCKS = EXPORT_BYTES / BLOCK_BYTES };
@@ -110,6 +111,20 @@ static void cache_is_warm_after_a_kill(void **state)
     assert_in_range(count_misses(daemon, nbd, 1), 0, HOT_BLOCKS / 2);
 }
 
+static void cache_is_warm_after_a_handover_and_a_takeover(void **state)
+{
+    struct daemon *daemon = *state;
+    struct nbd_handle *nbd = start_warm(daemon, 2);
+    /* The handover writes every slab, so the kill after it has nothing to lose. */
+    for (const int *signal = (const int[]){ SIGTERM, SIGKILL, 0 }; *signal; signal++) {
+        controllers_start(daemon, NULL);
+        controllers_end(daemon, controllers_owner(daemon, "tank"), *signal);
+        scatter_read(nbd, HOT_BLOCKS, 1, 0);
+        await_true(cache_figure(daemon, "used_bytes") == HOT_BLOCKS * BLOCK_BYTES);
+        assert_int_equal(count_misses(daemon, nbd, 1), 0);
+    }
+}
+
 static void backup_and_random_scan_leave_the_hot_set(void **state)
 {
     struct daemon *daemon = *state;
@@ -183,6 +198,7 @@ int main(void)
         daemon_test(writes_are_cached_and_never_leave_a_stale_hit),
         daemon_test(cache_is_warm_after_a_stop),
         daemon_test(cache_is_warm_after_a_kill),
+        daemon_test(cache_is_warm_after_a_handover_and_a_takeover),
         daemon_test(backup_and_random_scan_leave_the_hot_set),
         daemon_test(scribbled_cache_drive_does_no_harm),
         daemon_test(cache_drive_that_fails_in_use_loses_nothing),
