@@ -4,54 +4,25 @@
  *
  * LUND_TEST_ONLY, a pattern such as "*_over_nbd", picks some of the tests. */
 #include <fcntl.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/sysinfo.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "common/alloc.h"
+#include "tests/guest/attached.h"
 #include "tests/guest/burst.h"
 
 /* Where test_guest.c has mounted the guest's disk. */
 #define DISK_FOLDER "/run/disk"
 
-static const char *via; /* The driver under test. */
 static const char *best_driver;
-
-static bool is_over(const char *driver)
-{
-    return !strcmp(via, driver);
-}
-
-static bool exists(const char *path)
-{
-    return !access(path, F_OK);
-}
-
-static const char *first_line(struct daemon *daemon, const char *text)
-{
-    return format_text(daemon, "%.*s", (int)strcspn(text, "\n"), text);
-}
-
-static const char *attribute(struct daemon *daemon, const char *device, const char *name)
-{
-    const char *path = format_text(daemon, "/sys/block/%s/%s", basename(device), name);
-    return first_line(daemon, read_file(daemon, path));
-}
 
 static uint64_t device_bytes(struct daemon *daemon, const char *device)
 {
     return strtoull(attribute(daemon, device, "size"), NULL, 10) * SECTOR_BYTES;
-}
-
-static unsigned long writes_in_flight(struct daemon *daemon, const char *device)
-{
-    return strtoul(strrchr(attribute(daemon, device, "inflight"), ' '), NULL, 10);
 }
 
 static uint64_t used_bytes(struct daemon *daemon)
@@ -64,33 +35,11 @@ static uint64_t drive_flushes(struct daemon *daemon)
     return json_number_at(lunctl_json(daemon, "pool show tank"), "drives.0.flushes");
 }
 
-static void start_array(struct daemon *daemon)
+static void xfs_passes_its_fsck(void **state)
 {
-    daemon_start(daemon, "memory = \"64M\";\n");
-    run_ok(daemon,
-           "lunctl pool create tank --level 5 %s && lunctl volume create tank/db --size 512M",
-           make_drives(daemon, "d", 3, 512 * MIB));
-}
-
-static const char *attach(struct daemon *daemon, const char *arguments)
-{
-    const char *out = run_ok(daemon, "lunctl attach %s --via %s", arguments, via);
-    const char *device = first_line(daemon, out);
-    assert_string_equal(out, format_text(daemon, "%s\n", device));
-    assert_contains(device, format_text(daemon, "/dev/%s", via));
-    return device;
-}
-
-static const char *start_attached(struct daemon *daemon)
-{
-    start_array(daemon);
-    return attach(daemon, "tank/db");
-}
-
-static void check_file_system(struct daemon *daemon, const char *mkfs, const char *fsck)
-{
+    struct daemon *daemon = *state;
     const char *device = start_attached(daemon);
-    run_ok(daemon, "%s %s && mkdir mnt && mount %s mnt", mkfs, device, device);
+    run_ok(daemon, "mkfs.xfs -q %s && mkdir mnt && mount %s mnt", device, device);
     run_ok(daemon,
            "mkdir files && cp -r /etc/default /lib/udev/rules.d /bin/bash files && "
            "cp -r files mnt && cat /bin/bash /bin/bash /bin/bash >mnt/junk && sync -f mnt && "
@@ -100,17 +49,7 @@ static void check_file_system(struct daemon *daemon, const char *mkfs, const cha
 
     daemon_restart(daemon, SIGKILL);
     device = attach(daemon, "tank/db");
-    run_ok(daemon, "%s %s && mount %s mnt && diff -r files mnt/files", fsck, device, device);
-}
-
-static void ext4_passes_its_fsck(void **state)
-{
-    check_file_system(*state, "mkfs.ext4 -q -b 4096", "e2fsck -fn");
-}
-
-static void xfs_passes_its_fsck(void **state)
-{
-    check_file_system(*state, "mkfs.xfs -q", "xfs_repair -n");
+    run_ok(daemon, "xfs_repair -n %s && mount %s mnt && diff -r files mnt/files", device, device);
 }
 
 static void flush_and_discard_reach_the_pool(void **state)
@@ -159,53 +98,6 @@ static void udev_names_devices_and_leaves_raw_ones_unread(void **state)
     assert_contains(known, "DEVTYPE=partition");
     assert_null(strstr(known, "ID_FS_TYPE"));
     assert_null(strstr(known, "ID_PART_TABLE_TYPE"));
-}
-
-static void mounted_file_system_survives_kill_and_restart(void **state)
-{
-    struct daemon *daemon = *state;
-    const char *device = start_attached(daemon);
-    run_ok(daemon, "mkfs.ext4 -q -b 4096 -e remount-ro %s && mkdir mnt && mount %s mnt", device,
-           device);
-    write_file("writer", "set -e\n"
-                         "while [ ! -e enough ]; do\n"
-                         "    n=$((n + 1))\n"
-                         "    dd if=/bin/bash of=mnt/f$n bs=64K conv=fsync status=none\n"
-                         "    dd if=mnt/f$n bs=64K iflag=direct status=none | cmp - /bin/bash\n"
-                         "    touch progress\n"
-                         "done\n");
-    pid_t writer = spawn(daemon, "sh writer");
-    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 6 : 2); round++) {
-        await_true(!unlink("progress"));
-        daemon_restart(daemon, round % 2 ? SIGTERM : SIGKILL);
-    }
-    write_file("enough", "");
-    assert_int_equal(reap(daemon, writer, 0), 0);
-
-    assert_string_equal(json_text_at(lunctl_json(daemon, "volume show tank/db"), "device"), device);
-    run_ok(daemon,
-           "touch mnt/still-writable && umount mnt && e2fsck -fn %s && mount %s mnt && "
-           "for f in mnt/f*; do cmp $f /bin/bash || exit; done",
-           device, device);
-}
-
-static void full_queue_survives_kill_and_stop(void **state)
-{
-    struct daemon *daemon = *state;
-    start_array(daemon);
-    const char *device = attach(daemon, "tank/db --queue-depth 8");
-    run_ok(daemon, "lunctl volume set tank/db --max-iops 1");
-    struct burst *burst = burst_start(device, 256, 8 * KIB, 1);
-
-    for (unsigned round = 0; round < 2; round++) {
-        await_true(writes_in_flight(daemon, device) == 8);
-        daemon_restart(daemon, round ? SIGTERM : SIGKILL);
-        unsigned answered = burst_answered(burst);
-        await_true(burst_answered(burst) > answered);
-    }
-    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
-    assert_int_equal(burst_finish(burst), 0);
-    assert_burst_landed(daemon, "tank/db", 256, 8 * KIB, 1);
 }
 
 /* At one a second, the last of N writes waits N seconds. The kernel looks at it every 5 s. */
@@ -324,60 +216,52 @@ static void attaching_again_gives_the_same_device(void **state)
     run_refused(daemon, device, "lunctl attach tank/db --raw");
 }
 
-static bool has_reads_in_flight(struct daemon *daemon)
+/* Another program takes the device away, as a reboot would. */
+static void disconnect(struct daemon *daemon, const char *volume)
 {
-    CLEANUP(globfree) glob_t found = {};
-    return !glob("/sys/block/ublkb*/inflight", 0, NULL, &found) &&
-           strtoul(read_file(daemon, found.gl_pathv[0]), NULL, 10);
-}
-
-/* At one request a second, reading the partition table takes a while. */
-static void attach_that_a_kill_cuts_off_is_finished_by_the_next_controller(void **state)
-{
-    struct daemon *daemon = *state;
-    start_array(daemon);
-    run_ok(daemon,
-           "truncate -s 512M image && echo ,32M | sfdisk -q -X gpt image && "
-           "nbdcopy image '%s' && lunctl volume set tank/db --max-iops 1",
-           daemon_uri(daemon, "tank/db"));
-    pid_t command = spawn(daemon, "lunctl attach tank/db --queue-depth 8 2>/dev/null");
-    await_true(has_reads_in_flight(daemon));
-    daemon_restart(daemon, SIGKILL);
-    assert_int_equal(reap(daemon, command, 0), 1);
-
-    run_ok(daemon, "lunctl volume set tank/db --max-iops 0");
-    await_true(exists("/dev/lund/tank/db-part1"));
-    assert_string_equal(attribute(daemon, attach(daemon, "tank/db"), "queue/nr_requests"), "8");
-}
-
-static void device_of_a_lost_pool_can_be_removed(void **state)
-{
-    struct daemon *daemon = *state;
-    const char *device = start_attached(daemon);
-    run_ok(daemon, "mkfs.ext4 -q -b 4096 %s && mkdir mnt && mount %s mnt && touch mnt/file", device,
-           device);
-    daemon_kill(daemon);
-    run_ok(daemon, "rm d0 d1 d2");
-    pid_t reader = spawn(daemon, "dd if=%s of=/dev/null count=1 iflag=direct status=none", device);
-    daemon_start(daemon, NULL);
-
-    run_refused(daemon, "umount --lazy", "lunctl detach tank/db");
-    pid_t unmounter = spawn(daemon, "umount --lazy mnt");
-    await_true(!strstr(read_file(daemon, "/proc/mounts"), device));
-    run_ok(daemon, "lunctl detach tank/db");
-    assert_int_equal(reap(daemon, reader, 0), 1);
-    reap(daemon, unmounter, 0);
-    await_true(!exists(device));
+    run_ok(daemon, "nbd-client -d \"$(realpath /dev/lund/%s)\"", volume);
+    await_true(!json_array_size(json_at(lunctl_json(daemon, "volume show %s", volume), "users")));
 }
 
 static void device_disconnected_by_another_program_is_let_go(void **state)
 {
     struct daemon *daemon = *state;
-    const char *device = start_attached(daemon);
-    run_ok(daemon, "nbd-client -d %s", device);
-    await_true(!json_array_size(json_at(lunctl_json(daemon, "volume show tank/db"), "users")));
-    device = attach(daemon, "tank/db");
-    run_ok(daemon, "cmp -n 1M /dev/zero %s", device);
+    start_attached(daemon);
+    disconnect(daemon, "tank/db");
+    run_ok(daemon, "cmp -n 1M /dev/zero %s", attach(daemon, "tank/db"));
+}
+
+static bool is_persistent(struct daemon *daemon, const char *volume)
+{
+    return json_is_true(json_at(lunctl_json(daemon, "volume show %s", volume), "persistent"));
+}
+
+static void persistence_outlasts_a_rename_and_ends_with_detach_or_destroy(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon);
+    attach(daemon, "tank/db --queue-depth 16");
+    assert_false(is_persistent(daemon, "tank/db"));
+    run_ok(daemon, "lunctl attach tank/db --persistent && lunctl attach tank/db");
+    disconnect(daemon, "tank/db");
+    run_ok(daemon, "lunctl volume rename tank/db tank/pg");
+    assert_true(is_persistent(daemon, "tank/pg"));
+
+    daemon_restart(daemon, SIGTERM);
+    const char *device = json_text_at(lunctl_json(daemon, "volume show tank/pg"), "device");
+    assert_contains(device, "/dev/nbd");
+    assert_string_equal(attribute(daemon, device, "queue/nr_requests"), "16");
+    attach(daemon, "tank/pg --persistent=no");
+    assert_false(is_persistent(daemon, "tank/pg"));
+
+    attach(daemon, "tank/pg --persistent");
+    disconnect(daemon, "tank/pg");
+    assert_contains(run_ok(daemon, "lunctl detach tank/pg"), "will not be attached at boot");
+    assert_false(is_persistent(daemon, "tank/pg"));
+
+    attach(daemon, "tank/pg --persistent");
+    disconnect(daemon, "tank/pg");
+    run_ok(daemon, "lunctl volume destroy tank/pg --yes && ! ls persistent-*");
 }
 
 static void three_times_memory_is_written_without_deadlock(void **state)
@@ -387,7 +271,7 @@ static void three_times_memory_is_written_without_deadlock(void **state)
     sysinfo(&system);
     uint64_t mebibytes = 3 * divide_up((uint64_t)system.totalram * system.mem_unit, MIB);
 
-    daemon_start(daemon, "memory = \"64M\";\n");
+    daemon_start(daemon, GUEST_CONFIG);
     run_ok(daemon, "cd " DISK_FOLDER " && truncate -s 2G d0 d1 d2 && "
                    "lunctl pool create tank --level 5 d0 d1 d2 && "
                    "lunctl volume create tank/db --size 3G");
@@ -436,47 +320,6 @@ static void attach_without_root_says_what_would_work(void **state)
     assert_contains(run_refused(daemon, "as root", "lunctl attach tank/db"), "nbdfuse");
 }
 
-static struct outcome detach_all(struct daemon *daemon)
-{
-    return run(daemon, "for v in $(sed -n s/LUND_VOLUME=//p device-*); do "
-                       "lunctl detach $v || exit; done");
-}
-
-/* Every device goes, and with it every record: a test also fails if that is not so. */
-static int detach_and_teardown(void **state)
-{
-    struct daemon *daemon = *state;
-    if (!daemon->pid)
-        daemon_start(daemon, NULL);
-    umount2("mnt", MNT_DETACH);
-    struct outcome outcome = detach_all(daemon);
-    CLEANUP(globfree) glob_t left = {};
-    bool clean = !outcome.status && glob("{device-*,/run/lund-udev/*}", GLOB_BRACE, NULL, &left);
-    if (!clean) {
-        print_error("A device is left. %s%s", outcome.err, daemon_log(daemon));
-        /* Without its pool it can be removed from under its users, who would wait for ever. */
-        run(daemon, "rm d?");
-        daemon_restart(daemon, SIGKILL);
-        detach_all(daemon);
-    }
-    return daemon_teardown(state) || !clean;
-}
-
-#define attach_test(test) cmocka_unit_test_setup_teardown(test, daemon_setup, detach_and_teardown)
-
-static int run_over(const char *driver, const struct CMUnitTest *tests, size_t count)
-{
-    via = driver;
-    AUTO_FREE struct CMUnitTest *named = NEW_ARRAY(struct CMUnitTest, count);
-    AUTO_FREE char(*names)[128] = alloc_array(count, sizeof *names);
-    for (size_t i = 0; i < count; i++) {
-        snprintf(names[i], sizeof names[i], "%s_over_%s", tests[i].name, driver);
-        named[i] = tests[i];
-        named[i].name = names[i];
-    }
-    return _cmocka_run_group_tests(driver, named, count, NULL, NULL);
-}
-
 int main(int argc, char **argv)
 {
     if (argc < 2 || !getenv("LUND_IN_GUEST")) {
@@ -489,28 +332,22 @@ int main(int argc, char **argv)
         attach_test(attach_without_root_says_what_would_work),
     };
     const struct CMUnitTest for_each_driver[] = {
-        attach_test(ext4_passes_its_fsck),
-        attach_test(xfs_passes_its_fsck),
         attach_test(flush_and_discard_reach_the_pool),
-        attach_test(udev_names_devices_and_leaves_raw_ones_unread),
-        attach_test(mounted_file_system_survives_kill_and_restart),
         attach_test(device_grows_or_is_named_as_having_to_reconnect),
     };
     /* A full run has these for each driver too. */
     const struct CMUnitTest for_best_driver[] = {
-        attach_test(full_queue_survives_kill_and_stop),
+        attach_test(xfs_passes_its_fsck),
+        attach_test(udev_names_devices_and_leaves_raw_ones_unread),
         attach_test(throttled_device_does_not_starve_another),
         attach_test(device_in_use_is_not_detached),
         attach_test(own_lun_is_refused_as_a_drive),
         attach_test(attaching_again_gives_the_same_device),
-        attach_test(device_of_a_lost_pool_can_be_removed),
-    };
-    const struct CMUnitTest for_ublk[] = {
-        attach_test(attach_that_a_kill_cuts_off_is_finished_by_the_next_controller),
     };
     const struct CMUnitTest for_nbd[] = {
         attach_test(stalled_write_neither_fails_nor_lands_late),
         attach_test(device_disconnected_by_another_program_is_let_go),
+        attach_test(persistence_outlasts_a_rename_and_ends_with_detach_or_destroy),
     };
     const struct CMUnitTest long_ones[] = {
         attach_test(three_times_memory_is_written_without_deadlock),
@@ -523,10 +360,9 @@ int main(int argc, char **argv)
         failed += run_over(argv[i], for_each_driver, ARRAY_COUNT(for_each_driver));
         if (is_over(best_driver) || getenv("LUND_TEST_FULL"))
             failed += run_over(argv[i], for_best_driver, ARRAY_COUNT(for_best_driver));
-        if (is_over("ublk"))
-            failed += run_over(argv[i], for_ublk, ARRAY_COUNT(for_ublk));
         if (is_over("nbd"))
             failed += run_over(argv[i], for_nbd, ARRAY_COUNT(for_nbd));
+        failed += run_failover_tests(argv[i]);
         if (getenv("LUND_TEST_FULL"))
             failed += run_over(argv[i], long_ones, ARRAY_COUNT(long_ones));
     }

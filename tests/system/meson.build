@@ -46,6 +46,7 @@ lund_faulty = executable('lund-faulty', 'faulty_volume.c',
 
 built = meson.project_build_root()
 system_environment = environment({'LUND_PLUGIN': built / 'plugins/nbdkit-lund-plugin.so',
+                                  'LUND_BUILD': built,
                                   'LUND_SOURCE': meson.project_source_root()})
 system_environment.set('LUND_FAULTY', lund_faulty.full_path())
 system_environment.append('PATH', '/usr/sbin', '/sbin')
