@@ -68,7 +68,7 @@ int WAITS host_request(struct slot *slot, enum request_operation operation, uint
 
     struct volume_extent extents[MAX_EXTENTS];
     struct request request = {
-        operation, flags, offset, length, data, extents, between(1, MAX_EXTENTS)
+        operation, flags, offset, length, data, .extents = extents, between(1, MAX_EXTENTS)
     };
     return host_execute(slot, &request);
 }
