@@ -72,6 +72,6 @@ int cache_change_run(const struct invocation *invocation, json_t **result, struc
     if (progress.shown && isatty(STDERR_FILENO))
         fputs("\r\033[K", stderr);
     if (progress.shown && err == -ECONNRESET)
-        error_append(error, " Destaging goes on when lund runs again.");
+        error_append(error, " Destaging goes on under the next controller.");
     return err;
 }

@@ -364,7 +364,8 @@ void print_pool_imported(const struct invocation *invocation, json_t *result)
         return;
     }
 
-    printf("Imported pool %s, which is %s.\n", text_of(result, "name"), text_of(result, "state"));
+    printf("Imported pool %s, which is %s%s.\n", text_of(result, "name"), text_of(result, "state"),
+           number_of(result, "lost_blocks") ? " but has lost blocks" : "");
     if (*text_of(result, "cache_discarded_to")) {
         printf("Its cache is discarded. The pool is as of its checkpoint of %s, and may lack any "
                "later write.\n",

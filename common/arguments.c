@@ -1,6 +1,6 @@
 /* Checks requests against the table of operations.c. */
+#include <ctype.h>
 #include <string.h>
-#include <strings.h>
 
 #include "common/alloc.h"
 #include "common/level.h"
@@ -75,12 +75,25 @@ static int check_drives(const json_t *drives, int (*check)(const json_t *, struc
     return err;
 }
 
+/* As in "WriteBack" for "write-back". */
+static bool spells(const char *text, const char *choice)
+{
+    for (;; text++, choice++) {
+        text += strspn(text, "-_ ");
+        choice += strspn(choice, "-");
+        if (tolower((unsigned char)*text) != *choice)
+            return false;
+        if (!*text)
+            return true;
+    }
+}
+
 static int check_choice(const char *const *choices, const char *text, json_t **checked,
                         struct error *error)
 {
     error_set(error, -EINVAL, "\"%s\" is not a choice here. Use", name_printable(text).text);
     for (const char *const *choice = choices; *choice; choice++) {
-        if (!strcasecmp(*choice, text)) {
+        if (spells(text, *choice)) {
             *checked = json_string(*choice);
             return 0;
         }

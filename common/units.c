@@ -105,6 +105,12 @@ static int parse(const struct quantity *quantity, const char *typed, const char 
     uint64_t unit = rest ? read_unit(quantity, rest) : 0;
     wide part = number.fraction * unit;
     bool inexact = part % number.scale;
+    if (*skip_space(text) == '-' && digits_at(skip_space(text) + 1))
+        return error_set(error, -EINVAL, "\"%s\" is negative. The least is 0.",
+                         name_printable(typed).text);
+    if (unit > 1 && isupper((unsigned char)*skip_space(rest)) && strstr(rest, "b/s"))
+        return error_set(error, -EINVAL, "\"%s\" could mean bits. Give bytes a second, like %s.",
+                         name_printable(typed).text, quantity->examples);
 
     /* In half the world, "1.000" is a thousand and "1,500G" is one and a half. */
     bool ambiguous = unit == 1 ? number.scale > 1 : number.grouped;

@@ -101,10 +101,20 @@ static int decide_policy_of_pool(struct service *service, void *argument)
     errand->has_cache = report.has_cache;
 
     unsigned count = 0;
+    const struct drive *absent = NULL;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
         const struct drive *drive = pool_drive(service->pool, id);
-        count += drive && drive->role == DRIVE_CACHE && !drive->leaving;
+        if (!drive || drive->role != DRIVE_CACHE || drive->leaving)
+            continue;
+        count++;
+        absent = drive->state == DRIVE_ONLINE ? absent : drive;
     }
+    if (absent && count > 1 && argument_flag(errand->command->arguments, "risk_data_loss"))
+        return error_set(&errand->command->error, -EPERM,
+                         "--risk-data-loss is for a cache of one SSD, and this one still counts on "
+                         "%s. Nothing was changed. To go on without that, first run: lunctl cache "
+                         "remove %s %u",
+                         absent->path, report.name, absent->id);
     return decide_policy(errand, count);
 }
 

@@ -49,6 +49,11 @@ static int check_not_member(const struct roster *roster, const char *name,
     /* The record of a closed pool may lack a cache drive that joined just before a kill. */
     if (!owner || (roster_is_open(owner) && !record_has_member(&owner->record, identity)))
         return 0;
+    if (identity->role == DRIVE_CACHE && roster_is_open(owner))
+        return error_set(error, -EBUSY,
+                         "%s belongs to pool %s, as a cache drive. Nothing was written. To reuse "
+                         "it, first run: lunctl cache remove %s %u",
+                         name, owner->record.name, owner->record.name, identity->drive_id);
     return error_set(error, -EBUSY,
                      "%s belongs to pool %s, and is in use. Nothing was written. To reuse the "
                      "drive, export or destroy that pool first.",

@@ -45,7 +45,7 @@ static void single_ssd_writes_back_only_with_the_flag(void **state)
     assert_string_equal(fingerprint(daemon, "ssd0"), before);
     run_ok(daemon, "lunctl cache add tank ssd0");
     run_refused(daemon, "--risk-data-loss", "lunctl cache set tank --mode write-back");
-    assert_contains(run_ok(daemon, "lunctl cache set tank --mode Write-Back --risk-data-loss"),
+    assert_contains(run_ok(daemon, "lunctl cache set tank --mode WriteBack --risk-data-loss"),
                     "not mirrored");
     daemon_restart(daemon, SIGKILL);
     assert_contains(run_ok(daemon, "lunctl status"), "not mirrored");
@@ -112,7 +112,7 @@ static void cache_drives_are_named_by_path_link_or_id(void **state)
     run_refused(daemon, "no cache drive \"d0\"", "lunctl cache remove tank ssd0 d0");
     run_refused(daemon, "no cache drive \"0\"",
                 "truncate -s 16M new; lunctl cache replace tank 0 new");
-    run_refused(daemon, "belongs to pool tank", "lunctl cache replace tank ssd0 ssd1 --force");
+    run_refused(daemon, "cache remove tank 4", "lunctl cache replace tank ssd0 ssd1 --force");
     assert_int_equal(json_array_size(json_at(lunctl_json(daemon, "cache show tank"), "drives")), 5);
 
     run_ok(daemon, "ln -s ssd1 link");
@@ -346,7 +346,7 @@ static void removal_shows_progress_and_survives_a_kill(void **state)
     await_true(!run(daemon, "lunctl --json drive list | jq -e '.[3].leaving'").status);
     daemon_kill(daemon);
     assert_int_equal(reap(daemon, remover, 0), 1);
-    assert_contains(read_file(daemon, "progress"), "goes on when lund runs again");
+    assert_contains(read_file(daemon, "progress"), "goes on under the next controller");
 
     unlink("hold");
     daemon_start(daemon, NULL);

@@ -32,6 +32,8 @@ static void one_ssd_that_fails_in_use_loses_nothing(void **state)
     assert_int_equal(cache_figure(daemon, "dirty_bytes"), 0);
     assert_contains(run_ok(daemon, "lunctl status"), "paused for lack of a mirror");
     run_refused(daemon, "is failed", "lunctl status --check");
+    run_refused(daemon, "lunctl cache remove tank 3",
+                "lunctl cache set tank --mode write-back --risk-data-loss");
 
     run_ok(daemon, "lunctl cache replace tank 3 new && lunctl status --check");
     await_true(cache_figure(daemon, "dirty_bytes") > 0);
@@ -189,6 +191,7 @@ static void discard_lists_what_is_lost_until_it_is_rewritten(void **state)
         run_ok(daemon, "lunctl pool import tank --discard-cache >said; tr -s ' ' <said");
     const char *time = pool_text(daemon, "tank", "cache_discarded_to");
     assert_contains(said, time);
+    assert_contains(said, "but has lost blocks");
     assert_true(strncmp(began, time, strlen(time)) <= 0 && strcmp(time, ended) <= 0);
     assert_contains(said, "\ntank/db 409600 204800\n");
     assert_contains(said, "lunctl volume lost tank/holey --from 163840\n");

@@ -61,6 +61,16 @@ static void unclear_size_is_refused(void **state)
         assert_refused(units_parse_size, texts[i], -EINVAL);
 }
 
+static void refusal_names_a_sign_or_bits(void **state)
+{
+    struct error error;
+    assert_int_equal(units_parse_count(" -5", &(uint64_t){ 0 }, &error), -EINVAL);
+    assert_non_null(strstr(error.text, "negative"));
+    assert_int_equal(units_parse_rate("200 Mb/s", &(uint64_t){ 0 }, &error), -EINVAL);
+    assert_non_null(strstr(error.text, "bits"));
+    assert_int_equal(parsed(units_parse_rate, "200mb/s"), 200 * MIB);
+}
+
 static void overflow_is_refused(void **state)
 {
     assert_int_equal(parsed(units_parse_size, "9223372036854775807"), INT64_MAX);
@@ -125,6 +135,7 @@ int main(void)
         cmocka_unit_test(sizes_are_binary_however_they_are_typed),
         cmocka_unit_test(fraction_is_rounded_up_to_a_sector),
         cmocka_unit_test(unclear_size_is_refused),
+        cmocka_unit_test(refusal_names_a_sign_or_bits),
         cmocka_unit_test(overflow_is_refused),
         cmocka_unit_test(counts_are_whole_and_decimal),
         cmocka_unit_test(step_starts_from_the_present_size),
