@@ -75,9 +75,11 @@ void journal_note_segment(struct journal_writer *writer, const struct segment *s
 void journal_end_commit(struct journal_writer *writer, uint64_t next_sequence,
                         uint64_t answered_below)
 {
+    publish(writer, NOTE_COMMIT, &next_sequence, sizeof next_sequence);
+    /* A takeover cuts the log at what was published, and takes any claim beyond that for a loss. */
+    IN_ORDER();
     if (writer->journal)
         writer->journal->answered_below = answered_below;
-    publish(writer, NOTE_COMMIT, &next_sequence, sizeof next_sequence);
 }
 
 void journal_note_freeze(struct journal_writer *writer, struct freeze_note freeze)

@@ -4,6 +4,7 @@ unit_tests = [
   'device_names',
   'device_remote',
   'held_writes',
+  'journal',
   'lun',
   'map',
   'names',
