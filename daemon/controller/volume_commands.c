@@ -217,6 +217,7 @@ int WAITS command_volume_destroy(struct command *command)
         return -ENOENT;
     AUTO_FREE char *name = alloc_printf("%s", lun_name(lun));
     service_await_unused(lun);
+    attach_forget_if_gone(command->kept->service.devices, lun);
     int err = lun_destroy(lun, &command->error);
     if (err)
         return err;

@@ -31,6 +31,7 @@ struct attach_report {
     char volume[2 * NAME_MAX_BYTES + 2]; /* "tank/db" */
     char path[32];                       /* "/dev/ublkb0" */
     dev_t device;
+    uint64_t size_bytes; /* The device's. */
     struct pool_id pool;
     uint64_t volume_tag;
     struct attach_options options; /* With the defaults filled in. */
@@ -61,6 +62,9 @@ void WAITS attach_table_close(struct attach_table *table);
 /* Follows lun_table_destroy, which has paused the devices. They can be picked up once this thread
  * has ended: until then the kernel takes it for their server. */
 void WAITS attach_table_destroy(struct attach_table *table);
+
+/* Before a volume is destroyed: drops the record of a device that another program has removed. */
+void WAITS attach_forget_if_gone(struct attach_table *table, const struct lun *lun);
 
 /* Follows the renaming or destruction of a volume. */
 void WAITS attach_table_follow_volumes(struct attach_table *table);

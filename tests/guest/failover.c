@@ -218,27 +218,43 @@ static void kill_while_a_busy_device_grows_leaves_nothing_stuck(void **state)
     await_true(!strcmp(attribute(daemon, device, "size"), "2097152"));
 }
 
+/* A controller that does not know of the device stands in for one that dies before growing it. */
+static void device_that_missed_a_resize_grows_when_it_is_picked_up(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    daemon_kill(daemon);
+    run_ok(daemon, "mkdir hidden && mv device-* hidden");
+    daemon_start(daemon, NULL);
+    run_ok(daemon, "lunctl volume resize tank/db --size 1G");
+    assert_string_equal(attribute(daemon, device, "size"), "1048576");
+    daemon_kill(daemon);
+    run_ok(daemon, "mv hidden/* .");
+    daemon_start(daemon, NULL);
+    await_true(!strcmp(attribute(daemon, device, "size"), "2097152"));
+}
+
 int run_failover_tests(const char *driver)
 {
     const struct CMUnitTest for_each[] = {
         attach_test(busy_mount_sees_no_error_whatever_ends_its_controllers),
+    };
+    const struct CMUnitTest long_ones[] = {
+        attach_test(full_queue_survives_a_takeover_and_the_last_controllers_stop),
         attach_test(survivor_removes_the_device_of_a_lost_pool),
     };
     const struct CMUnitTest for_ublk[] = {
-        attach_test(full_queue_survives_a_takeover_and_the_last_controllers_stop),
         attach_test(attach_that_a_kill_cuts_off_is_finished_by_the_next_controller),
         attach_test(recovery_that_a_kill_cuts_off_is_done_by_the_next_controller),
     };
     const struct CMUnitTest for_nbd[] = {
         attach_test(kill_while_a_busy_device_grows_leaves_nothing_stuck),
-    };
-    const struct CMUnitTest for_nbd_long[] = {
-        attach_test(full_queue_survives_a_takeover_and_the_last_controllers_stop),
+        attach_test(device_that_missed_a_resize_grows_when_it_is_picked_up),
     };
     int failed = run_over(driver, for_each, ARRAY_COUNT(for_each));
-    if (is_over("ublk"))
-        return failed + run_over(driver, for_ublk, ARRAY_COUNT(for_ublk));
-    if (getenv("LUND_TEST_FULL"))
-        failed += run_over(driver, for_nbd_long, ARRAY_COUNT(for_nbd_long));
-    return failed + run_over(driver, for_nbd, ARRAY_COUNT(for_nbd));
+    if (!getenv("LUND_TEST_FULL") && !getenv("LUND_TEST_ONLY"))
+        return failed;
+    failed += run_over(driver, long_ones, ARRAY_COUNT(long_ones));
+    return failed + (is_over("ublk") ? run_over(driver, for_ublk, ARRAY_COUNT(for_ublk))
+                                     : run_over(driver, for_nbd, ARRAY_COUNT(for_nbd)));
 }

@@ -104,7 +104,7 @@ int main(int argc, char **argv)
     test_attach = argv[argc - 1];
     const char *only = getenv("LUND_TEST_ONLY");
     int failed = 0;
-    if (!only || !strcmp(only, "systemd"))
+    if (only ? !strcmp(only, "systemd") : getenv("LUND_TEST_FULL") != NULL)
         failed += cmocka_run_group_tests(with_systemd, NULL, NULL);
     if (!only || strcmp(only, "systemd") != 0) {
         failed += cmocka_run_group_tests(tests, NULL, NULL);

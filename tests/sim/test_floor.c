@@ -15,9 +15,10 @@ struct kind {
     unsigned enough; /* A queue depth that keeps six of them busy. */
 };
 
-static const struct kind disk = { { 1, 4 * MILLISECOND_NS, 150 * MIB }, 3 * SECOND_NS, 32 };
+#define DISK_PACE 1, 4 * MILLISECOND_NS, 150 * MIB
+static const struct kind disk = { { DISK_PACE }, 3 * SECOND_NS, 32 };
 /* Deep queues take many seconds to gather at the busiest disk, and until then do better. */
-static const struct kind steady_disk = { disk.pace, 20 * SECOND_NS, 32 };
+static const struct kind steady_disk = { { DISK_PACE }, 20 * SECOND_NS, 32 };
 static const struct kind flash = { { 2, 100 * MICROSECOND_NS, 250 * MIB }, SECOND_NS / 8, 32 };
 /* Slow to answer but very parallel, like storage across a network. */
 static const struct kind remote = { { 16, 5 * MILLISECOND_NS, 100 * MIB }, SECOND_NS, 128 };

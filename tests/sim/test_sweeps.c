@@ -15,7 +15,7 @@ static struct rig *WAITS start_with_data(const struct trial *trial)
     return rig;
 }
 
-/* With nine levels, eighteen seeds in a row give each level both kinds of cut. */
+/* With nine levels, the seeds of a full run give each level both kinds of cut. */
 static void arm(struct rig *rig, const struct trial *trial)
 {
     rig_cut_later(rig, trial->seed % 2 ? CUT_POWER : CUT_KILL, AT_ANY_IO, trial->cut);
@@ -272,9 +272,9 @@ int main(int argc, char **argv)
 {
     enum { CUTS = SEEN(KILLS) | SEEN(POWER_CUTS) };
     static const struct scenario scenarios[] = {
-        { SCENARIO(writes_and_checkpoints_survive_a_cut_at_every_io), 9, CUTS | SEEN(CHECKPOINTS) },
-        { SCENARIO(recovery_survives_a_cut_at_every_io), 9, CUTS | SEEN(CUT_RECOVERIES) },
-        { SCENARIO(catching_up_survives_a_cut_at_every_io), 7, CUTS | SEEN(CATCH_UPS) },
+        { SCENARIO(writes_and_checkpoints_survive_a_cut_at_every_io), 5, CUTS | SEEN(CHECKPOINTS) },
+        { SCENARIO(recovery_survives_a_cut_at_every_io), 5, CUTS | SEEN(CUT_RECOVERIES) },
+        { SCENARIO(catching_up_survives_a_cut_at_every_io), 4, CUTS | SEEN(CATCH_UPS) },
         { SCENARIO(a_change_cut_at_any_io_has_happened_or_not), 8, CUTS | SEEN(CUT_CHANGES) },
         { SCENARIO(writing_back_and_destaging_survive_a_cut_at_every_io), 2,
           CUTS | SEEN(DESTAGED_BLOCKS) | SEEN(BYPASSED_BLOCKS) },

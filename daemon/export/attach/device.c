@@ -130,6 +130,9 @@ static int describe(void *argument)
     int err = host_device_number(record_device(record).text, &report->device);
     if (err)
         return err == -ENOENT ? -ENODEV : err;
+    char sectors[32] = "";
+    host_read_attribute(record_device(record).text, "size", sectors, sizeof sectors);
+    report->size_bytes = strtoull(sectors, NULL, 10) * SECTOR_BYTES;
     return attach_driver_of(record->options.via)->find(record);
 }
 

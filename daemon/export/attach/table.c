@@ -106,6 +106,12 @@ static int WAITS pick_up(struct attach_table *table, struct attach_record *recor
     log_info("Picked up %s as %s.", record->volume, report.path);
     if (record->unfinished)
         attached_finish(run_directory, &attachment->record, true);
+
+    /* The last controller may have died between growing the volume and growing its device. */
+    uint64_t size_bytes = lun_record(lun)->settings.size_bytes;
+    if (report.size_bytes < size_bytes && (err = driver_of(record)->grow(attachment, size_bytes)))
+        log_warning("Cannot grow %s to the size of %s: %s.", report.path, record->volume,
+                    strerror(-err));
     return 0;
 }
 
@@ -299,6 +305,11 @@ void WAITS attach_table_follow_volumes(struct attach_table *table)
 {
     AUTO_FREE struct attach_record *records = NULL;
     load_persistent(table, &records);
+}
+
+void WAITS attach_forget_if_gone(struct attach_table *table, const struct lun *lun)
+{
+    find_served(table, lun, &(struct attach_report){});
 }
 
 struct restoration {
