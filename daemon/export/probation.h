@@ -10,8 +10,8 @@
 #include "volume/request.h"
 
 /* Before the first turn: time for the crashed controller to be restarted, so that the clients'
- * connections outlive a second crash. */
-#define PROBATION_PAUSE_NS SECOND_NS
+ * connections outlive a second crash. It must exceed the unit's RestartSec by a whole start. */
+#define PROBATION_PAUSE_NS (3 * SECOND_NS)
 /* These two double with each recent crash that has not been explained. */
 #define PROBATION_NS (5 * SECOND_NS)
 #define PROBATION_TURN_NS (250 * MILLISECOND_NS)
