@@ -174,10 +174,17 @@ static uint64_t pid_of_namesake(const struct drill *drill)
 /* The owner kills itself, so the request never succeeds: it is either refused or cut off. */
 static int kill_owner(const struct drill *drill, struct error *error)
 {
+    uint64_t pid = number_of(drill->owner, "pid");
+    if (pid_of_namesake(drill) != pid)
+        return error_set(error, -EAGAIN,
+                         "Controller %s has ended since the test began. No controller was killed. "
+                         "Run the test again.",
+                         text_of(drill->owner, "name"));
+
     json_t *arguments = json_pack("{ss sO}", "pool", text_of(drill->pool, "name"), "pid",
                                   json_object_get(drill->owner, "pid"));
     int err = request(drill, OPERATION_POOL_KILL_OWNER, arguments, error);
-    return pid_of_namesake(drill) == number_of(drill->owner, "pid") ? err : 0;
+    return pid_of_namesake(drill) == pid ? err : 0;
 }
 
 /* Lets the load run for half a second. Returns its longest gap since the last call. */

@@ -116,6 +116,18 @@ static void interrupted_drill_leaves_no_volume(void **state)
     controllers_await_ready(daemon);
 }
 
+static void drill_takes_no_credit_for_a_restart(void **state)
+{
+    struct daemon *daemon = *state;
+    start_pair(daemon, NULL);
+    pid_t drill = start_and_hold_drill(daemon);
+    controllers_fail_over(daemon, "tank", SIGTERM);
+    assert_int_equal(resume(daemon, drill), 1);
+    assert_contains(read_file(daemon, "err"), "No controller was killed");
+    assert_int_equal(json_array_size(volumes(daemon)), 1);
+    controllers_await_ready(daemon);
+}
+
 static void next_drill_removes_a_leftover_and_nothing_like_it(void **state)
 {
     struct daemon *daemon = *state;
@@ -167,6 +179,7 @@ int main(void)
         daemon_test(drill_needs_only_the_control_socket),
         daemon_test(drill_kills_nothing_without_consent_or_a_peer),
         daemon_test(interrupted_drill_leaves_no_volume),
+        daemon_test(drill_takes_no_credit_for_a_restart),
         daemon_test(next_drill_removes_a_leftover_and_nothing_like_it),
         daemon_test(drill_fails_if_a_write_is_missing),
         daemon_test(drill_fails_if_its_connection_breaks),
