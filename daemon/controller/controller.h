@@ -29,6 +29,9 @@ struct controller {
     struct config config;
     bool ready, stopping;
     struct roster roster;
-    struct list guests; /* Commands that run here for a peer; see forwarding.c. */
     struct gateway *gateway;
+
+    /* These are forwarding.c's. */
+    struct list guests; /* Commands that run here for a peer. */
+    bool predecessor_is_done;
 };

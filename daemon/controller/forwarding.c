@@ -78,6 +78,20 @@ void WAITS forwarding_await_orphans(struct controller *controller)
         fiber_sleep(POLL_NS);
 }
 
+static json_t *WAITS answer_after_orphans(void *controller, const json_t *unused)
+{
+    forwarding_await_orphans(controller);
+    return NULL;
+}
+
+/* The peer may still be running commands for the controller that sat here before. */
+static void WAITS await_predecessors_commands(struct controller *controller)
+{
+    if (!controller->predecessor_is_done)
+        json_decref(pair_ask(controller->pair, "orphans", json_object()));
+    controller->predecessor_is_done = true;
+}
+
 static json_t *WAITS answer_peer(void *context, const json_t *message)
 {
     struct controller *controller = context;
@@ -99,6 +113,7 @@ static json_t *WAITS answer_peer(void *context, const json_t *message)
 void forwarding_answer_peer(struct controller *controller)
 {
     pair_handle(controller->pair, "command", answer_peer, controller);
+    pair_handle(controller->pair, "orphans", answer_after_orphans, controller);
 }
 
 /* POOL_ELSEWHERE if it is to be tried again. */
@@ -155,6 +170,7 @@ json_t *forwarding_error_answer(const char *message)
 
 json_t *WAITS forwarding_answer(struct controller *controller, const char *text, size_t length)
 {
+    await_predecessors_commands(controller);
     forwarding_await_orphans(controller);
     json_error_t syntax;
     json_auto_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);

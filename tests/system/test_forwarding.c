@@ -147,6 +147,38 @@ static void wait_for_destaging_outlasts_the_pools_owner(void **state)
     scatter_read(nbd, 0, 256, 1);
 }
 
+static void command_of_a_dead_controller_ends_before_its_successor_reports(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    /* The first controller has this client, and the second, which has no pool, runs its command. */
+    int client = socket_connect("control.sock");
+    socket_send(client, "{\"operation\": \"status\"}\n");
+    socket_receive_line(daemon, client);
+    controllers_start(daemon, NULL);
+    spawn(daemon, "nbdkit -f -U s --filter=log --filter=delay memory 256M logfile=requests "
+                  "wdelay=200ms 2>server.log");
+    await_true(access("s", F_OK) == 0);
+    socket_send(client, "{\"operation\": \"pool.create\", \"arguments\": {\"pool\": \"slow\", "
+                        "\"level\": \"0\", \"drives\": [\"nbd+unix:///?socket=s\"]}}\n");
+    await_true(strstr(read_file(daemon, "requests"), " Write "));
+    controllers_end(daemon, daemon->pid, SIGKILL);
+    close(client);
+
+    daemon_await_log(daemon, format_text(daemon, "(pid %d) is ready", controllers_launch(daemon)));
+    /* Either controller may accept a connection. */
+    int askers[16];
+    for (size_t i = 0; i < ARRAY_COUNT(askers); i++) {
+        askers[i] = socket_connect("control.sock");
+        socket_send(askers[i], "{\"operation\": \"pool.list\"}\n");
+        usleep(5 * 1000);
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(askers); i++) {
+        assert_contains(socket_receive_line(daemon, askers[i]), "\"slow\"");
+        close(askers[i]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -156,6 +188,7 @@ int main(void)
         daemon_test(reports_go_on_through_kills),
         daemon_test(pool_command_that_a_kill_cuts_off_has_happened_or_not),
         daemon_test(wait_for_destaging_outlasts_the_pools_owner),
+        daemon_test(command_of_a_dead_controller_ends_before_its_successor_reports),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
