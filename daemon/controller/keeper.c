@@ -16,8 +16,6 @@
 /* A killed controller's locks last until its last write has landed. */
 #define LOCK_WAIT_NS (5 * SECOND_NS)
 #define HANDOVER_WAIT_NS (10 * SECOND_NS)
-/* How long the clients of a pool that cannot be opened after a takeover stay connected. */
-#define CLIENT_WAIT_NS (30 * SECOND_NS)
 
 /* One spell of owning a pool. */
 struct keeper {

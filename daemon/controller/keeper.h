@@ -5,6 +5,9 @@
 
 #include "controller/controller.h"
 
+/* How long connected clients wait for a pool that its new owner cannot open. */
+#define CLIENT_WAIT_NS (30 * SECOND_NS)
+
 /* Starts those of the pools in the roster, and of those that the peer adds later. */
 void keeper_start_all(struct roster *roster);
 void keeper_start(struct kept_pool *kept);

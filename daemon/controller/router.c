@@ -13,6 +13,7 @@
 
 #include "common/alloc.h"
 #include "common/names.h"
+#include "controller/keeper.h"
 
 #define TOPIC "nbd-route"
 /* How soon an interruption is noticed. */
@@ -166,5 +167,11 @@ void WAITS router_deliver(const struct route *route, const struct nbd_export *ex
         return;
     json_auto_t *request = json_pack("{sIsI}", "id", (json_int_t)id, "token",
                                      (json_int_t)pair_self(route->controller->pair)->token);
-    json_decref(ask_owner(route, kept, request));
+    uint64_t give_up_ns = loop_now_ns() + CLIENT_WAIT_NS;
+    for (;; fiber_sleep(WAIT_SLICE_NS)) {
+        json_auto_t *answer = ask_owner(route, kept, request);
+        if (json_is_array(answer) || kept->gone || *route->interrupted ||
+            loop_now_ns() >= give_up_ns)
+            return;
+    }
 }

@@ -19,6 +19,6 @@ size_t WAITS router_list(const struct route *route, struct nbd_export **exports)
 int WAITS router_find(const struct route *route, const char *name, struct nbd_export *export,
                       struct error *error);
 
-/* Passes a connection whose handshake has succeeded to the server of its export's pool. The
- * registry then says whether this controller still holds it. */
+/* Passes a connection whose handshake has succeeded to the server of its export's pool, and waits
+ * a while for one that is not open. The registry then says whether this controller holds it. */
 void WAITS router_deliver(const struct route *route, const struct nbd_export *export, uint64_t id);
