@@ -12,6 +12,7 @@ static void drop(struct nbd_connection *connection, struct nbd_piece *piece)
 {
     struct nbd_ledger *ledger = &connection->ledger;
     free_memory(connection, piece);
+    piece->data_bytes = 0; /* A takeover must find nothing of worth in a free slot. */
     nbd_slot_free(&ledger->piece_slots, piece - ledger->pieces);
     if (piece->ends_reply)
         nbd_slot_free(&ledger->command_slots, piece->command);
