@@ -54,6 +54,7 @@ static void write_commit(struct pool *pool)
         (struct header){ .head.row = bypass->row, .successor = segment_describe(bypass->segment) };
     batch_fill(pool, batch, bypass->segment, &bypass->queue);
 
+    pacing_note_commit(pool, bypass->segment, &batch->header.head);
     pool->counters->bypassed_blocks += batch->header.head.block_count;
     bypass->row = commit_end_row(bypass->segment, &batch->header.head);
     if (!commit_room(bypass->segment, bypass->row)) {
@@ -87,7 +88,8 @@ static void WAITS run_writer(void *argument)
 
         if (!has_work(pool))
             condition_wait(&bypass->work);
-        else if (bypass->segment || (bypass->segment = space_take_segment(pool)))
+        else if (pacing_admits_commit(pool) &&
+                 (bypass->segment || (bypass->segment = space_take_segment(pool))))
             write_commit(pool);
         else
             condition_wait(&pool->progress);

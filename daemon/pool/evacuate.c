@@ -12,6 +12,7 @@ struct evacuation {
     struct pool *pool;
     struct segment *victim;
     bool is_last_try, incomplete;
+    uint64_t copied_cells, gained_cells;
 
     /* Cells of the victim that may be live. */
     struct map_entry *batch;
@@ -97,10 +98,17 @@ static struct segment *WAITS take_destination(struct evacuation *evacuation)
     return segment;
 }
 
+/* To the data drives, destaging is a write like any other. */
+static bool may_commit(const struct evacuation *evacuation)
+{
+    return checkpoint_table_has_room(evacuation->pool) &&
+           (evacuation->victim->kind != SEGMENT_CACHE || pacing_admits_commit(evacuation->pool));
+}
+
 static bool WAITS prepare_destination(struct evacuation *evacuation)
 {
     struct pool *pool = evacuation->pool;
-    while (may_go_on(evacuation) && !checkpoint_table_has_room(pool))
+    while (may_go_on(evacuation) && !may_commit(evacuation))
         condition_wait(&pool->progress);
 
     struct segment **destination = &evacuation->evacuator->destination;
@@ -159,6 +167,18 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
     }
 }
 
+/* The dead cells are taken to lie evenly among the live ones. */
+static void note_gain(struct evacuation *evacuation, uint64_t live_cells)
+{
+    const struct segment *victim = evacuation->victim;
+    uint64_t copied = evacuation->copied_cells, cells = geometry_cells(&victim->geometry);
+    uint64_t gained = (copied < live_cells ? cells * copied / live_cells : cells) - copied;
+    if (victim->kind == SEGMENT_CACHE || gained <= evacuation->gained_cells)
+        return;
+    pacing_note_gain(evacuation->pool, gained - evacuation->gained_cells);
+    evacuation->gained_cells = gained;
+}
+
 /* Moves the first of the cells, and returns how many. */
 static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_entry *cells,
                                 size_t count)
@@ -179,6 +199,8 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
         return 0;
 
     commit_seal(stripe, head);
+    if (evacuation->victim->kind == SEGMENT_CACHE)
+        pacing_note_commit(pool, destination, head);
     stripe_submit(pool->raid, stripe);
     int err = stripe_await(stripe);
     if (err) {
@@ -187,6 +209,8 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     }
     destination->use.rows_used = commit_end_row(destination, head);
     switch_addresses(evacuation, cells, reads);
+    evacuation->copied_cells += count;
+    note_gain(evacuation, evacuation->victim->use.live_cells);
     if (!commit_room(destination, destination->use.rows_used)) {
         destination->use.stage = SEGMENT_CLOSED;
         evacuation->evacuator->destination = NULL;
@@ -262,6 +286,7 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
         victim->use.spared == evacuation.is_last_try) {
         victim->use.fate = SEGMENT_LEAVING;
         pool->space.leaving_segments += victim->kind == SEGMENT_COMMITS;
+        note_gain(&evacuation, evacuation.copied_cells);
         checkpoint_note_change(pool);
         condition_broadcast(&pool->progress);
     }

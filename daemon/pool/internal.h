@@ -13,6 +13,7 @@
 #include "pool/bypass.h"
 #include "pool/checkpoint.h"
 #include "pool/journal.h"
+#include "pool/pacing.h"
 #include "pool/root.h"
 #include "pool/space.h"
 #include "pool/write_back.h"
@@ -38,6 +39,7 @@ struct pool {
     struct journal_writer journal;
     struct checkpointer checkpointer;
     struct space space;
+    struct pacing pacing;
     struct evacuator mover;
     struct table unreadable; /* Keys that reads have found beyond repair. */
 

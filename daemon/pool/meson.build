@@ -13,6 +13,7 @@ daemon_sources += files(
   'journal.c',
   'lifecycle.c',
   'mover.c',
+  'pacing.c',
   'plan.c',
   'pool.c',
   'recovery.c',

@@ -62,10 +62,15 @@ static int64_t outlook(const struct pool *pool)
     return space_spare_segments(pool) + pool->space.leaving_segments;
 }
 
+static bool is_short(const struct pool *pool)
+{
+    return outlook(pool) <= pool->space.floor;
+}
+
 static struct segment *choose_victim(const struct pool *pool, const struct survey *survey)
 {
     const struct space *space = &pool->space;
-    if (outlook(pool) <= space->floor && survey->emptiest)
+    if (is_short(pool) && survey->emptiest)
         return survey->emptiest;
     if (survey->unhealed)
         return survey->unhealed;
@@ -114,10 +119,12 @@ void WAITS mover_run(void *argument)
         bool can_move = victim && evacuator_has_room(&pool->mover, victim);
         if (wants_checkpoint(pool, &survey, can_move))
             checkpoint_request(pool);
+        pacing_set(pool, can_move && is_short(pool) && victim == survey.emptiest);
         if (can_move)
             evacuate(&pool->mover, victim);
         else
             condition_wait(&pool->progress);
     }
+    pacing_set(pool, false);
     evacuator_free(&pool->mover);
 }

@@ -208,9 +208,7 @@ int64_t space_spare_segments(const struct pool *pool)
 
 bool space_admits_segment(const struct pool *pool)
 {
-    int64_t spare = space_spare_segments(pool);
-    return spare > MOVER_RESERVE_SEGMENTS &&
-           spare + pool->space.leaving_segments > pool->space.floor;
+    return space_spare_segments(pool) > MOVER_RESERVE_SEGMENTS;
 }
 
 struct segment *space_take_segment(struct pool *pool)

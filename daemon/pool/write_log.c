@@ -178,6 +178,7 @@ static void write_commit(struct pool *pool)
     log->marker_due = log->segment_must_end = false;
 
     batch_fill(pool, batch, log->head.segment, leaves ? &(struct list){ 0 } : &log->queue);
+    pacing_note_commit(pool, log->head.segment, &batch->header.head);
     log_position_advance(&log->head, &batch->header);
     stripe_submit(pool->raid, &batch->stripe);
 }
@@ -186,6 +187,8 @@ static bool prepare_commit(struct pool *pool)
 {
     struct write_log *log = &pool->log;
     if (!log->reachable || !checkpoint_table_has_room(pool) || write_log_tail_is_full(log))
+        return false;
+    if (log->head.segment->kind == SEGMENT_COMMITS && !pacing_admits_commit(pool))
         return false;
     if (!log->head.successor)
         log->head.successor =
@@ -304,9 +307,7 @@ void WAITS write_log_drain(struct pool *pool)
 
 struct segment *write_log_take_first_segment(struct pool *pool)
 {
-    return space_spare_segments(pool) > MOVER_RESERVE_SEGMENTS
-               ? raid_allocate(pool->raid, SEGMENT_COMMITS)
-               : NULL;
+    return space_admits_segment(pool) ? raid_allocate(pool->raid, SEGMENT_COMMITS) : NULL;
 }
 
 struct log_position write_log_freeze(struct pool *pool)

@@ -254,6 +254,56 @@ VIRTUAL_TEST(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for)
     arena_close(contest.arena);
 }
 
+/* Gives the tenant of a volume that fills the pool, once the cleaner sets its pace. */
+static struct tenant *WAITS outrun_cleaner(struct arena *arena, struct lun *lun)
+{
+    struct tenant *writer = arena_start(arena, lun, write_flood);
+    while (moved_blocks(arena) < usable_bytes(arena) / BLOCK_BYTES)
+        fiber_sleep(10 * MILLISECOND_NS);
+    return writer;
+}
+
+static uint64_t WAITS longest_pause_ms(const struct tenant *tenant, unsigned duration_ms)
+{
+    uint64_t longest = 0, pause = 0;
+    for (unsigned step = 0; step < duration_ms; step++) {
+        uint64_t before = tenant->operations;
+        fiber_sleep(MILLISECOND_NS);
+        pause = tenant->operations == before ? pause + 1 : 0;
+        longest = MAX(longest, pause);
+    }
+    return longest;
+}
+
+VIRTUAL_TEST(writers_do_not_wait_for_the_moves_that_a_takeover_loses)
+{
+    struct arena *arena = arena_open(flash.pace, 256 * MIB);
+    const struct tenant *writer = outrun_cleaner(
+        arena, arena_add_volume(arena, round_down(usable_bytes(arena) / 8 * 7, MIB)));
+    for (unsigned round = 0; round < 8; round++) {
+        assert_at_most(longest_pause_ms(writer, 300 + 70 * round), 15);
+        arena_hand_over(arena, flash.pace);
+        writer = arena_start(arena, lun_find(arena->table, "v0"), write_flood);
+    }
+    arena_close(arena);
+}
+
+VIRTUAL_TEST(minimum_of_writes_holds_when_the_cleaner_sets_the_pace)
+{
+    struct contest contest = { &(struct kind){ .period_ns = 2 * SECOND_NS },
+                               arena_open(flash.pace, 256 * MIB), .other_count = 1 };
+    uint64_t volume_bytes = round_down(usable_bytes(contest.arena) / 16 * 7, MIB);
+    contest.db = arena_add_volume(contest.arena, volume_bytes);
+    contest.others[0] = arena_add_volume(contest.arena, volume_bytes);
+    arena_start(contest.arena, contest.db, write_flood);
+    outrun_cleaner(contest.arena, contest.others[0]);
+    double capacity = settle_and_measure(&contest);
+    arena_stop_all(contest.arena);
+    check_floor(&contest, write_flood, (struct habit){ REQUEST_WRITE, 4 * KIB, 512 },
+                0.7 * capacity);
+    arena_close(contest.arena);
+}
+
 VIRTUAL_TEST(unused_minimum_goes_to_the_others_at_once)
 {
     for (size_t i = 0; i < ARRAY_COUNT(kinds); i++) {
@@ -543,6 +593,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(minimum_holds_in_a_degraded_pool),
         cmocka_unit_test(minimum_holds_against_the_cleaner),
         cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
+        cmocka_unit_test(writers_do_not_wait_for_the_moves_that_a_takeover_loses),
+        cmocka_unit_test(minimum_of_writes_holds_when_the_cleaner_sets_the_pace),
         cmocka_unit_test(unused_minimum_goes_to_the_others_at_once),
         cmocka_unit_test(sharing_costs_writers_little),
         cmocka_unit_test(beyond_minimums_volumes_share_equally_whatever_their_connections),

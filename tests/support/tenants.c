@@ -9,6 +9,8 @@
 
 #define TURNAROUND_NS (30 * MICROSECOND_NS)
 
+static const struct pool_id pool_id = { { 1, 2 } };
+
 static struct device *open_paced(struct sim_drive **drive, const char *path, uint64_t bytes,
                                  struct pace pace)
 {
@@ -26,12 +28,26 @@ struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes)
 
     struct pool_options options = { .budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES) };
     struct error error;
-    assert_int_equal(pool_create((struct pool_id){ { 1, 2 } }, "tank",
-                                 &(struct pool_shape){ RAID_6 }, devices, ARENA_DRIVES, &options,
-                                 &arena->pool, &error),
+    assert_int_equal(pool_create(pool_id, "tank", &(struct pool_shape){ RAID_6 }, devices,
+                                 ARENA_DRIVES, &options, &arena->pool, &error),
                      0);
     arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
     return arena;
+}
+
+void WAITS arena_hand_over(struct arena *arena, struct pace pace)
+{
+    arena_stop_all(arena);
+    lun_table_destroy(arena->table);
+    pool_leave(arena->pool);
+
+    struct device *devices[ARENA_DRIVES];
+    for (int i = 0; i < ARENA_DRIVES; i++)
+        devices[i] = paced_device_open(sim_drive_open(arena->drives[i]), pace);
+    struct pool_options options = { .budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES) };
+    struct error error;
+    assert_int_equal(pool_open(pool_id, devices, ARENA_DRIVES, &options, &arena->pool, &error), 0);
+    arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
 }
 
 void WAITS arena_close(struct arena *arena)

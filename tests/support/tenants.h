@@ -34,6 +34,8 @@ struct arena {
 };
 
 struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes);
+/* Leaves the pool as a kill would, and opens it again. It has no cache, and its LUNs are new. */
+void WAITS arena_hand_over(struct arena *arena, struct pace pace);
 void WAITS arena_close(struct arena *arena);
 void WAITS arena_add_cache(struct arena *arena, struct pace pace, bool write_back);
 
