@@ -12,6 +12,7 @@ struct evacuation {
     struct pool *pool;
     struct segment *victim;
     bool is_last_try, incomplete;
+    uint64_t live_cells; /* At the start: a checkpoint lowers the victim's own count. */
     uint64_t copied_cells, gained_cells;
 
     /* Cells of the victim that may be live. */
@@ -210,7 +211,7 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     destination->use.rows_used = commit_end_row(destination, head);
     switch_addresses(evacuation, cells, reads);
     evacuation->copied_cells += count;
-    note_gain(evacuation, evacuation->victim->use.live_cells);
+    note_gain(evacuation, evacuation->live_cells);
     if (!commit_room(destination, destination->use.rows_used)) {
         destination->use.stage = SEGMENT_CLOSED;
         evacuation->evacuator->destination = NULL;
@@ -269,7 +270,13 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     AUTO_FREE struct map_entry *batch = alloc_resize(NULL, capacity, sizeof *batch);
     AUTO_FREE struct header *header = alloc_blocks(1);
     struct evacuation evacuation = {
-        evacuator,        pool, victim, victim->use.spared, .batch = batch, .capacity = capacity,
+        .evacuator = evacuator,
+        .pool = pool,
+        .victim = victim,
+        .is_last_try = victim->use.spared,
+        .live_cells = victim->use.live_cells,
+        .batch = batch,
+        .capacity = capacity,
         .header = header,
     };
 
