@@ -129,6 +129,8 @@ void WAITS hosts_verify(struct rig *rig)
 
 void WAITS hosts_audit_space(struct rig *rig)
 {
+    /* No checkpoint can refund overwrites while a file system is full. */
+    bool may_be_high = rig_report(rig).starved;
     pool_settle(rig->pool, NEVER);
     uint64_t total = 0;
     for_each_slot(slot, rig) {
@@ -137,13 +139,14 @@ void WAITS hosts_audit_space(struct rig *rig)
         uint64_t used = pool_volume_used_bytes(rig->pool, volume_record(slot->volume)->number);
         uint64_t held =
             slot->settings.thick ? slot->settings.size_bytes : host_allocated_bytes(slot);
-        EXPECT(!rig_is_sound(rig) || divide_up(used, BLOCK_BYTES) == divide_up(held, BLOCK_BYTES),
+        EXPECT(!rig_is_sound(rig) || divide_up(used, BLOCK_BYTES) == divide_up(held, BLOCK_BYTES) ||
+                   (may_be_high && used > held),
                "\"%s\" is said to use %" PRIu64 " bytes, but holds %" PRIu64, slot->settings.name,
                used, held);
         total += round_up(used, BLOCK_BYTES);
     }
     uint64_t used = rig_report(rig).used_bytes;
-    EXPECT(!rig_is_sound(rig) || used == total,
+    EXPECT(!rig_is_sound(rig) || used == total || (may_be_high && used < total),
            "the pool is said to use %" PRIu64 " bytes, but its volumes use %" PRIu64, used, total);
 }
 
