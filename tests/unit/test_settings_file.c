@@ -89,7 +89,7 @@ static void no_number_is_misread(void **state)
     assert_contains(refusal(*state, "nbd = { port = 4294967376; };"), "at most 65535");
     assert_contains(refusal(*state, "memory = 99999999999999999999L;"), "too large");
     assert_contains(refusal(*state, "memory = 0xFFFFFFFF;"), "not a size");
-    assert_contains(refusal(*state, "memory = -1;"), "not a size");
+    assert_contains(refusal(*state, "memory = -1;"), "is negative");
     assert_contains(refusal(*state, "memory = 512;"), "at least 48M, not 512");
     assert_contains(refusal(*state, "nbd = { port = 10 809; };"), "needs a key");
 }
