@@ -9,4 +9,4 @@
   ($failed[] | "failed \($program): \(.)"),
   (select($failed == [] and .result != "OK") | "failed \($program): \(.result)"),
   (select($failed + $passed == [] and .result == "OK") | "passed"),
-  ($lines[] | select(test("^[^[].*(seed|kill)|^(seed|kill)"; "i")) | "note \($program): \(.)")
+  ($lines[] | select(test("^[^[].*\\b(seed|kill)|^(seed|kill)"; "i")) | "note \($program): \(.)")
