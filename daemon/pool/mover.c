@@ -89,7 +89,7 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
     /* This one's end will change the picture, and wake us. */
     if (pool->checkpointer.started != pool->checkpointer.finished)
         return false;
-    if (!pool->log.reachable && spare > MOVER_RESERVE_SEGMENTS)
+    if (!pool->log.reachable && space_admits_segment(pool))
         return true;
     /* Segments that hosts have overwritten come free without any moving. */
     if (outlook(pool) < space->target && 2 * survey->uncounted > space->target - space->floor)
