@@ -118,15 +118,22 @@ static void pool_command_that_a_kill_cuts_off_has_happened_or_not(void **state)
     }
 }
 
-static void wait_for_destaging_outlasts_the_pools_owner(void **state)
+/* Gives a control connection that the first controller, which owns tank, has accepted. */
+static int start_pair_with_client_of_first(struct daemon *daemon)
 {
-    struct daemon *daemon = *state;
     start_array(daemon, NULL);
-    /* So that the client's controller is the one that survives. */
     int client = socket_connect("control.sock");
     socket_send(client, "{\"operation\": \"status\"}\n");
     socket_receive_line(daemon, client);
     controllers_start(daemon, NULL);
+    return client;
+}
+
+static void wait_for_destaging_outlasts_the_pools_owner(void **state)
+{
+    struct daemon *daemon = *state;
+    /* So that the client's controller is the one that survives. */
+    int client = start_pair_with_client_of_first(daemon);
 
     /* Slow reads make for slow destaging. */
     spawn(daemon, "nbdkit -f -U s --filter=delay memory 32M rdelay=20ms 2>server.log");
@@ -150,12 +157,8 @@ static void wait_for_destaging_outlasts_the_pools_owner(void **state)
 static void command_of_a_dead_controller_ends_before_its_successor_reports(void **state)
 {
     struct daemon *daemon = *state;
-    start_array(daemon, NULL);
-    /* The first controller has this client, and the second, which has no pool, runs its command. */
-    int client = socket_connect("control.sock");
-    socket_send(client, "{\"operation\": \"status\"}\n");
-    socket_receive_line(daemon, client);
-    controllers_start(daemon, NULL);
+    /* The second controller has no pool, so it runs the client's command. */
+    int client = start_pair_with_client_of_first(daemon);
     spawn(daemon, "nbdkit -f -U s --filter=log --filter=delay memory 256M logfile=requests "
                   "wdelay=200ms 2>server.log");
     await_true(access("s", F_OK) == 0);
