@@ -2,8 +2,8 @@ simulator = static_library('simulator',
   'admin.c', 'dirty.c', 'faults.c', 'host.c', 'model.c', 'rig.c', 'ssds.c', 'standby.c', 'trial.c',
   dependencies: support)
 
-foreach name : ['chaos', 'damage', 'destaging', 'floor', 'late_writes', 'space', 'sweeps',
-                'takeover', 'write_back']
+foreach name : ['chaos', 'damage', 'destaging', 'floor', 'late_writes', 'pacing', 'space',
+                'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   test(name, program, suite: 'sim', priority: 1, timeout: 1200)

@@ -165,28 +165,11 @@ VIRTUAL_TEST(minimum_of_writes_holds_against_reads_and_large_writes)
     }
 }
 
-static struct pool_report report_of(const struct arena *arena)
-{
-    struct pool_report report;
-    pool_describe(arena->pool, &report);
-    return report;
-}
-
-static uint64_t moved_blocks(const struct arena *arena)
-{
-    return report_of(arena).moved_blocks;
-}
-
-static uint64_t usable_bytes(const struct arena *arena)
-{
-    return round_down(report_of(arena).plan.usable_bytes, MIB);
-}
-
 static void WAITS lose_a_drive(const struct contest *contest)
 {
     sim_drive_disconnect(contest->arena->drives[0]);
     read_capacity(contest);
-    assert_int_equal(report_of(contest->arena).state, POOL_DEGRADED);
+    assert_int_equal(arena_report(contest->arena).state, POOL_DEGRADED);
 }
 
 VIRTUAL_TEST(minimum_holds_in_a_degraded_pool)
@@ -214,21 +197,22 @@ static void WAITS check_floor_against_cleaner(bool degraded)
 {
     struct contest contest = { &steady_disk, arena_open(disk.pace, 128 * MIB), .other_count = 1 };
     contest.db = arena_add_volume(contest.arena, 32 * MIB);
-    contest.others[0] = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 64 * MIB);
+    contest.others[0] =
+        arena_add_volume(contest.arena, arena_usable_bytes(contest.arena) - 64 * MIB);
     if (degraded)
         lose_a_drive(&contest);
     double capacity = read_capacity(&contest);
     arena_start(contest.arena, contest.others[0], write_flood);
-    while (moved_blocks(contest.arena) < 20000)
+    while (arena_report(contest.arena).moved_blocks < 20000)
         fiber_sleep(SECOND_NS);
     arena_stop_all(contest.arena);
 
     check_floor(&contest, reads(32), write_flood, 0.85 * capacity);
-    uint64_t moved = moved_blocks(contest.arena);
+    uint64_t moved = arena_report(contest.arena).moved_blocks;
     settle_and_measure(&contest);
     assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.85 * capacity);
     assert_at_least(contest.arena->tenants[1].operations, 100);
-    assert_at_least(moved_blocks(contest.arena), moved + 1000);
+    assert_at_least(arena_report(contest.arena).moved_blocks, moved + 1000);
     assert_at_most(deepest_drive_queue(contest.arena), 48);
     arena_close(contest.arena);
 }
@@ -242,10 +226,10 @@ VIRTUAL_TEST(minimum_holds_against_the_cleaner)
 VIRTUAL_TEST(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for)
 {
     struct contest contest = { &remote, arena_open(remote.pace, 128 * MIB) };
-    contest.db = arena_add_volume(contest.arena, usable_bytes(contest.arena) - 32 * MIB);
+    contest.db = arena_add_volume(contest.arena, arena_usable_bytes(contest.arena) - 32 * MIB);
     const struct tenant *writer = arena_start(contest.arena, contest.db, write_flood);
     arena_start(contest.arena, contest.db, reads(4));
-    while (moved_blocks(contest.arena) < 200000)
+    while (arena_report(contest.arena).moved_blocks < 200000)
         fiber_sleep(SECOND_NS);
     double total = arena_measure(contest.arena, 20 * SECOND_NS), without = writer->iops;
     set_minimum(contest.db, 10 * total);
@@ -254,49 +238,16 @@ VIRTUAL_TEST(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for)
     arena_close(contest.arena);
 }
 
-/* Gives the tenant of a volume that fills the pool, once the cleaner sets its pace. */
-static struct tenant *WAITS outrun_cleaner(struct arena *arena, struct lun *lun)
-{
-    struct tenant *writer = arena_start(arena, lun, write_flood);
-    while (moved_blocks(arena) < usable_bytes(arena) / BLOCK_BYTES)
-        fiber_sleep(10 * MILLISECOND_NS);
-    return writer;
-}
-
-static uint64_t WAITS longest_pause_ms(const struct tenant *tenant, unsigned duration_ms)
-{
-    uint64_t longest = 0, pause = 0;
-    for (unsigned step = 0; step < duration_ms; step++) {
-        uint64_t before = tenant->operations;
-        fiber_sleep(MILLISECOND_NS);
-        pause = tenant->operations == before ? pause + 1 : 0;
-        longest = MAX(longest, pause);
-    }
-    return longest;
-}
-
-VIRTUAL_TEST(writers_do_not_wait_for_the_moves_that_a_takeover_loses)
-{
-    struct arena *arena = arena_open(flash.pace, 256 * MIB);
-    const struct tenant *writer = outrun_cleaner(
-        arena, arena_add_volume(arena, round_down(usable_bytes(arena) / 8 * 7, MIB)));
-    for (unsigned round = 0; round < 8; round++) {
-        assert_at_most(longest_pause_ms(writer, 300 + 70 * round), 15);
-        arena_hand_over(arena, flash.pace);
-        writer = arena_start(arena, lun_find(arena->table, "v0"), write_flood);
-    }
-    arena_close(arena);
-}
-
 VIRTUAL_TEST(minimum_of_writes_holds_when_the_cleaner_sets_the_pace)
 {
     struct contest contest = { &(struct kind){ .period_ns = 2 * SECOND_NS },
                                arena_open(flash.pace, 256 * MIB), .other_count = 1 };
-    uint64_t volume_bytes = round_down(usable_bytes(contest.arena) / 16 * 7, MIB);
+    uint64_t volume_bytes = round_down(arena_usable_bytes(contest.arena) / 16 * 7, MIB);
     contest.db = arena_add_volume(contest.arena, volume_bytes);
     contest.others[0] = arena_add_volume(contest.arena, volume_bytes);
     arena_start(contest.arena, contest.db, write_flood);
-    outrun_cleaner(contest.arena, contest.others[0]);
+    arena_start(contest.arena, contest.others[0], write_flood);
+    arena_await_aging(contest.arena);
     double capacity = settle_and_measure(&contest);
     arena_stop_all(contest.arena);
     check_floor(&contest, write_flood, (struct habit){ REQUEST_WRITE, 4 * KIB, 512 },
@@ -445,7 +396,7 @@ VIRTUAL_TEST(writes_that_wait_for_space_hold_up_nobody)
 {
     struct contest contest = { &disk, arena_open(disk.pace, 128 * MIB) };
     contest.db = arena_add_volume(contest.arena, 32 * MIB);
-    arena_add_volume(contest.arena, usable_bytes(contest.arena) - 32 * MIB);
+    arena_add_volume(contest.arena, arena_usable_bytes(contest.arena) - 32 * MIB);
     struct lun *stuck = arena_add_empty_volume(contest.arena, GIB);
     double capacity = read_capacity(&contest);
 
@@ -496,10 +447,10 @@ VIRTUAL_TEST(minimum_holds_against_destaging)
     arena_add_cache(contest.arena, ssd, true);
     check_floor(&contest, reads(32), write_flood, 0.95 * capacity);
 
-    uint64_t destaged = report_of(contest.arena).write_back.destaged_blocks;
+    uint64_t destaged = arena_report(contest.arena).write_back.destaged_blocks;
     settle_and_measure(&contest);
     assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.95 * capacity);
-    assert_at_least(report_of(contest.arena).write_back.destaged_blocks, destaged + 1000);
+    assert_at_least(arena_report(contest.arena).write_back.destaged_blocks, destaged + 1000);
     arena_close(contest.arena);
 }
 
@@ -593,7 +544,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(minimum_holds_in_a_degraded_pool),
         cmocka_unit_test(minimum_holds_against_the_cleaner),
         cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
-        cmocka_unit_test(writers_do_not_wait_for_the_moves_that_a_takeover_loses),
         cmocka_unit_test(minimum_of_writes_holds_when_the_cleaner_sets_the_pace),
         cmocka_unit_test(unused_minimum_goes_to_the_others_at_once),
         cmocka_unit_test(sharing_costs_writers_little),

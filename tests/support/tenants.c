@@ -70,6 +70,24 @@ void WAITS arena_add_cache(struct arena *arena, struct pace pace, bool write_bac
     assert_int_equal(pool_add_cache(arena->pool, &device, 1, policy, &error), 0);
 }
 
+struct pool_report arena_report(const struct arena *arena)
+{
+    struct pool_report report;
+    pool_describe(arena->pool, &report);
+    return report;
+}
+
+uint64_t arena_usable_bytes(const struct arena *arena)
+{
+    return round_down(arena_report(arena).plan.usable_bytes, MIB);
+}
+
+void WAITS arena_await_aging(const struct arena *arena)
+{
+    while (arena_report(arena).moved_blocks < arena_usable_bytes(arena) / BLOCK_BYTES)
+        fiber_sleep(10 * MILLISECOND_NS);
+}
+
 struct call {
     struct lun_request request;
     struct fiber *fiber;

@@ -39,6 +39,12 @@ void WAITS arena_hand_over(struct arena *arena, struct pace pace);
 void WAITS arena_close(struct arena *arena);
 void WAITS arena_add_cache(struct arena *arena, struct pace pace, bool write_back);
 
+struct pool_report arena_report(const struct arena *arena);
+/* In whole MiB. */
+uint64_t arena_usable_bytes(const struct arena *arena);
+/* Waits until the tenants have made the cleaner move as much as the pool can hold. */
+void WAITS arena_await_aging(const struct arena *arena);
+
 struct lun *WAITS arena_add_empty_volume(struct arena *arena, uint64_t bytes);
 /* One that has been written from end to end. */
 struct lun *WAITS arena_add_volume(struct arena *arena, uint64_t bytes);
