@@ -29,6 +29,10 @@ struct device {
     void (*submit)(struct device *device, struct device_io *io);
     /* Frees the device and its lock. No request is pending. May wait. */
     void (*close)(struct device *device);
+    /* Has the pending requests, and all later ones, end soon with -ENODEV. NULL if it cannot. */
+    void (*abort)(struct device *device);
+    /* Brings `size_bytes` up to date. May wait. NULL if that is known only when it is opened. */
+    void (*measure)(struct device *device);
 
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];

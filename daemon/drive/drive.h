@@ -11,8 +11,21 @@
 /* The first and the last MiB of a member hold its label and the pool's roots. */
 #define DRIVE_RESERVED_BYTES MIB
 
-enum drive_role { DRIVE_DATA = 1, DRIVE_CACHE = 2 };
+enum drive_role { DRIVE_DATA = 1, DRIVE_CACHE = 2, DRIVE_SPARE = 3 };
 enum drive_state { DRIVE_ONLINE, DRIVE_MISSING, DRIVE_FAILED };
+
+/* Why a drive is out. These numbers are stored on the drives. */
+enum drive_trouble {
+    TROUBLE_NONE,     /* It is online, or was not there when the pool was opened. */
+    TROUBLE_STALLED,  /* It is missing until it answers. */
+    TROUBLE_VANISHED, /* With this and the rest, it has failed. */
+    TROUBLE_HUNG,
+    TROUBLE_ERRORS,
+    TROUBLE_ORDERED,
+    TROUBLE_DIVERGED, /* It has been used without the pool. */
+};
+
+enum { MAX_RETIRED_EXTENTS = 64 };
 
 /* Of requests really sent to the device. */
 struct drive_counters {
@@ -36,9 +49,16 @@ struct drive {
     uint64_t tag; /* Random, so that a former holder of the id is not taken for this drive. */
     enum drive_role role;
     enum drive_state state;
+    enum drive_trouble trouble;
+    bool barred; /* It returns only by order. */
     unsigned span;
-    bool writes_back;    /* A cache drive that may hold the only copies of something. */
-    bool leaving;        /* A cache drive that is being removed. */
+    /* Its place among the data drives. One that replaces another shares that one's slot. */
+    unsigned slot;
+    bool writes_back; /* A cache drive that may hold the only copies of something. */
+    bool leaving;     /* It is being removed or replaced. */
+    bool vacant;      /* A data drive that holds nothing, and is not counted on. */
+    uint32_t retired[MAX_RETIRED_EXTENTS];
+    unsigned retired_count;
     uint64_t size_bytes; /* As labelled. The device may have grown since. */
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];

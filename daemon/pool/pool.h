@@ -46,6 +46,8 @@ struct pool_budget {
     size_t cache_index_bytes; /* The SSD cache. At least 256 KiB. */
     size_t mover_bytes;       /* At least 256 KiB. */
     size_t repair_bytes;
+    size_t mend_bytes;   /* What a rebuild or a scrub has read and not yet written. */
+    size_t bounce_bytes; /* See drive/guard.h. */
     unsigned commits_in_flight;
 };
 
@@ -61,7 +63,9 @@ struct pool_identity {
     unsigned drive_id, drive_count;
     uint64_t drive_tag;
     enum drive_role role;
-    bool abandoned; /* Its pool was destroyed, or never finished: the drive is free to use. */
+    uint64_t size_bytes, epoch, generation;
+    /* Its pool was destroyed, or it never finished joining: the drive is free to use. */
+    bool abandoned;
 };
 
 /* Only reads.
@@ -74,8 +78,30 @@ struct pool_counters {
     uint64_t cache_hits, cache_misses; /* In blocks. */
 };
 
+/* How long a pool waits for a drive. A zero means for ever. */
+struct pool_timeouts {
+    uint64_t stall_ns;   /* For an answer, before it counts as absent. */
+    uint64_t fail_ns;    /* For an answer, before it has failed. */
+    uint64_t rebuild_ns; /* For it to come back, before its data is rebuilt elsewhere. */
+};
+
+#define POOL_DEFAULT_TIMEOUTS                                                                      \
+    ((struct pool_timeouts){ 5 * SECOND_NS, 30 * SECOND_NS, 10 * SECOND_NS })
+
+/* These are stored in the pool. */
+struct upkeep_settings {
+    unsigned share_percent; /* Of a drive's time that tasks get while hosts want it: 1 to 100. */
+    unsigned scrub_days;    /* Between scrubs. With 0, none starts by itself. */
+};
+
+#define POOL_DEFAULT_UPKEEP ((struct upkeep_settings){ 25, 30 })
+
 struct pool_options {
     struct pool_budget budget;
+    struct pool_timeouts timeouts;
+    /* Writes nothing to any drive, and opens with however few are there, if they have the catalog.
+     * Every change gives -EROFS. Devices opened with DEVICE_SCAN will do. */
+    bool read_only;
     const char *rename; /* Open under this name from now on. */
     /* The newest generation that the caller has seen, or 0. If members are missing and those
      * present are all older, they are a stale half of the pool, and it is not opened. */
@@ -83,9 +109,12 @@ struct pool_options {
     /* `answered_below` of the pool's last report, or 0. If writes answered before then turn out to
      * be gone, their hosts may still be running: so each volume's next flush fails. */
     uint64_t answered_below;
-    bool accept_damaged_log; /* Go on though flushed writes, or map pages, are beyond repair. */
+    /* Go on though flushed writes or map pages are beyond repair, or too many drives are out of
+     * date. */
+    bool accept_damaged_log;
     bool discard_cache;      /* Open even though the write-back cache is gone; else no effect. */
-    /* Where to tell a standby of changes, or NULL. It lasts as long as the pool. */
+    /* Where to tell a standby of changes, and the next opening of the writes that were answered
+     * but not flushed; or NULL. It lasts as long as the pool. */
     struct journal *journal;
     /* For a takeover, or NULL. It is used up, and stays the caller's to destroy. */
     struct follower *follower;
@@ -93,8 +122,8 @@ struct pool_options {
     struct late_writes *late_writes;
     struct pool_counters *counters;
     struct drive_account *drive_accounts; /* POOL_MAX_DRIVES of them. */
-    /* A drive has failed or been removed, and the others now say so; or the pool has failed.
-     * Must not wait. */
+    /* A drive has come, gone or changed its role, and the root says so; or the pool has stopped,
+     * or wants a spare. Must not wait. */
     void (*changed)(void *context);
     void *context;
 };
@@ -178,16 +207,36 @@ struct write_back_report {
 
 enum pool_state {
     POOL_HEALTHY,
-    POOL_DEGRADED,
-    POOL_REBUILDING, /* A drive has come back, and is catching up. */
-    POOL_FAILED,     /* Beyond its redundancy: every request fails until it is opened again. */
+    POOL_DEGRADED,   /* A drive is out, and nothing stands in for it. */
+    POOL_REBUILDING, /* Some data lacks redundancy, and is getting it back. */
+    POOL_SUSPENDED,  /* More drives hang, or are gone, than it can do without. */
+    POOL_FAILED,     /* It has stopped for another reason, or is read-only and lacks too many. */
 };
+
+/* True once the pool has stopped because too many drives are gone. Every request then gives -EIO,
+ * which is no answer: leave the pool, open it again with the same journal when they are back, and
+ * run the request again. For drives that only hang, requests just wait. */
+bool pool_has_lost_its_drives(const struct pool *pool);
+
+void pool_set_timeouts(struct pool *pool, struct pool_timeouts timeouts);
 
 struct pool_report {
     struct pool_id id;
     char name[NAME_MAX_BYTES + 1];
-    struct pool_plan plan;
+    struct pool_plan plan; /* During a change of shape, the new one. */
     enum pool_state state;
+    bool stopped; /* It takes no requests until it is opened again. */
+    bool read_only;
+    /* Read-only, not closed cleanly, and beyond its redundancy: its last writes may be missing. */
+    bool may_lack_last_writes;
+    /* How many more drives it can lose, whichever they are, as its data now lies. */
+    unsigned survives_drives;
+    /* Of new data: fewer than the plan's while it does without a drive. */
+    unsigned working_width;
+    struct upkeep_settings upkeep;
+    uint64_t next_scrub_at; /* In Unix seconds, or 0. */
+    /* If a drive is out and none of its own spares will do: the size of one that would. Else 0. */
+    uint64_t wanted_spare_bytes;
     bool starved;    /* Writes wait, because the file system under a drive is full. */
     bool taken_over; /* It was opened from a follower, without reading its log. */
     uint64_t generation;

@@ -1,0 +1,44 @@
+/* What an operator should be able to look up later. An event is a line in the log too.
+ * Any thread may note one, and it never waits. */
+#pragma once
+
+#include "common/base.h"
+
+enum event_type {
+    EVENT_DRIVE_ABSENT,
+    EVENT_DRIVE_FAILED,
+    EVENT_DRIVE_REFUSED, /* It has turned up, but cannot be taken back. */
+    EVENT_DRIVE_RETURNED,
+    EVENT_DRIVE_CAUGHT_UP,
+    EVENT_DRIVE_GROWN,
+    EVENT_DRIVE_REMOVED,
+    EVENT_DRIVE_ERROR, /* These four come in storms. */
+    EVENT_BLOCK_REPAIRED,
+    EVENT_BLOCK_LOST,
+    EVENT_EXTENT_RETIRED,
+    EVENT_SPARE_TAKEN,
+    EVENT_POOL_LAYOUT, /* New data is laid out differently, because a drive is out or back. */
+    EVENT_POOL_FILLING,
+    EVENT_POOL_SUSPENDED,
+    EVENT_POOL_RESUMED,
+    EVENT_POOL_FAILED,
+    EVENT_WRITES_LOST,
+    EVENT_TASK_STARTED,
+    EVENT_TASK_ENDED,
+    EVENT_TASK_FAILED,
+
+    /* These are the controller's. */
+    EVENT_DRIVE_PREDICTS_FAILURE,
+    EVENT_POOL_OPENED,
+    EVENT_POOL_CLOSED,
+    EVENT_POOL_MOVED,
+    EVENT_CONTROLLER_STARTED,
+    EVENT_CONTROLLER_STOPPED,
+    EVENT_CONTROLLER_DIED,
+    EVENT_CHANGE,
+};
+
+/* `subject` is a drive's path, a volume's or a controller's name, or the like. It and `pool` may be
+ * NULL. Events of one type, pool and subject in quick succession become one, with a count. */
+void event_note(enum event_type type, const char *pool, const char *subject, const char *format,
+                ...) PRINTF(4, 5);
