@@ -1,0 +1,22 @@
+/* What a controller does beside its pools: the event log, SMART, and global spares. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/base.h"
+
+struct controller;
+
+/* Call it once the pair is open, before any pool is opened or command is run. It cannot fail.
+ * Events noted earlier are kept. */
+void WAITS watch_start(struct controller *controller);
+
+/* Call it once `stopping` is set, every pool is closed and every command has ended, but before the
+ * pair is closed and the roster released. Events noted until then are written. It does nothing
+ * without watch_start. */
+void WAITS watch_stop(struct controller *controller);
+
+/* What SMART last said of the drive at `path`, as a new object with the keys model, serial, health
+ * ("ok" or "failing"), wear_percent, temperature_celsius and power_on_hours, each null if unknown.
+ * NULL if nothing is known. For any thread; it never waits. */
+json_t *smart_describe(struct controller *controller, const char *path);
