@@ -1,5 +1,6 @@
 #include "controller/config.h"
 
+#include <ctype.h>
 #include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +10,6 @@
 #include "common/names.h"
 #include "common/settings_file.h"
 #include "drive/open.h"
-#include "pool/pool.h"
 
 /* Stable names come first, since a drive is known by the first that matches. */
 static const char *const system_patterns[] = {
@@ -95,12 +95,94 @@ static int read_group(const config_setting_t *root, const char *key, const char 
     return 0;
 }
 
+/* Seconds, unless it has a unit: 5, 0.25, "250 ms", "2min". */
+static bool parse_duration(const char *text, double *seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {
+        { "", 1 },        { "ms", 0.001 },  { "s", 1 },        { "sec", 1 },     { "second", 1 },
+        { "seconds", 1 }, { "m", 60 },      { "min", 60 },     { "minute", 60 }, { "minutes", 60 },
+        { "h", 3600 },    { "hour", 3600 }, { "hours", 3600 },
+    };
+    char *unit;
+    double number = strtod(text, &unit);
+    if (unit == text)
+        return false;
+    while (isspace((unsigned char)*unit))
+        unit++;
+    for (size_t i = 0; i < ARRAY_COUNT(units); i++) {
+        if (strcasecmp(unit, units[i].name) == 0) {
+            *seconds = number * units[i].seconds;
+            return true;
+        }
+    }
+    return false;
+}
+
+static int read_duration(const config_setting_t *root, const char *key, const char *text,
+                         uint64_t *duration_ns, struct error *error)
+{
+    double seconds;
+    if (!text)
+        return 0;
+    if (!parse_duration(text, &seconds) || !(seconds >= 0.01 && seconds <= 24 * 3600))
+        return settings_refuse(root, key, error,
+                               "%s takes a time from 10 ms to 24 h, not \"%s\". Write it like 5, "
+                               "0.5 or \"500ms\".",
+                               key, name_printable(text).text);
+    *duration_ns = (uint64_t)(seconds * 1e6 + 0.5) * MICROSECOND_NS;
+    return 0;
+}
+
+struct timeout_texts {
+    const char *stall, *fail, *rebuild;
+};
+
+static int read_timeouts(const config_setting_t *root, struct timeout_texts texts,
+                         struct pool_timeouts *timeouts, struct error *error)
+{
+    int err = read_duration(root, "drive_stall_seconds", texts.stall, &timeouts->stall_ns, error);
+    if (!err)
+        err = read_duration(root, "drive_fail_seconds", texts.fail, &timeouts->fail_ns, error);
+    if (!err)
+        err = read_duration(root, "rebuild_delay_seconds", texts.rebuild, &timeouts->rebuild_ns,
+                            error);
+    if (err || timeouts->stall_ns <= timeouts->fail_ns)
+        return err;
+    if (texts.stall && texts.fail)
+        return settings_refuse(
+            root, "drive_fail_seconds", error,
+            "drive_fail_seconds is less than drive_stall_seconds. A drive counts "
+            "as absent before it fails, so give it at least as long.");
+
+    /* The one that was left out follows the other. */
+    timeouts->stall_ns = timeouts->fail_ns = texts.stall ? timeouts->stall_ns : timeouts->fail_ns;
+    return 0;
+}
+
+static int read_program(const config_setting_t *root, const char *program, struct config *config,
+                        struct error *error)
+{
+    if (strlen(program) >= sizeof config->smartctl || (strchr(program, '/') && *program != '/'))
+        return settings_refuse(root, "smartctl", error,
+                               "smartctl takes a program's name, its absolute path of at most %d "
+                               "bytes, or \"\" for none.",
+                               DRIVE_PATH_MAX_BYTES);
+    snprintf(config->smartctl, sizeof config->smartctl, "%s", program);
+    return 0;
+}
+
 static int read_settings(const config_setting_t *root, struct config *config, struct error *error)
 {
     const config_setting_t *patterns = NULL, *addresses = NULL;
-    const char *control_group = NULL, *nbd_group = NULL;
+    const char *control_group = NULL, *nbd_group = NULL, *smartctl = NULL;
+    struct timeout_texts timeouts = {};
     const struct settings_key keys[] = {
         { "control_group", SETTINGS_WORD, .text = &control_group },
+        { "drive_fail_seconds", SETTINGS_WORD, .text = &timeouts.fail },
+        { "drive_stall_seconds", SETTINGS_WORD, .text = &timeouts.stall },
         { "drive_wait_seconds", SETTINGS_COUNT, .number = &config->drive_wait_seconds,
           .max = 3600 },
         { "frozen_timeout_seconds", SETTINGS_COUNT, .number = &config->frozen_timeout_seconds,
@@ -112,7 +194,11 @@ static int read_settings(const config_setting_t *root, struct config *config, st
           .max = TIB },
         { "nbd_group", SETTINGS_WORD, .text = &nbd_group },
         { "nbd_listen", SETTINGS_TEXTS, .setting = &addresses },
+        { "rebuild_delay_seconds", SETTINGS_WORD, .text = &timeouts.rebuild },
         { "scan", SETTINGS_TEXTS, .setting = &patterns },
+        { "smart_interval_seconds", SETTINGS_COUNT, .number = &config->smart_interval_seconds,
+          .min = 1, .max = 7 * 24 * 3600 },
+        { "smartctl", SETTINGS_TEXT, .text = &smartctl },
         { "stop_timeout_seconds", SETTINGS_COUNT, .number = &config->stop_timeout_seconds, .min = 1,
           .max = 3600 },
         {},
@@ -127,6 +213,10 @@ static int read_settings(const config_setting_t *root, struct config *config, st
         err = read_group(root, "control_group", control_group, &config->control_group, error);
     if (!err)
         err = read_group(root, "nbd_group", nbd_group, &config->nbd_group, error);
+    if (!err)
+        err = read_timeouts(root, timeouts, &config->timeouts, error);
+    if (!err && smartctl)
+        err = read_program(root, smartctl, config, error);
     return err;
 }
 
@@ -139,6 +229,9 @@ int config_load(const char *path, const struct paths *paths, struct config *conf
         .drive_wait_seconds = 30,
         .stop_timeout_seconds = 60,
         .frozen_timeout_seconds = PAIR_DEFAULT_FROZEN_SECONDS,
+        .timeouts = POOL_DEFAULT_TIMEOUTS,
+        .smartctl = "smartctl",
+        .smart_interval_seconds = 1800,
         .max_connections = MAX_CONNECTIONS,
         .control_group = NO_GROUP,
         .nbd_group = NO_GROUP,

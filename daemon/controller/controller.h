@@ -30,6 +30,7 @@ struct controller {
     bool ready, stopping;
     struct roster roster;
     struct gateway *gateway;
+    struct watch *watch;
 
     /* These are forwarding.c's. */
     struct list guests; /* Commands that run here for a peer. */

@@ -20,6 +20,8 @@
 #include "controller/gateway.h"
 #include "controller/keeper.h"
 #include "controller/report.h"
+#include "controller/watch/watch.h"
+#include "runtime/event.h"
 #include "runtime/ring.h"
 #include "runtime/worker.h"
 
@@ -126,8 +128,9 @@ static void WAITS announce_readiness(void *argument)
         return;
     controller->ready = true;
     sd_notify(false, "READY=1");
-    log_info("Controller %s (pid %d) is ready, in %s.", controller->name, getpid(),
-             controller->paths.run_dir);
+    event_note(EVENT_CONTROLLER_STARTED, NULL, controller->name,
+               "Controller %s (pid %d) is ready, in %s.", controller->name, getpid(),
+               controller->paths.run_dir);
 }
 
 static int WAITS await_signal(int fd)
@@ -155,6 +158,7 @@ static void WAITS serve(struct process *process)
     custody_watch(controller);
     report_answer_peer(controller);
     forwarding_answer_peer(controller);
+    watch_start(controller);
     pair_start(controller->pair);
     keeper_start_all(&controller->roster);
     control_start(process->control);
@@ -201,6 +205,10 @@ static void WAITS run(void *argument)
     control_leave_to_peer(process->control);
     keeper_stop_all(&controller->roster);
     control_close(process->control);
+    if (!process->result)
+        event_note(EVENT_CONTROLLER_STOPPED, NULL, controller->name,
+                   "Controller %s (pid %d) has stopped.", controller->name, getpid());
+    watch_stop(controller);
     pair_close(controller->pair);
     roster_release(&controller->roster);
     gateway_free(controller->gateway);

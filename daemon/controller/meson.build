@@ -31,6 +31,7 @@ controller_sources = files(
   'standby.c',
   'volume_commands.c',
 )
+subdir('watch')
 
 lund = executable('lund', controller_sources,
   dependencies: [engine, jansson, libconfig],

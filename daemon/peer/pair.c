@@ -17,6 +17,7 @@
 #include "peer/process.h"
 #include "peer/seats.h"
 #include "peer/vigil.h"
+#include "runtime/event.h"
 #include "runtime/log.h"
 #include "runtime/ring.h"
 
@@ -155,7 +156,7 @@ static void WAITS drain_link(struct pair *pair)
 
 static void WAITS see_off(struct pair *pair)
 {
-    const char *fate = pair->vigil.leaving ? "stopped" : "died";
+    bool said_goodbye = pair->vigil.leaving;
     vigil_watch(&pair->vigil, NULL, -1);
     channel_connect(&pair->channel, -1);
     finish_joining(pair);
@@ -164,7 +165,12 @@ static void WAITS see_off(struct pair *pair)
     if (pair->closing)
         return;
 
-    log_info("Controller %s (pid %d) has %s.", pair_peer(pair)->name, pair_peer(pair)->pid, fate);
+    const struct seat *peer = pair_peer(pair);
+    if (said_goodbye)
+        log_info("Controller %s (pid %d) has left.", peer->name, peer->pid);
+    else
+        event_note(EVENT_CONTROLLER_DIED, NULL, peer->name, "Controller %s (pid %d) has died.",
+                   peer->name, peer->pid);
     end_with_peer(pair);
     list_for_each(watcher, &pair->watchers, struct pair_watcher, link)
         if (watcher->left && !pair->messages.closed)
