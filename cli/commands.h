@@ -23,7 +23,7 @@ struct command {
 };
 
 /* Without pool.kill_owner, and with top, failover-test, dump and apply. */
-enum { COMMAND_COUNT = OPERATION_COUNT - 1 + 4 };
+enum { COMMAND_COUNT = 31 };
 extern const struct command commands[COMMAND_COUNT];
 
 /* Those of every command. Ends with NULL. */

@@ -136,6 +136,10 @@ static int check_text(const struct parameter *parameter, const char *text, json_
         return check_number(units_parse_size, text, checked, error);
     case PARAMETER_RATE:
         return check_number(units_parse_rate, text, checked, error);
+    case PARAMETER_PERCENT:
+        return check_number(units_parse_percent, text, checked, error);
+    case PARAMETER_DAYS:
+        return check_number(units_parse_days, text, checked, error);
     case PARAMETER_NEW_SIZE:
         /* The real size is not known yet, so try one from which no valid step can fail. */
         err =

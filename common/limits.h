@@ -15,6 +15,8 @@ enum {
     MAX_CONNECTIONS = 1024,
 };
 
+#define MAX_SCRUB_DAYS 3650
+
 #define DRIVE_MIN_BYTES (128 * MIB)
 #define DRIVE_MAX_BYTES (1024 * TIB)
 #define CACHE_DRIVE_MIN_BYTES (16 * MIB)

@@ -16,6 +16,21 @@
     OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A block device, an existing file or an NBD URI")
 #define FORCE FLAG("force", "Erase drives that hold a file system or an exported pool")
 
+#define MEMBER(name, placeholder)                                                                  \
+    OPERAND(name, PARAMETER_MEMBER, placeholder, "The drive's path, id or serial number")
+
+#define LAYOUT                                                                                     \
+    PARAMETER("strip", PARAMETER_SIZE, "SIZE", "What goes to one drive at a time: 4K to 1M"),      \
+        PARAMETER("width", PARAMETER_COUNT, "N", "Drives in a stripe; by default all, up to 16"),  \
+        PARAMETER("spans", PARAMETER_COUNT, "N", "Groups of drives, for 00, 10, 50 and 60")
+#define LEVEL(...)                                                                                 \
+    PARAMETER("level", PARAMETER_LEVEL, "LEVEL", "RAID 0, 1, 5, 6, 7, 00, 10, 50 or 60",           \
+              __VA_ARGS__)
+
+#define TASK_KIND                                                                                  \
+    OPTIONAL_OPERAND("kind", PARAMETER_CHOICE, "KIND", "rebuild, replace, reshape or scrub",       \
+                     CHOICES("rebuild", "replace", "reshape", "scrub"))
+
 #define CACHE_MODE(...)                                                                            \
     PARAMETER("mode", PARAMETER_CHOICE, "MODE", "write-through or write-back",                     \
               CHOICES("write-through", "write-back"), __VA_ARGS__)
@@ -43,11 +58,8 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_POOL_CREATE] = { "pool.create", "Make a pool out of drives", {
         POOL,
         DRIVES,
-        PARAMETER("level", PARAMETER_LEVEL, "LEVEL", "RAID 0, 1, 5, 6, 7, 00, 10, 50 or 60",
-                  .required = true),
-        PARAMETER("strip", PARAMETER_SIZE, "SIZE", "What goes to one drive at a time: 4K to 1M"),
-        PARAMETER("width", PARAMETER_COUNT, "N", "Drives in a stripe; by default all, up to 16"),
-        PARAMETER("spans", PARAMETER_COUNT, "N", "Groups of drives, for 00, 10, 50 and 60"),
+        LEVEL(.required = true),
+        LAYOUT,
         FORCE,
         FLAG("dry_run", "Show the layout, and write nothing"),
     } },
@@ -58,10 +70,14 @@ const struct operation operations[OPERATION_COUNT] = {
         OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name or id"),
         OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "Use these drives, and do not scan"),
         PARAMETER("as", PARAMETER_POOL, "NEW", "Give the pool this name from now on"),
+        FLAG("read_only", "Write nothing, and open it even beyond its redundancy"),
         FLAG("accept_damaged_log", "Open it though flushed writes, or pages of its map, are lost"),
         FLAG("discard_cache", "Open it without its write-back cache, and lose what that held"),
     } },
-    [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", { POOL } },
+    [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", {
+        POOL,
+        FLAG("force", "Give up a suspended pool: the requests that wait for it fail"),
+    } },
     [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
     [OPERATION_POOL_HANDOVER] = { "pool.handover", "Move a pool to the other controller", {
         POOL,
@@ -71,8 +87,75 @@ const struct operation operations[OPERATION_COUNT] = {
         POOL,
         OPERAND("pid", PARAMETER_COUNT, "PID", "The owner's process"),
     } },
+    [OPERATION_POOL_GROW] = { "pool.grow", "Add drives, or take in the space of those that grew", {
+        POOL,
+        OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A new drive, or a member that grew"),
+        FORCE,
+    } },
+    [OPERATION_POOL_MIGRATE] = { "pool.migrate", "Change a pool's level, width or strip size", {
+        POOL,
+        LEVEL(),
+        LAYOUT,
+        FLAG("dry_run", "Show the new layout, and change nothing"),
+    } },
+    [OPERATION_POOL_SCRUB] = { "pool.scrub", "Verify and repair all that a pool holds", {
+        POOL,
+        FLAG("pause", "Pause the scrub that is under way"),
+        FLAG("resume", "Resume it"),
+        FLAG("cancel", "End it"),
+    } },
+    [OPERATION_POOL_SET] = { "pool.set", "Change how a pool rebuilds and scrubs", {
+        POOL,
+        PARAMETER("rebuild_share", PARAMETER_PERCENT, "PERCENT",
+                  "Of a busy drive's time, what tasks get: 1 to 100"),
+        PARAMETER("scrub_days", PARAMETER_DAYS, "N", "Days between scrubs; 0 is never"),
+    } },
+    [OPERATION_POOL_CHECK] = { "pool.check", "Verify an exported pool, and write nothing", {
+        DRIVES,
+    } },
 
     [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL }, ONLY_READS },
+    [OPERATION_DRIVE_FAIL] = { "drive.fail", "Take a drive out of service", {
+        POOL,
+        MEMBER("member", "DRIVE"),
+    } },
+    [OPERATION_DRIVE_ONLINE] = { "drive.online", "Put a drive back in service", {
+        POOL,
+        MEMBER("member", "DRIVE"),
+    } },
+    [OPERATION_DRIVE_REPLACE] = { "drive.replace", "Move a drive's data to another drive", {
+        POOL,
+        MEMBER("old", "OLD"),
+        OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "NEW", "One drive; by default a spare"),
+        FORCE,
+    } },
+    [OPERATION_DRIVE_REMOVE] = { "drive.remove", "Move drives' data to the rest, and release them", {
+        POOL,
+        OPERAND("members", PARAMETER_MEMBERS, "DRIVE", "Its path, id or serial number"),
+    } },
+
+    [OPERATION_SPARE_ADD] = { "spare.add", "Keep drives ready to take over from one that fails", {
+        DRIVES,
+        PARAMETER("pool", PARAMETER_POOL, "POOL", "For this pool alone; by default for any"),
+        FORCE,
+    } },
+    [OPERATION_SPARE_LIST] = { "spare.list", "List the spares", {}, ONLY_READS },
+    [OPERATION_SPARE_REMOVE] = { "spare.remove", "Release a spare", {
+        OPERAND("member", PARAMETER_MEMBER, "DRIVE", "The spare's path or serial number"),
+    } },
+
+    [OPERATION_TASK_LIST] = { "task.list", "List rebuilds, scrubs and other long work",
+                              { ANY_POOL }, ONLY_READS },
+    [OPERATION_TASK_PAUSE] = { "task.pause", "Pause a pool's tasks, or one", { POOL, TASK_KIND } },
+    [OPERATION_TASK_RESUME] = { "task.resume", "Resume paused tasks", { POOL, TASK_KIND } },
+    [OPERATION_TASK_CANCEL] = { "task.cancel", "End a scrub, or turn a change round",
+                                { POOL, TASK_KIND } },
+
+    [OPERATION_EVENTS] = { "events", "Show what has happened, oldest first", {
+        ANY_POOL,
+        PARAMETER("last", PARAMETER_COUNT, "N", "Only the newest N"),
+        PARAMETER("after", PARAMETER_COUNT, "ID", "Only those after the one with this id"),
+    }, ONLY_READS },
 
     [OPERATION_VOLUME_CREATE] = { "volume.create", "Make a volume", {
         VOLUME,
@@ -144,19 +227,34 @@ bool operation_changes(enum operation_id id, const json_t *arguments)
     if (id == OPERATION_POOL_IMPORT)
         return json_object_get(arguments, "pool") || json_object_get(arguments, "drives");
     return !operations[id].only_reads && !argument_flag(arguments, "dry_run") &&
-           id != OPERATION_POOL_LOST && id != OPERATION_VOLUME_LOST;
+           id != OPERATION_POOL_LOST && id != OPERATION_VOLUME_LOST && id != OPERATION_POOL_CHECK;
+}
+
+static bool has_noun(enum operation_id id, const char *noun)
+{
+    const char *name = operations[id].name;
+    return strcspn(name, ".") == strlen(noun) && !strncmp(name, noun, strlen(noun));
 }
 
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error)
 {
     const char *volume = argument_text(arguments, "volume");
+    const char *pool = argument_text(arguments, "pool");
     error_append(error, " The change was made either in full or not at all: look with `lunctl ");
     if (id == OPERATION_VOLUME_SET)
         error_append(error, "volume show %s`.", volume);
     else if (volume)
         error_append(error, "volume list %.*s`.", (int)strcspn(volume, "/"), volume);
-    else if (strncmp(operations[id].name, "cache.", strlen("cache.")) == 0)
-        error_append(error, "cache show %s`.", argument_text(arguments, "pool"));
+    else if (has_noun(id, "cache"))
+        error_append(error, "cache show %s`.", pool);
+    else if (has_noun(id, "spare"))
+        error_append(error, "spare list`.");
+    else if (has_noun(id, "drive") || id == OPERATION_POOL_GROW)
+        error_append(error, "drive list %s`.", pool);
+    else if (has_noun(id, "task") || id == OPERATION_POOL_SCRUB)
+        error_append(error, "task list %s`.", pool);
+    else if (id == OPERATION_POOL_MIGRATE || id == OPERATION_POOL_SET)
+        error_append(error, "pool show %s`.", pool);
     else
         error_append(error, "pool list`.");
 }

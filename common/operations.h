@@ -16,15 +16,17 @@ enum { CONTROL_MAX_REQUEST_BYTES = 256 * 1024 };
 
 /* What a request may hold, and what operation_check turns that into. */
 enum parameter_type {
-    PARAMETER_FLAG,     /* A boolean. */
-    PARAMETER_TEXT,     /* Any string. */
-    PARAMETER_POOL,     /* A valid name. A pool's id is one. */
-    PARAMETER_VOLUME,   /* A valid "tank/db". */
-    PARAMETER_LEVEL,    /* What level_parse takes, as level_name gives it. */
-    PARAMETER_CHOICE,   /* One of `choices`, in any case, as it is spelled there. */
-    PARAMETER_COUNT,    /* An integer or "5k", as an integer that is not negative. */
-    PARAMETER_SIZE,     /* The same, with "10G". */
-    PARAMETER_RATE,     /* The same, with "200M" or "200M/s". */
+    PARAMETER_FLAG,    /* A boolean. */
+    PARAMETER_TEXT,    /* Any string. */
+    PARAMETER_POOL,    /* A valid name. A pool's id is one. */
+    PARAMETER_VOLUME,  /* A valid "tank/db". */
+    PARAMETER_LEVEL,   /* What level_parse takes, as level_name gives it. */
+    PARAMETER_CHOICE,  /* One of `choices`, in any case, as it is spelled there. */
+    PARAMETER_COUNT,   /* An integer or "5k", as an integer that is not negative. */
+    PARAMETER_SIZE,    /* The same, with "10G". */
+    PARAMETER_RATE,    /* The same, with "200M" or "200M/s". */
+    PARAMETER_PERCENT, /* From 1 to 100, with or without "%", as an integer. */
+    PARAMETER_DAYS,    /* Up to MAX_SCRUB_DAYS: "30", "30d", "2 weeks" or "never", as an integer. */
     PARAMETER_NEW_SIZE, /* A size, "+5G" or "-5G", as text for units_parse_new_size. */
     PARAMETER_DRIVES,   /* An array of 1 to POOL_MAX_DRIVES absolute paths or URIs, none longer
                          * than DRIVE_PATH_MAX_BYTES or with a control character. */
@@ -65,7 +67,24 @@ enum operation_id {
     OPERATION_POOL_DESTROY,
     OPERATION_POOL_HANDOVER,
     OPERATION_POOL_KILL_OWNER, /* Not a command: `lunctl failover-test` uses it. */
+    OPERATION_POOL_GROW,
+    OPERATION_POOL_MIGRATE,
+    OPERATION_POOL_SCRUB,
+    OPERATION_POOL_SET,
+    OPERATION_POOL_CHECK,
     OPERATION_DRIVE_LIST,
+    OPERATION_DRIVE_FAIL,
+    OPERATION_DRIVE_ONLINE,
+    OPERATION_DRIVE_REPLACE,
+    OPERATION_DRIVE_REMOVE,
+    OPERATION_SPARE_ADD,
+    OPERATION_SPARE_LIST,
+    OPERATION_SPARE_REMOVE,
+    OPERATION_TASK_LIST,
+    OPERATION_TASK_PAUSE,
+    OPERATION_TASK_RESUME,
+    OPERATION_TASK_CANCEL,
+    OPERATION_EVENTS,
     OPERATION_VOLUME_CREATE,
     OPERATION_VOLUME_LIST,
     OPERATION_VOLUME_SHOW,

@@ -7,6 +7,7 @@
 #include <strings.h>
 #include <time.h>
 
+#include "common/limits.h"
 #include "common/names.h"
 
 typedef unsigned __int128 wide;
@@ -141,6 +142,55 @@ int units_parse_rate(const char *text, uint64_t *bytes, struct error *error)
 int units_parse_count(const char *text, uint64_t *count, struct error *error)
 {
     return parse(&count_quantity, text, text, count, error);
+}
+
+/* What follows a whole number that has no sign, or NULL. */
+static const char *read_whole(const char *text, wide *whole)
+{
+    struct decimal number;
+    const char *rest = read_decimal(skip_space(text), &number);
+    *whole = number.whole;
+    return rest && number.scale == 1 ? rest : NULL;
+}
+
+static bool is_word(const char *text, const char *word)
+{
+    text = skip_space(text);
+    return !strncasecmp(text, word, strlen(word)) && !*skip_space(text + strlen(word));
+}
+
+int units_parse_percent(const char *text, uint64_t *percent, struct error *error)
+{
+    wide whole;
+    const char *rest = read_whole(text, &whole);
+    if (!rest || !(is_word(rest, "") || is_word(rest, "%")) || whole < 1 || whole > 100)
+        return error_set(error, -EINVAL, "\"%s\" is not a whole percentage from 1 to 100.",
+                         name_printable(text).text);
+    *percent = whole;
+    return 0;
+}
+
+int units_parse_days(const char *text, uint64_t *days, struct error *error)
+{
+    static const struct {
+        const char *name;
+        unsigned days;
+    } units[] = { { "", 1 },  { "d", 1 },    { "day", 1 },  { "days", 1 },
+                  { "w", 7 }, { "week", 7 }, { "weeks", 7 } };
+
+    wide whole;
+    const char *rest =
+        read_whole(is_word(text, "never") || is_word(text, "off") ? "0" : text, &whole);
+    for (size_t i = 0; rest && i < ARRAY_COUNT(units); i++) {
+        if (is_word(rest, units[i].name) && whole * units[i].days <= MAX_SCRUB_DAYS) {
+            *days = whole * units[i].days;
+            return 0;
+        }
+    }
+    return error_set(
+        error, -EINVAL,
+        "\"%s\" is not a whole number of days up to %d. Write it like 30, 2w or never.",
+        name_printable(text).text, MAX_SCRUB_DAYS);
 }
 
 int units_parse_new_size(const char *text, uint64_t current_bytes, uint64_t *bytes,

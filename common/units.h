@@ -18,6 +18,12 @@ int units_parse_rate(const char *text, uint64_t *bytes, struct error *error);
 /* Whole and decimal: "5000", "5,000", "5_000", "5k", "1.5M". */
 int units_parse_count(const char *text, uint64_t *count, struct error *error);
 
+/* Whole, from 1 to 100: "25", "25%". */
+int units_parse_percent(const char *text, uint64_t *percent, struct error *error);
+
+/* Whole, up to MAX_SCRUB_DAYS: "30", "30d", "2 weeks". "never" and "off" are 0. */
+int units_parse_days(const char *text, uint64_t *days, struct error *error);
+
 /* Returned by value, so that `units_size(bytes).text` can be an argument of printf. */
 struct units_text {
     char text[32];

@@ -36,6 +36,11 @@ unsigned command_drives(const struct command *command, const char *names[POOL_MA
 /* Takes those drives for formatting, as intake_take does. */
 int WAITS command_take_drives(struct command *command, uint64_t min_bytes, struct intake *intake);
 
+/* Finds the member of the command's pool that a user means by a path in any spelling, an id or a
+ * serial number. One that is out is also known by its label, wherever it has turned up. The pool is
+ * locked. `member` is a copy from its record. */
+int WAITS command_find_member(struct command *command, const char *name, struct member *member);
+
 /* Runs a handler on the worker of the command's pool, or says why the pool is not open. */
 int WAITS command_visit(struct command *command, int (*handler)(struct command *));
 
@@ -53,6 +58,13 @@ int WAITS command_cache_replace(struct command *command);
 int WAITS command_cache_remove(struct command *command);
 int WAITS command_cache_settled(struct command *command);
 int WAITS command_detach(struct command *command);
+/* With `kept` held and locked, but perhaps not open. The argument "member" names the drive, and the
+ * result is the POOL. */
+int WAITS command_drive_online(struct command *command);
+/* Without `kept`. */
+int WAITS command_pool_check(struct command *command);
+int WAITS command_spare_list(struct command *command);
+int WAITS command_events(struct command *command);
 
 /* These run on the pool's worker, and of `kept` may touch only the service. */
 int WAITS command_volume_create(struct command *command);

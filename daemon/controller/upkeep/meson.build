@@ -1,0 +1,3 @@
+controller_sources += files(
+  'member_names.c',
+)
