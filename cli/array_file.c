@@ -10,7 +10,7 @@
 #include "common/units.h"
 #include "qos/limits.h"
 
-enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 4 };
+enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 7 };
 
 bool array_file_has_key(const struct parameter *parameter)
 {
@@ -25,14 +25,33 @@ json_t *reported_value(const json_t *report, const struct parameter *parameter)
     return json_object_get(report, key);
 }
 
+static int compare_places(const void *first, const void *second)
+{
+    static const char *const keys[] = { "span", "slot", "id" };
+    for (size_t i = 0; i < ARRAY_COUNT(keys); i++) {
+        uint64_t a = number_of(*(json_t *const *)first, keys[i]);
+        uint64_t b = number_of(*(json_t *const *)second, keys[i]);
+        if (a != b)
+            return a < b ? -1 : 1;
+    }
+    return 0;
+}
+
 json_t *reported_drives(const json_t *pool, const char *role)
 {
-    json_t *paths = json_array(), *drive;
-    size_t i;
-    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
-        if (!strcmp(text_of(drive, "role"), role) && !argument_flag(drive, "leaving"))
-            json_array_append(paths, json_object_get(drive, "path"));
+    const json_t *drives = json_object_get(pool, "drives");
+    AUTO_FREE json_t **chosen = NEW_ARRAY(json_t *, json_array_size(drives) + 1);
+    size_t count = 0, i;
+    json_t *drive;
+    json_array_foreach(drives, i, drive) {
+        if (text_is(drive, "role", role) && !argument_flag(drive, "leaving"))
+            chosen[count++] = drive;
     }
+    qsort(chosen, count, sizeof(json_t *), compare_places);
+
+    json_t *paths = json_array();
+    for (i = 0; i < count; i++)
+        json_array_append(paths, json_object_get(chosen[i], "path"));
     return paths;
 }
 
@@ -95,24 +114,24 @@ static int read_group(const config_setting_t *group, enum operation_id id,
 static int read_drives(const config_setting_t *list, unsigned limit, struct wanted *wanted,
                        json_t *named, struct error *error)
 {
+    const char *key = config_setting_name(list);
     if (settings_length(list) > limit)
-        return settings_refuse(wanted->place, "drives", error,
+        return settings_refuse(wanted->place, key, error,
                                "%u drives are too many. The limit is %u.", settings_length(list),
                                limit);
     json_auto_t *drives = json_array();
     for (unsigned i = 0; i < settings_length(list); i++) {
         if (drives_append(drives, settings_text_at(list, i), error))
-            return settings_refuse(wanted->place, "drives", error, "%s", error->text);
+            return settings_refuse(wanted->place, key, error, "%s", error->text);
         json_t *drive = json_array_get(drives, i);
         int earlier = drives_find(named, json_string_value(drive));
         if (earlier >= 0)
             return settings_refuse(
-                wanted->place, "drives", error, "%s is named twice: it is the same drive as %s.",
+                wanted->place, key, error, "%s is named twice: it is the same drive as %s.",
                 json_string_value(drive), json_string_value(json_array_get(named, earlier)));
         json_array_append(named, drive);
     }
-    return store(wanted, "drives",
-                 operation_parameter(&operations[OPERATION_POOL_CREATE], "drives"),
+    return store(wanted, key, operation_parameter(&operations[OPERATION_POOL_CREATE], "drives"),
                  json_incref(drives), error);
 }
 
@@ -127,6 +146,20 @@ static int read_cache(const config_setting_t *group, struct wanted_pool *pool, j
     int err = read_group(group, OPERATION_CACHE_ADD, keys, &pool->cache, error);
     json_object_set(pool->cache.arguments, "pool", json_object_get(pool->pool.arguments, "pool"));
     return err ?: read_drives(drives, POOL_MAX_CACHE_DRIVES, &pool->cache, named, error);
+}
+
+/* Another command's part of a pool's own group. */
+static struct wanted part_of(const struct wanted *pool)
+{
+    return (struct wanted){ pool->place,
+                            json_pack("{ss}", "pool", text_of(pool->arguments, "pool")) };
+}
+
+static int read_upkeep(struct wanted *upkeep, const char *key, const char *text,
+                       struct error *error)
+{
+    const struct parameter *parameter = operation_parameter(&operations[OPERATION_POOL_SET], key);
+    return text ? store(upkeep, key, parameter, json_string_nocheck(text), error) : 0;
 }
 
 static json_t *default_value(const struct parameter *parameter)
@@ -203,11 +236,14 @@ static int read_volume(const config_setting_t *group, const char *pool, struct w
 static int read_pool(const config_setting_t *group, struct wanted_pool *pool, json_t *names,
                      json_t *named_drives, struct error *error)
 {
-    const char *name = "";
-    const config_setting_t *drives = NULL, *cache = NULL, *volumes = NULL;
+    const char *name = "", *rebuild_share = NULL, *scrub_days = NULL;
+    const config_setting_t *drives = NULL, *spares = NULL, *cache = NULL, *volumes = NULL;
     const struct settings_key keys[MAX_OTHER_KEYS + 1] = {
         { "name", SETTINGS_TEXT, .text = &name, .required = true },
         { "drives", SETTINGS_TEXTS, .setting = &drives },
+        { "spares", SETTINGS_TEXTS, .setting = &spares },
+        { "rebuild_share", SETTINGS_WORD, .text = &rebuild_share },
+        { "scrub_days", SETTINGS_WORD, .text = &scrub_days },
         { "cache", SETTINGS_GROUP, .setting = &cache },
         { "volumes", SETTINGS_GROUPS, .setting = &volumes },
     };
@@ -215,6 +251,13 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
                   ?: store_name(&pool->pool, OPERATION_POOL_CREATE, name, names, error);
     if (!err && drives)
         err = read_drives(drives, POOL_MAX_DATA_DRIVES, &pool->pool, named_drives, error);
+    pool->upkeep = part_of(&pool->pool);
+    err = err ?: read_upkeep(&pool->upkeep, "rebuild_share", rebuild_share, error);
+    err = err ?: read_upkeep(&pool->upkeep, "scrub_days", scrub_days, error);
+    if (!err && settings_length(spares)) {
+        pool->spares = part_of(&pool->pool);
+        err = read_drives(spares, POOL_MAX_DRIVES, &pool->spares, named_drives, error);
+    }
     if (!err && cache)
         err = read_cache(cache, pool, named_drives, error);
 
@@ -256,6 +299,8 @@ void array_file_release(struct array_file *file)
             json_decref(pool->volumes[j].arguments);
         free(pool->volumes);
         json_decref(pool->cache.arguments);
+        json_decref(pool->spares.arguments);
+        json_decref(pool->upkeep.arguments);
         json_decref(pool->pool.arguments);
     }
     free(file->pools);

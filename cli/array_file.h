@@ -1,5 +1,6 @@
 /* The file that `dump` writes and `apply` reads. Its keys are the options of `pool create`,
- * `cache add` and `volume create`, so each part of it reads as the arguments of one of those. */
+ * `pool set`, `cache add` and `volume create`, so each part of it reads as the arguments of one of
+ * those. */
 #pragma once
 
 #include "cli/client.h"
@@ -14,6 +15,8 @@ struct wanted {
 struct wanted_pool {
     struct wanted pool;     /* Only its name is sure to be there. */
     struct wanted cache;    /* Zeroed if there is none. */
+    struct wanted upkeep;   /* For `pool set`, with only the settings that the file has. */
+    struct wanted spares;   /* Zeroed if there are none. */
     struct wanted *volumes; /* With every setting: one left out has its default. */
     unsigned volume_count;
 };
@@ -34,7 +37,8 @@ bool array_file_has_key(const struct parameter *parameter);
 /* That key's value in a POOL, CACHE or VOLUME. */
 json_t *reported_value(const json_t *report, const struct parameter *parameter);
 
-/* The paths of a POOL's drives in one role, less those that are leaving, as a new array. */
+/* The paths of a POOL's drives in one role, less those that are leaving, as a new array.
+ * Data drives are in the order that gives `pool create` the same spans. */
 json_t *reported_drives(const json_t *pool, const char *role);
 
 /* The index of a drive in an array of names, through any symbolic links, or -1. */

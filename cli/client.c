@@ -9,6 +9,7 @@
 #include "common/alloc.h"
 
 enum { PATIENCE_SECONDS = 30, WATCH_MS = 500, MAX_TRIES = 4 };
+enum { RESTART_SECONDS = 60, RETRIES_A_SECOND = 10 };
 
 static int explain_silence(struct error *error)
 {
@@ -144,6 +145,22 @@ int client_call(const struct paths *paths, enum operation_id id, json_t *argumen
                 struct error *error)
 {
     return client_call_watched(paths, id, arguments, NULL, result, error);
+}
+
+int client_call_patiently(const struct paths *paths, enum operation_id id, json_t *arguments,
+                          struct patience *patience, json_t **result, struct error *error)
+{
+    for (unsigned tries = 0;; tries++) {
+        int err = client_call(paths, id, arguments, result, error);
+        bool gone = err == -ECONNRESET || err == -ECONNREFUSED || err == -ENOENT;
+        patience->answered |= !gone;
+        if (!gone || !patience->answered || tries == RESTART_SECONDS * RETRIES_A_SECOND)
+            return err;
+        if (!tries)
+            fprintf(stderr, "%slund has gone. Waiting up to %d s for it to return.\n",
+                    isatty(STDERR_FILENO) ? "\r\033[K" : "", RESTART_SECONDS);
+        poll(NULL, 0, 1000 / RETRIES_A_SECOND);
+    }
 }
 
 int client_connect_nbd(const struct paths *paths, struct error *error)

@@ -1,6 +1,8 @@
 /* The client's end of the control protocol. See docs/control.md. */
 #pragma once
 
+#include <string.h>
+
 #include "common/operations.h"
 #include "common/paths.h"
 
@@ -17,6 +19,16 @@ struct watcher {
 int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
                         struct watcher *watcher, json_t **result, struct error *error);
 
+/* Lets a command that runs for long outlast a takeover or a restart of lund. Starts zeroed. */
+struct patience {
+    bool answered;
+};
+
+/* client_call for a report. Once lund has answered, this goes on trying for a minute when it is
+ * gone, and says so on standard error. */
+int client_call_patiently(const struct paths *paths, enum operation_id id, json_t *arguments,
+                          struct patience *patience, json_t **result, struct error *error);
+
 /* A socket on which an NBD handshake begins, or a negative errno. It needs no right to nbd.sock. */
 int client_connect_nbd(const struct paths *paths, struct error *error);
 
@@ -25,6 +37,11 @@ int client_connect_nbd(const struct paths *paths, struct error *error);
 static inline const char *text_of(const json_t *object, const char *key)
 {
     return argument_text(object, key) ?: "";
+}
+
+static inline bool text_is(const json_t *object, const char *key, const char *text)
+{
+    return !strcmp(text_of(object, key), text);
 }
 
 static inline uint64_t number_of(const json_t *object, const char *key)

@@ -251,18 +251,44 @@ static int take_operands(struct line *line, struct invocation *invocation, struc
     return 0;
 }
 
+/* What is not a path may be an id or a serial number, and lund decides. */
+static int members_append(json_t *members, const char *name, struct error *error)
+{
+    struct stat status;
+    if (strchr(name, '/') || (!stat(name, &status) && !S_ISDIR(status.st_mode)))
+        return drives_append(members, name, error);
+    json_array_append_new(members, json_string_nocheck(name));
+    return 0;
+}
+
+/* Gives the value anew, with the paths of drives made absolute. */
+static int resolve_paths(const struct parameter *parameter, json_t *value, json_t **resolved,
+                         struct error *error)
+{
+    json_auto_t *names = json_array();
+    int err = 0;
+    if (parameter->type == PARAMETER_MEMBER) {
+        err = members_append(names, json_string_value(value), error);
+        value = json_array_get(names, 0);
+    } else if (parameter_is_list(parameter)) {
+        for (size_t i = 0; i < json_array_size(value) && !err; i++)
+            err = (parameter->type == PARAMETER_DRIVES ? drives_append : members_append)(
+                names, json_string_value(json_array_get(value, i)), error);
+        value = names;
+    }
+    *resolved = json_incref(value);
+    return err;
+}
+
 static int check_value(const struct parameter *parameter, json_t *arguments, struct error *error)
 {
     json_t *value = json_object_get(arguments, parameter->name), *checked;
     if (!value)
         return 0;
 
-    int err = 0;
-    bool is_drives = parameter->type == PARAMETER_DRIVES;
-    json_auto_t *drives = json_array();
-    for (size_t i = 0; is_drives && i < json_array_size(value) && !err; i++)
-        err = drives_append(drives, json_string_value(json_array_get(value, i)), error);
-    err = err ?: parameter_check(parameter, is_drives ? drives : value, &checked, error);
+    json_auto_t *resolved = NULL;
+    int err = resolve_paths(parameter, value, &resolved, error)
+                  ?: parameter_check(parameter, resolved, &checked, error);
     if (!err)
         json_object_set_new(arguments, parameter->name, checked);
     else if (!parameter->positional)

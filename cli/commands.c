@@ -1,57 +1,31 @@
 #include "cli/commands.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/apply.h"
 #include "cli/cache.h"
+#include "cli/drives.h"
 #include "cli/dump.h"
+#include "cli/events.h"
 #include "cli/failover_test.h"
+#include "cli/health.h"
 #include "cli/output.h"
+#include "cli/pool_check.h"
 #include "cli/reports.h"
+#include "cli/task_wait.h"
+#include "cli/tasks.h"
 #include "cli/top.h"
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/units.h"
 #include "drive/open.h"
 
-static int check_pool(json_t *pool, struct error *error)
-{
-    const char *name = text_of(pool, "name");
-    if (strcmp(text_of(pool, "state"), "healthy") != 0)
-        return error_set(error, -EIO, "Pool %s is %s.", name, text_of(pool, "state"));
-    if (number_of(pool, "lost_blocks"))
-        return error_set(error, -EIO, "Pool %s has %" PRIu64 " blocks beyond repair.", name,
-                         number_of(pool, "lost_blocks"));
-    size_t i;
-    json_t *drive;
-    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
-        if (strcmp(text_of(drive, "state"), "online") != 0)
-            return error_set(error, -EIO, "Drive %s of pool %s is %s.", text_of(drive, "path"),
-                             name, text_of(drive, "state"));
-    }
-    return 0;
-}
-
 static int run_status(const struct invocation *invocation, json_t **status, struct error *error)
 {
     int err = client_call(&invocation->paths, OPERATION_STATUS, NULL, status, error);
-    if (err || !argument_flag(invocation->options, "check"))
-        return err;
-
-    size_t i;
-    json_t *item;
-    json_array_foreach(json_object_get(*status, "controllers"), i, item) {
-        if (strcmp(text_of(item, "state"), "ready") != 0)
-            return error_set(error, -EAGAIN, "Controller %s is %s.", text_of(item, "name"),
-                             text_of(item, "state"));
-    }
-    json_array_foreach(json_object_get(*status, "pools"), i, item) {
-        err = err ?: check_pool(item, error);
-    }
-    return err;
+    return err || !argument_flag(invocation->options, "check") ? err : health_check(*status, error);
 }
 
 /* `victim` is a POOL or a VOLUME. */
@@ -99,6 +73,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(STATUS), print_status, run_status, &check },
     { &top_operation, NULL, top_run },
     { OPERATION(STATS), print_stats },
+    { OPERATION(EVENTS), events_print, events_run, &events_follow },
     { OPERATION(CONTROLLER_LIST), print_controllers },
     { OPERATION(POOL_CREATE), print_pool_created },
     { OPERATION(POOL_LIST), print_pools },
@@ -108,7 +83,24 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(POOL_EXPORT), print_pool_exported },
     { OPERATION(POOL_DESTROY), print_destroyed, run_destroy, &yes },
     { OPERATION(POOL_HANDOVER), print_pool_handed_over },
+    { OPERATION(POOL_GROW), print_pool_grown },
+    { OPERATION(POOL_MIGRATE), print_pool_migrated },
+    { OPERATION(POOL_SCRUB), print_tasks_steered },
+    { OPERATION(POOL_SET), print_pool_set },
+    { OPERATION(POOL_CHECK), pool_check_print, pool_check_run },
     { OPERATION(DRIVE_LIST), print_drives },
+    { OPERATION(DRIVE_FAIL), print_drive_failed },
+    { OPERATION(DRIVE_ONLINE), print_drive_online },
+    { OPERATION(DRIVE_REPLACE), print_drive_replaced },
+    { OPERATION(DRIVE_REMOVE), print_drives_removed },
+    { OPERATION(SPARE_ADD), print_spares_added },
+    { OPERATION(SPARE_LIST), print_spares },
+    { OPERATION(SPARE_REMOVE), print_spare_removed },
+    { OPERATION(TASK_LIST), print_tasks },
+    { &task_wait_operation, task_wait_print, task_wait_run },
+    { OPERATION(TASK_PAUSE), print_tasks_steered },
+    { OPERATION(TASK_RESUME), print_tasks_steered },
+    { OPERATION(TASK_CANCEL), print_tasks_steered },
     { OPERATION(VOLUME_CREATE), print_volume_created },
     { OPERATION(VOLUME_LIST), print_volumes },
     { OPERATION(VOLUME_SHOW), print_volume },

@@ -22,8 +22,8 @@ struct command {
     const struct parameter *own_option;
 };
 
-/* Without pool.kill_owner, and with top, failover-test, dump and apply. */
-enum { COMMAND_COUNT = 31 };
+/* Without pool.kill_owner, and with top, task wait, failover-test, dump and apply. */
+enum { COMMAND_COUNT = OPERATION_COUNT - 1 + 5 };
 extern const struct command commands[COMMAND_COUNT];
 
 /* Those of every command. Ends with NULL. */

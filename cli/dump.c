@@ -28,6 +28,10 @@ static json_t *describe_pool(const json_t *pool)
     const char *name = text_of(pool, "name");
     json_t *group = add_settings(json_pack("{ss}", "name", name), OPERATION_POOL_CREATE, pool);
     json_object_set_new(group, "drives", reported_drives(pool, "data"));
+    json_auto_t *spares = reported_drives(pool, "spare");
+    if (json_array_size(spares))
+        json_object_set(group, "spares", spares);
+    add_settings(group, OPERATION_POOL_SET, pool);
 
     const json_t *cache = json_object_get(pool, "cache");
     if (json_array_size(json_object_get(cache, "drives"))) {

@@ -60,7 +60,11 @@ static char *format_value(const json_t *value, enum field_format format)
         return alloc_printf("%s%s", units_size(number).text, format == FIELD_SIZE ? "" : "/s");
     if (format == FIELD_MICROSECONDS || format == FIELD_NANOSECONDS)
         return format_duration((double)number / (format == FIELD_NANOSECONDS ? 1e3 : 1));
-    return alloc_printf("%" PRIu64, number);
+    if (format == FIELD_SECONDS)
+        return number ? format_duration((double)number * 1e6) : alloc_printf("0s");
+    if (format == FIELD_TIME)
+        return alloc_printf("%s", units_time(number).text);
+    return alloc_printf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
 }
 
 static const json_t *value_at(const json_t *object, const char *key)
@@ -110,6 +114,14 @@ void output_table(const json_t *rows, const struct field *fields)
     finish_table(make_table(rows, fields));
 }
 
+void output_list(const json_t *rows, const struct field *fields, const char *if_empty)
+{
+    if (json_array_size(rows))
+        output_table(rows, fields);
+    else
+        puts(if_empty);
+}
+
 char *output_table_text(const json_t *rows, const struct field *fields)
 {
     struct libscols_table *table = make_table(rows, fields);
@@ -149,6 +161,14 @@ void output_line(FILE *out, const char *format, ...)
         if (isascii(*at) && iscntrl(*at) && *at != '\n')
             *at = '?';
     fprintf(out, "%s\n", text);
+}
+
+struct bar output_bar(uint64_t done, uint64_t total)
+{
+    struct bar bar = {};
+    memset(bar.text, ' ', BAR_COLUMNS);
+    memset(bar.text, '#', (unsigned __int128)MIN(done, total) * BAR_COLUMNS / MAX(total, 1));
+    return bar;
 }
 
 int output_confirm(struct error *error)

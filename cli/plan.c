@@ -53,7 +53,7 @@ static int try_request(const struct paths *paths, enum operation_id id, const st
     return settings_refuse(
         wanted->place, NULL, error, "%s%s", error->text,
         strstr(error->text, "--force")
-            ? " (apply erases no drive: that option is for pool create and cache add.)"
+            ? " (apply erases no drive: that option is for the command that adds it.)"
             : "");
 }
 
@@ -106,18 +106,22 @@ static int check_pool(const struct wanted *pool, const json_t *report, struct pl
         if (array_file_has_key(parameter) && value && !is_default && !json_equal(value, present))
             return settings_refuse(
                 pool->place, parameter->name, error,
-                "Pool %s has %s %s, not %s, and a pool's layout cannot be changed.", name,
-                parameter->name, show_value(parameter, present).text,
-                show_value(parameter, value).text);
+                "Pool %s has %s %s, not %s, and apply never moves data. Correct the file, or run: "
+                "lunctl pool migrate %s --%s %s",
+                name, parameter->name, show_value(parameter, present).text,
+                show_value(parameter, value).text, name, parameter->name,
+                json_string_value(value) ?: show_value(parameter, value).text);
     }
 
     json_auto_t *members = reported_drives(report, "data"), *others = strangers(pool, members);
     size_t count = json_array_size(json_object_get(pool->arguments, "drives"));
     if (count && count != json_array_size(members))
-        return settings_refuse(
-            pool->place, "drives", error,
-            "Pool %s has %zu drives, not %zu, and a pool's drives cannot be changed.", name,
-            json_array_size(members), count);
+        return settings_refuse(pool->place, "drives", error,
+                               "Pool %s has %zu drives, not %zu, and apply never moves data. "
+                               "Correct the file, or run: lunctl %s %s DRIVE...",
+                               name, json_array_size(members), count,
+                               count > json_array_size(members) ? "pool grow" : "drive remove",
+                               name);
     /* No error: a member is known by its label, and may well have moved since the file was made. */
     size_t i;
     json_t *drive;
@@ -126,6 +130,59 @@ static int check_pool(const struct wanted *pool, const json_t *report, struct pl
                               json_sprintf("Pool %s has no drive at %s, and keeps those it has.",
                                            name, json_string_value(drive)));
     return 0;
+}
+
+/* A new pool's report has no settings, so all that the file gives are set. */
+static void plan_upkeep(const struct wanted *upkeep, const json_t *report, struct plan *plan)
+{
+    struct error differences = {};
+    parameters_for_each(parameter, operations[OPERATION_POOL_SET].parameters) {
+        const json_t *value = json_object_get(upkeep->arguments, parameter->name);
+        if (array_file_has_key(parameter) && value &&
+            !json_equal(value, reported_value(report, parameter)))
+            error_append(&differences, ", %s to %s", parameter->name,
+                         show_value(parameter, value).text);
+    }
+    if (*differences.text)
+        json_array_append_new(plan->changes,
+                              new_change(OPERATION_POOL_SET, upkeep->arguments,
+                                         json_sprintf("change pool %s:%s", text_of(report, "name"),
+                                                      differences.text + 1)));
+}
+
+static int plan_spares(const struct paths *paths, const struct wanted *spares, const json_t *report,
+                       struct plan *plan, struct error *error)
+{
+    const char *name = text_of(report, "name");
+    json_auto_t *present = reported_drives(report, "spare"),
+                *data = reported_drives(report, "data");
+    json_auto_t *absent = strangers(spares, present), *added = json_array();
+    size_t i;
+    json_t *drive;
+    json_array_foreach(present, i, drive) {
+        if (drives_find(json_object_get(spares->arguments, "drives"), json_string_value(drive)) < 0)
+            json_array_append_new(plan->notes,
+                                  json_sprintf("Spare %s is not in the file, and stays as it is.",
+                                               json_string_value(drive)));
+    }
+    json_array_foreach(absent, i, drive) {
+        if (drives_find(data, json_string_value(drive)) < 0)
+            json_array_append(added, drive);
+        else
+            json_array_append_new(
+                plan->notes, json_sprintf("Spare %s has taken over, and holds data of pool %s.",
+                                          json_string_value(drive), name));
+    }
+    if (!json_array_size(added))
+        return 0;
+
+    json_auto_t *arguments = json_pack("{ss sO}", "pool", name, "drives", added), *result = NULL;
+    json_array_append_new(
+        plan->changes, new_change(OPERATION_SPARE_ADD, arguments,
+                                  json_sprintf("add %zu spare%s to pool %s", json_array_size(added),
+                                               json_array_size(added) > 1 ? "s" : "", name)));
+    return try_request(paths, OPERATION_SPARE_ADD, &(struct wanted){ spares->place, arguments },
+                       &result, error);
 }
 
 /* What the file leaves out stays as it is. The flag `risk_data_loss` only permits a mode. */
@@ -294,6 +351,9 @@ int plan_make(const struct paths *paths, const struct array_file *file, struct p
         json_object_del(unnamed, name);
         err = report ? check_pool(&pool->pool, report, plan, error)
                      : plan_new_pool(paths, &pool->pool, &report, plan, error);
+        if (!err)
+            plan_upkeep(&pool->upkeep, report, plan);
+        err = err ?: plan_spares(paths, &pool->spares, report, plan, error);
         err = err ?: plan_cache(paths, pool, report, plan, error);
         err = err ?: plan_volumes(pool, report, plan, error);
     }

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cli/output.h"
+#include "cli/drives.h"
+#include "cli/health.h"
+#include "cli/tasks.h"
 #include "common/alloc.h"
 #include "common/units.h"
 #include "drive/uri.h"
@@ -22,6 +24,7 @@ static const struct field pool_columns[] = {
     { "POOL", "name" },
     { "STATE", "state" },
     { "LEVEL", "level" },
+    { "SURVIVES", "survives_drives", FIELD_NUMBER },
     { "USABLE", "usable_bytes", FIELD_SIZE },
     { "USED", "used_bytes", FIELD_SIZE },
     { "PROVISIONED", "provisioned_bytes", FIELD_SIZE },
@@ -41,13 +44,17 @@ static const struct field pool_fields[] = {
     { "Strip", "strip_bytes", FIELD_SIZE },
     { "Width", "width", FIELD_NUMBER },
     { "Spans", "spans", FIELD_NUMBER },
-    { "Drives a span may lose", "survives_drives", FIELD_NUMBER },
+    { "Drives it may lose now", "survives_drives", FIELD_NUMBER },
+    { "Read-only", "read_only" },
     { "Raw", "raw_bytes", FIELD_SIZE },
     { "Usable", "usable_bytes", FIELD_SIZE },
     { "Used", "used_bytes", FIELD_SIZE },
     { "Provisioned", "provisioned_bytes", FIELD_SIZE },
     { "Blocks repaired", "repaired_blocks", FIELD_NUMBER },
     { "Blocks lost", "lost_blocks", FIELD_NUMBER },
+    { "Rebuild share, %", "rebuild_share", FIELD_NUMBER },
+    { "Days between scrubs", "scrub_days", FIELD_LIMIT },
+    { "Next scrub", "next_scrub_at", FIELD_TIME },
     {},
 };
 
@@ -57,21 +64,7 @@ static const struct field candidate_columns[] = {
     { "FOUND", "drives" }, {},
 };
 
-static const struct field drive_columns[] = {
-    { "POOL", "pool" },
-    { "ID", "id", FIELD_NUMBER },
-    { "ROLE", "role" },
-    { "STATE", "state" },
-    { "SIZE", "size_bytes", FIELD_SIZE },
-    { "READ", "read_bytes", FIELD_SIZE },
-    { "WRITTEN", "write_bytes", FIELD_SIZE },
-    { "ERRORS", "errors", FIELD_NUMBER },
-    { "SERIAL", "serial" },
-    { "PATH", "path" },
-    {},
-};
-
-static const struct field planned_drive_columns[] = {
+const struct field planned_drive_columns[] = {
     { "SIZE", "size_bytes", FIELD_SIZE },
     { "PATH", "path" },
     {},
@@ -170,16 +163,6 @@ static const struct field drive_total_columns[] = {
     { "PATH", "path" }, {},
 };
 
-#define NO_POOLS "There are no pools. Make one with: lunctl pool create NAME --level 6 DRIVE..."
-
-static void print_list(const json_t *rows, const struct field *columns, const char *if_empty)
-{
-    if (json_array_size(rows))
-        output_table(rows, columns);
-    else
-        puts(if_empty);
-}
-
 /* After a blank line, unless there are no rows. */
 static void print_section(const struct invocation *invocation, printer *print, json_t *rows)
 {
@@ -215,6 +198,7 @@ void print_status(const struct invocation *invocation, json_t *status)
 {
     json_t *pools = json_object_get(status, "pools"), *pool, *drive;
     json_auto_t *troubled = json_array(), *caches = json_array(), *volumes = json_array();
+    json_auto_t *tasks = json_array();
     size_t i, j;
     json_array_foreach(pools, i, pool) {
         json_t *cache = json_object_get(pool, "cache");
@@ -223,8 +207,10 @@ void print_status(const struct invocation *invocation, json_t *status)
             json_array_append(caches, cache);
         }
         json_array_extend(volumes, json_object_get(pool, "volumes"));
+        json_auto_t *unfinished = unfinished_tasks(pool);
+        json_array_extend(tasks, unfinished);
         json_array_foreach(json_object_get(pool, "drives"), j, drive) {
-            if (strcmp(text_of(drive, "state"), "online") != 0)
+            if (drive_is_notable(drive))
                 json_array_append(troubled, drive);
         }
     }
@@ -232,6 +218,7 @@ void print_status(const struct invocation *invocation, json_t *status)
     print_controllers(invocation, json_object_get(status, "controllers"));
     putchar('\n');
     print_pools(invocation, pools);
+    print_section(invocation, print_tasks, tasks);
     print_section(invocation, print_caches, caches);
     print_section(invocation, print_drives, troubled);
     print_section(invocation, print_volumes, volumes);
@@ -250,19 +237,7 @@ void print_stats(const struct invocation *invocation, json_t *pools)
         output_table(volumes, volume_total_columns);
         putchar('\n');
     }
-    print_list(drives, drive_total_columns, NO_POOLS);
-}
-
-void print_drives(const struct invocation *invocation, json_t *drives)
-{
-    size_t i;
-    json_t *drive;
-    json_array_foreach(drives, i, drive) {
-        uint64_t errors = number_of(drive, "read_errors") + number_of(drive, "write_errors") +
-                          number_of(drive, "checksum_errors");
-        json_object_set_new(drive, "errors", json_integer(errors));
-    }
-    print_list(drives, drive_columns, NO_POOLS);
+    output_list(drives, drive_total_columns, NO_POOLS);
 }
 
 void print_destroyed(const struct invocation *invocation, json_t *result)
@@ -270,31 +245,23 @@ void print_destroyed(const struct invocation *invocation, json_t *result)
     printf("Destroyed %s.\n", text_of(result, "name"));
 }
 
-static void print_oversubscription(const json_t *pool)
-{
-    if (argument_flag(pool, "oversubscribed"))
-        output_line(stdout,
-                    "%s: The minimums add up to more than the pool can do, and have shrunk to "
-                    "%" PRIu64 "%%. Lower them with: lunctl volume set POOL/VOLUME --min-iops N",
-                    text_of(pool, "name"), number_of(pool, "minimums_percent"));
-}
-
 void print_pools(const struct invocation *invocation, json_t *pools)
 {
-    print_list(pools, pool_columns, NO_POOLS);
+    output_list(pools, pool_columns, NO_POOLS);
     size_t i;
     json_t *pool;
     json_array_foreach(pools, i, pool) {
         if (*text_of(pool, "reason"))
             output_line(stdout, "%s: %s", text_of(pool, "name"), text_of(pool, "reason"));
-        print_oversubscription(pool);
+        health_advise(pool);
     }
 }
 
 void print_pool(const struct invocation *invocation, json_t *pool)
 {
     output_record(pool, pool_fields);
-    print_oversubscription(pool);
+    health_advise(pool);
+    print_section(invocation, print_tasks, json_object_get(pool, "tasks"));
     print_section(invocation, print_drives, json_object_get(pool, "drives"));
     if (json_is_object(json_object_get(pool, "cache"))) {
         putchar('\n');
@@ -305,7 +272,9 @@ void print_pool(const struct invocation *invocation, json_t *pool)
 
 void print_layout(const json_t *pool)
 {
-    uint64_t spans = number_of(pool, "spans"), survives = number_of(pool, "survives_drives");
+    uint64_t spans = number_of(pool, "spans");
+    uint64_t survives =
+        argument_number(pool, "level_survives_drives", number_of(pool, "survives_drives"));
     printf("RAID %s, %" PRIu64 "+%" PRIu64, text_of(pool, "level"), number_of(pool, "data_columns"),
            number_of(pool, "parity_columns"));
     if (spans > 1)
@@ -339,7 +308,7 @@ void print_loss(const struct invocation *invocation, json_t *loss)
     size_t i;
     json_array_foreach(ranges, i, range)
         json_object_set(range, "name", json_object_get(loss, "name"));
-    print_list(ranges, range_columns, NO_LOSSES);
+    output_list(ranges, range_columns, NO_LOSSES);
     if (number_of(loss, "more_from"))
         printf("There are more: lunctl volume lost %s --from %" PRIu64 "\n", text_of(loss, "name"),
                number_of(loss, "more_from"));
@@ -358,7 +327,7 @@ void print_losses(const struct invocation *invocation, json_t *losses)
 void print_pool_imported(const struct invocation *invocation, json_t *result)
 {
     if (json_is_array(result)) {
-        print_list(
+        output_list(
             result, candidate_columns,
             "The scan found no pool to import. Name its drives: lunctl pool import DRIVE...");
         return;
@@ -366,6 +335,9 @@ void print_pool_imported(const struct invocation *invocation, json_t *result)
 
     printf("Imported pool %s, which is %s%s.\n", text_of(result, "name"), text_of(result, "state"),
            number_of(result, "lost_blocks") ? " but has lost blocks" : "");
+    if (*text_of(result, "reason"))
+        output_line(stdout, "%s", text_of(result, "reason"));
+    health_advise(result);
     if (*text_of(result, "cache_discarded_to")) {
         printf("Its cache is discarded. The pool is as of its checkpoint of %s, and may lack any "
                "later write.\n",
@@ -395,8 +367,8 @@ static char *volume_uri(const struct invocation *invocation, const json_t *volum
 
 void print_volumes(const struct invocation *invocation, json_t *volumes)
 {
-    print_list(volumes, volume_columns,
-               "There are no volumes. Make one with: lunctl volume create POOL/NAME --size 10G");
+    output_list(volumes, volume_columns,
+                "There are no volumes. Make one with: lunctl volume create POOL/NAME --size 10G");
 }
 
 void print_volume(const struct invocation *invocation, json_t *volume)

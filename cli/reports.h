@@ -2,10 +2,16 @@
 #pragma once
 
 #include "cli/commands.h"
+#include "cli/output.h"
+
+#define NO_POOLS "There are no pools. Make one with: lunctl pool create NAME --level 6 DRIVE..."
+
+/* For the drives of a dry run. */
+extern const struct field planned_drive_columns[];
 
 typedef void printer(const struct invocation *invocation, json_t *result);
 
-printer print_status, print_stats, print_controllers, print_drives, print_destroyed;
+printer print_status, print_stats, print_controllers, print_destroyed;
 printer print_pools, print_pool, print_pool_created, print_pool_imported, print_pool_exported,
     print_pool_handed_over;
 printer print_volumes, print_volume, print_volume_created, print_volume_resized,

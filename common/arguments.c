@@ -30,7 +30,7 @@ const struct parameter *operation_parameter(const struct operation *operation, c
     return NULL;
 }
 
-static int check_drive(const json_t *drive, struct error *error)
+int drive_name_check(const json_t *drive, struct error *error)
 {
     const char *name = json_string_value(drive);
     if (!name)
@@ -56,6 +56,10 @@ static int check_member(const json_t *member, struct error *error)
     if (!json_string_length(member))
         return error_set(error, -EINVAL,
                          "Name a drive by its path, id or serial number, as a string.");
+    json_auto_t *valid = json_string(json_string_value(member));
+    if (!valid)
+        return error_set(error, -EILSEQ, "The drive name \"%s\" is not UTF-8. Use the drive's id.",
+                         name_printable(json_string_value(member)).text);
     return 0;
 }
 
@@ -166,7 +170,8 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
     if (type == PARAMETER_FLAG || type == PARAMETER_MEMBER || parameter_is_list(parameter)) {
         int err = 0;
         if (parameter_is_list(parameter))
-            err = check_drives(value, type == PARAMETER_DRIVES ? check_drive : check_member, error);
+            err = check_drives(value, type == PARAMETER_DRIVES ? drive_name_check : check_member,
+                               error);
         else if (type == PARAMETER_MEMBER)
             err = check_member(value, error);
         else if (!json_is_boolean(value))

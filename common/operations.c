@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/units.h"
+
 #define PARAMETER(...) (&(const struct parameter){ __VA_ARGS__ })
 #define OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true, .required = true)
 #define OPTIONAL_OPERAND(...) PARAMETER(__VA_ARGS__, .positional = true)
@@ -126,7 +128,7 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_DRIVE_REPLACE] = { "drive.replace", "Move a drive's data to another drive", {
         POOL,
         MEMBER("old", "OLD"),
-        OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "NEW", "One drive; by default a spare"),
+        OPTIONAL_OPERAND("new", PARAMETER_MEMBER, "NEW", "A new drive, or a spare; by default any"),
         FORCE,
     } },
     [OPERATION_DRIVE_REMOVE] = { "drive.remove", "Move drives' data to the rest, and release them", {
@@ -138,6 +140,7 @@ const struct operation operations[OPERATION_COUNT] = {
         DRIVES,
         PARAMETER("pool", PARAMETER_POOL, "POOL", "For this pool alone; by default for any"),
         FORCE,
+        FLAG("dry_run", "Check the drives, and write nothing"),
     } },
     [OPERATION_SPARE_LIST] = { "spare.list", "List the spares", {}, ONLY_READS },
     [OPERATION_SPARE_REMOVE] = { "spare.remove", "Release a spare", {
@@ -257,4 +260,39 @@ void operation_append_doubt(enum operation_id id, const json_t *arguments, struc
         error_append(error, "pool show %s`.", pool);
     else
         error_append(error, "pool list`.");
+}
+
+static void append_name(const char *name, char from, char to, struct error *text)
+{
+    for (; *name; name++)
+        error_append(text, "%c", *name == from ? to : *name);
+}
+
+static void append_value(const struct parameter *parameter, const json_t *value, struct error *text)
+{
+    bool is_size = parameter->type == PARAMETER_SIZE || parameter->type == PARAMETER_RATE;
+    const char *word = json_string_value(value);
+    if (word)
+        error_append(text, strchr(word, ' ') ? " \"%s\"" : " %s", word);
+    else if (is_size)
+        error_append(text, " %s", units_exact_size(json_integer_value(value)).text);
+    else if (json_is_integer(value))
+        error_append(text, " %" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else if (json_is_false(value))
+        error_append(text, "=no");
+    for (size_t i = 0; i < json_array_size(value); i++)
+        append_value(parameter, json_array_get(value, i), text);
+}
+
+void operation_append_command(enum operation_id id, const json_t *arguments, struct error *text)
+{
+    append_name(operations[id].name, '.', ' ', text);
+    parameters_for_each(parameter, operations[id].parameters) {
+        const json_t *value = json_object_get(arguments, parameter->name);
+        if (value && !parameter->positional) {
+            error_append(text, " --");
+            append_name(parameter->name, '_', '-', text);
+        }
+        append_value(parameter, value, text);
+    }
 }

@@ -129,10 +129,16 @@ int operation_check(const struct operation *operation, json_t *arguments, json_t
 int parameter_check(const struct parameter *parameter, json_t *value, json_t **checked,
                     struct error *error);
 
+/* The same for one of PARAMETER_DRIVES. */
+int drive_name_check(const json_t *drive, struct error *error);
+
 /* False if the request only looks, so that one that was cut off may simply be made again. */
 bool operation_changes(enum operation_id id, const json_t *arguments);
 /* For a change that was cut off: says how to tell whether it was made. */
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error);
+
+/* Appends checked arguments as lunctl would take them: "drive fail tank /dev/sdb". */
+void operation_append_command(enum operation_id id, const json_t *arguments, struct error *text);
 
 /* From checked arguments. One left out gives false, NULL or `otherwise`. */
 bool argument_flag(const json_t *arguments, const char *name);

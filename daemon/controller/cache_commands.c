@@ -1,12 +1,12 @@
 /* The commands on a pool's cache. A change is recorded under the pool's lock. Its answer then
  * waits, without the lock, until the cache has destaged what the change requires. */
-#include <stdlib.h>
 #include <string.h>
 
-#include "common/alloc.h"
 #include "controller/cache_report.h"
 #include "controller/command.h"
 #include "controller/opening.h"
+#include "controller/upkeep/change.h"
+#include "controller/upkeep/member_names.h"
 
 /* What a command carries to the pool's worker. */
 struct errand {
@@ -43,9 +43,9 @@ static int describe_if_settled(struct service *service, void *argument)
     struct errand *errand = argument;
     struct pool_report report;
     pool_describe(service->pool, &report);
-    if (report.state == POOL_FAILED)
-        return error_set(&errand->command->error, -EIO, "Pool %s has failed; see `lunctl status`.",
-                         report.name);
+    if (report.stopped)
+        return error_set(&errand->command->error, -EIO, "Pool %s has %s; see `lunctl status`.",
+                         report.name, report.state == POOL_FAILED ? "failed" : "lost its drives");
     if (report.write_back.awaited)
         return explain_stalled_drain(&report, &errand->command->error);
     return pool_cache_is_settled(service->pool) ? describe(service, errand) : -EINPROGRESS;
@@ -118,50 +118,11 @@ static int decide_policy_of_pool(struct service *service, void *argument)
     return decide_policy(errand, count);
 }
 
-static int WAITS try_drives(struct errand *errand)
-{
-    struct command *command = errand->command;
-    int err = command_take_drives(command, CACHE_DRIVE_MIN_BYTES, &errand->intake);
-    if (err)
-        return err;
-    command->result = intake_describe(command->kept, &errand->intake);
-    intake_release(command->kept, &errand->intake);
-    return 0;
-}
-
-/* `lunctl apply` checks the cache of a pool before it creates that pool. */
-static int WAITS try_cache_of_new_pool(struct command *command, const char *name)
-{
-    struct errand errand = { command };
-    struct pool_id id = { { loop_random(), loop_random() } };
-    int err = decide_policy(&errand, 0) ?: command_add_pool(command, id, name);
-    if (err)
-        return err;
-    err = service_start(&command->kept->service, command->kept->record.name, &command->error);
-    if (!err) {
-        err = try_drives(&errand);
-        service_stop(&command->kept->service);
-    }
-    command_finish_pool(command);
-    return err;
-}
-
 static int WAITS add_on_worker(struct service *service, void *argument)
 {
     struct errand *errand = argument;
     return pool_add_cache(service->pool, errand->intake.devices, errand->intake.count,
                           errand->policy, &errand->command->error);
-}
-
-/* The pool may come to need these drives before its record names them. */
-static void WAITS remember_paths(struct kept_pool *kept, const struct intake *intake)
-{
-    struct pool_record newcomers = {};
-    for (unsigned i = 0; i < intake->count; i++)
-        record_add_member(&newcomers, i, DRIVE_CACHE, intake->devices[i]->path);
-    roster_remember_drives(&kept->controller->roster, &newcomers);
-    free(newcomers.members);
-    opening_save(kept);
 }
 
 static int WAITS take_drives(struct errand *errand, int (*taker)(struct service *, void *))
@@ -170,7 +131,7 @@ static int WAITS take_drives(struct errand *errand, int (*taker)(struct service 
     int err = command_take_drives(command, CACHE_DRIVE_MIN_BYTES, &errand->intake);
     if (err)
         return err;
-    remember_paths(command->kept, &errand->intake);
+    change_remember_drives(command->kept, &errand->intake);
     err = visit(errand, taker);
     for (unsigned i = 0; !err && i < errand->intake.count; i++)
         log_info("Pool %s has a new cache drive, %s.", command->kept->record.name,
@@ -184,7 +145,7 @@ static int WAITS add(struct errand *errand)
     if (err)
         return err;
     return argument_flag(errand->command->arguments, "dry_run")
-               ? try_drives(errand)
+               ? change_try_drives(errand->command, NULL, CACHE_DRIVE_MIN_BYTES)
                : take_drives(errand, add_on_worker);
 }
 
@@ -192,8 +153,10 @@ int WAITS command_cache_add(struct command *command)
 {
     const char *name = argument_text(command->arguments, "pool");
     int err = roster_hold(&command->controller->roster, name, &command->kept, &command->error);
+    /* `lunctl apply` checks the cache of a pool before it creates that pool. */
     if (err && argument_flag(command->arguments, "dry_run"))
-        return try_cache_of_new_pool(command, name);
+        return decide_policy(&(struct errand){ command }, 0)
+                   ?: change_try_drives(command, name, CACHE_DRIVE_MIN_BYTES);
     return err ?: change_cache(command, add);
 }
 
@@ -224,24 +187,15 @@ int WAITS command_cache_set(struct command *command)
     return change_cache(command, set);
 }
 
-static bool answers_to(const struct member *member, const char *name)
-{
-    AUTO_FREE char *id = alloc_printf("%u", member->id);
-    return !strcmp(name, id) || !strcmp(name, member->path) || !strcasecmp(name, member->serial);
-}
-
-static int find_cache_drive(struct command *command, const char *name, unsigned *id)
+static int WAITS find_cache_drive(struct command *command, const char *name, unsigned *id)
 {
     const struct pool_record *record = &command->kept->record;
-    unsigned matches = 0;
-    for (unsigned i = 0; i < record->member_count; i++) {
-        if (record->members[i].role == DRIVE_CACHE && answers_to(&record->members[i], name)) {
-            *id = record->members[i].id;
-            matches++;
-        }
-    }
-    if (matches == 1)
+    struct member member;
+    unsigned matches = member_search(command->kept, DRIVE_CACHE, name, &member);
+    if (matches == 1) {
+        *id = member.id;
         return 0;
+    }
     return error_set(&command->error, -ENOENT,
                      "Pool %s has %s cache drive \"%s\". Nothing was changed. `lunctl drive list "
                      "%s` shows the drives and their ids.",

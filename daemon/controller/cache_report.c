@@ -67,7 +67,7 @@ int explain_stalled_drain(const struct pool_report *report, struct error *error)
     return error_set(
         error, -ENOMEDIUM,
         "Destaging waits for cache drive %u (%s), which is absent and may have the only "
-        "good copy of some blocks. Bring it back and restart lund; or, to give those "
+        "good copy of some blocks. Bring it back; or, to give those "
         "blocks up, run `lunctl cache remove %s %u`.",
         drive->id, drive->path, report->name, drive->id);
 }

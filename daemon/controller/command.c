@@ -55,7 +55,7 @@ static int WAITS list_part(struct command *command, const char *part, enum repor
 
 static int WAITS list_drives(struct command *command)
 {
-    return list_part(command, "drives", REPORT_QUICK);
+    return list_part(command, "drives", REPORT_BARE);
 }
 
 static int WAITS list_volumes(struct command *command)
@@ -64,6 +64,13 @@ static int WAITS list_volumes(struct command *command)
     if (command->kept && !command->kept->open)
         return roster_explain_closed(command->kept, &command->error);
     return list_part(command, "volumes", REPORT_SETTLED);
+}
+
+static int WAITS list_tasks(struct command *command)
+{
+    if (command->kept && !command->kept->open)
+        return roster_explain_closed(command->kept, &command->error);
+    return list_part(command, "tasks", REPORT_BARE);
 }
 
 static int WAITS list_losses(struct command *command)
@@ -95,7 +102,24 @@ static const struct handler {
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
     [OPERATION_POOL_HANDOVER] = { command_pool_handover, NEEDS_POOL },
     [OPERATION_POOL_KILL_OWNER] = { command_pool_kill_owner, NEEDS_LOCK },
+    [OPERATION_POOL_GROW] = { command_pool_grow, NEEDS_LOCK },
+    [OPERATION_POOL_MIGRATE] = { command_pool_migrate, NEEDS_LOCK },
+    [OPERATION_POOL_SCRUB] = { command_pool_scrub, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_POOL_SET] = { command_pool_set, NEEDS_LOCK },
+    [OPERATION_POOL_CHECK] = { command_pool_check },
     [OPERATION_DRIVE_LIST] = { list_drives, NEEDS_POOL },
+    [OPERATION_DRIVE_FAIL] = { command_drive_fail, NEEDS_LOCK },
+    [OPERATION_DRIVE_ONLINE] = { command_drive_online, NEEDS_LOCK },
+    [OPERATION_DRIVE_REPLACE] = { command_drive_replace, NEEDS_LOCK },
+    [OPERATION_DRIVE_REMOVE] = { command_drive_remove, NEEDS_LOCK },
+    [OPERATION_SPARE_ADD] = { command_spare_add },
+    [OPERATION_SPARE_LIST] = { command_spare_list },
+    [OPERATION_SPARE_REMOVE] = { command_spare_remove },
+    [OPERATION_TASK_LIST] = { list_tasks, NEEDS_POOL },
+    [OPERATION_TASK_PAUSE] = { command_task_pause, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_TASK_RESUME] = { command_task_resume, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_TASK_CANCEL] = { command_task_cancel, NEEDS_LOCK },
+    [OPERATION_EVENTS] = { command_events },
     [OPERATION_VOLUME_CREATE] = { command_volume_create, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_LIST] = { list_volumes, NEEDS_POOL },
     [OPERATION_VOLUME_SHOW] = { command_volume_show, NEEDS_VISIT },

@@ -51,6 +51,15 @@ int WAITS command_pool_export(struct command *command);
 int WAITS command_pool_destroy(struct command *command);
 int WAITS command_pool_handover(struct command *command);
 int WAITS command_pool_kill_owner(struct command *command);
+int WAITS command_pool_grow(struct command *command);
+int WAITS command_pool_migrate(struct command *command);
+int WAITS command_pool_set(struct command *command);
+int WAITS command_drive_fail(struct command *command);
+int WAITS command_drive_replace(struct command *command);
+int WAITS command_drive_remove(struct command *command);
+int WAITS command_spare_add(struct command *command);
+int WAITS command_spare_remove(struct command *command);
+int WAITS command_task_cancel(struct command *command);
 int WAITS command_cache_add(struct command *command);
 int WAITS command_cache_show(struct command *command);
 int WAITS command_cache_set(struct command *command);
@@ -75,6 +84,9 @@ int WAITS command_volume_resize(struct command *command);
 int WAITS command_volume_rename(struct command *command);
 int WAITS command_volume_destroy(struct command *command);
 int WAITS command_attach(struct command *command);
+int WAITS command_pool_scrub(struct command *command);
+int WAITS command_task_pause(struct command *command);
+int WAITS command_task_resume(struct command *command);
 
 /* Adds a pool for create or import, as the command's `kept`: locked, and hidden from users. */
 int WAITS command_add_pool(struct command *command, struct pool_id id, const char *name);

@@ -115,7 +115,7 @@ static int WAITS answer_line(struct client *client, size_t length)
     struct control *control = client->control;
     list_remove(&control->idle, &client->link);
     end_newness(client);
-    json_t *answer = forwarding_answer(control->controller, client->input, length);
+    json_t *answer = forwarding_answer(control->controller, client->fd, client->input, length);
     become_idle(client);
     return send_answer(client->fd, answer,
                        loop_now_ns() + (control->closing ? IDLE_AFTER_NS : TRANSFER_TIMEOUT_NS));

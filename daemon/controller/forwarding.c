@@ -1,7 +1,10 @@
 #include "controller/forwarding.h"
 
+#include <stdio.h>
+
 #include "controller/command.h"
 #include "controller/custody.h"
+#include "controller/upkeep/audit.h"
 
 #define BOUNCE_PAUSE_NS (2 * MILLISECOND_NS)
 #define ORPHAN_WAIT_NS (10 * SECOND_NS)
@@ -10,9 +13,10 @@
 struct order {
     struct controller *controller;
     enum operation_id id;
-    json_t *arguments; /* Checked. */
-    bool placed;       /* See struct command. */
-    bool polling;      /* The change is recorded, and this asks whether it has settled. */
+    json_t *arguments;     /* Checked. */
+    bool placed;           /* See struct command. */
+    bool polling;          /* The change is recorded, and this asks whether it has settled. */
+    struct user_name user; /* Who asks for a change. */
     json_t *result;
     struct error error;
 };
@@ -49,6 +53,8 @@ static int WAITS run_here(struct order *order)
         if (err == POOL_ELSEWHERE && kept && custody_await_rest(kept, NEVER) &&
             (kept->gone || kept->custody == CUSTODY_HERE))
             continue;
+        if (!err && !order->polling && operation_changes(order->id, order->arguments))
+            audit_note(&command, order->id, order->user.text);
 
         json_decref(order->result);
         order->result = command.result;
@@ -101,6 +107,7 @@ static json_t *WAITS answer_peer(void *context, const json_t *message)
         .placed = !controller->stopping,
         .polling = argument_flag(message, "polling"),
     };
+    snprintf(order.user.text, sizeof order.user.text, "%s", argument_text(message, "user") ?: "");
     const struct seat *peer = pair_peer(controller->pair);
     struct guest guest = { .sender = peer ? peer->token : 0 };
     list_append(&controller->guests, &guest.link);
@@ -121,8 +128,9 @@ static int WAITS run_at_peer(struct order *order)
 {
     json_auto_t *answer =
         pair_ask(order->controller->pair, "command",
-                 json_pack("{s{ss sO} sb}", "request", "operation", operations[order->id].name,
-                           "arguments", order->arguments, "polling", order->polling));
+                 json_pack("{s{ss sO} sb so}", "request", "operation", operations[order->id].name,
+                           "arguments", order->arguments, "polling", order->polling, "user",
+                           text_to_json(order->user.text)));
     if (!answer && (order->polling || !operation_changes(order->id, order->arguments)))
         return POOL_ELSEWHERE;
     if (!answer) {
@@ -168,14 +176,18 @@ json_t *forwarding_error_answer(const char *message)
     return json_pack("{s{so}}", "error", "message", text_to_json(message));
 }
 
-json_t *WAITS forwarding_answer(struct controller *controller, const char *text, size_t length)
+json_t *WAITS forwarding_answer(struct controller *controller, int fd, const char *text,
+                                size_t length)
 {
     await_predecessors_commands(controller);
     forwarding_await_orphans(controller);
     json_error_t syntax;
     json_auto_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);
     CLEANUP(order_free) struct order order = { controller };
-    int err = parse(json, &syntax, &order) ?: run_anywhere(&order);
+    int err = parse(json, &syntax, &order);
+    if (!err && operation_changes(order.id, order.arguments))
+        order.user = audit_identify(fd);
+    err = err ?: run_anywhere(&order);
     if (!err && command_settles_later(order.id, order.arguments))
         err = await_settling(&order);
     return err ? forwarding_error_answer(order.error.text)

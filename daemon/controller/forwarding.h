@@ -10,7 +10,8 @@ void forwarding_answer_peer(struct controller *controller);
  * happened. This waits some seconds for such commands, so that the look tells the truth. */
 void WAITS forwarding_await_orphans(struct controller *controller);
 
-/* Takes a request as it was sent, and gives its answer: a result or an error. */
-json_t *WAITS forwarding_answer(struct controller *controller, const char *text, size_t length);
+/* Takes a request as it was sent on `fd`, and gives its answer: a result or an error. */
+json_t *WAITS forwarding_answer(struct controller *controller, int fd, const char *text,
+                                size_t length);
 
 json_t *forwarding_error_answer(const char *message);

@@ -2,6 +2,7 @@
 
 #include "common/units.h"
 #include "controller/scan.h"
+#include "controller/watch/spares.h"
 #include "drive/open.h"
 #include "runtime/worker.h"
 
@@ -41,6 +42,14 @@ static int WAITS inspect(void *argument)
     return 0;
 }
 
+static bool is_out(const struct pool_record *record, const struct pool_identity *identity)
+{
+    for (unsigned i = 0; i < record->member_count; i++)
+        if (member_is(&record->members[i], identity))
+            return !record->members[i].online;
+    return false;
+}
+
 /* Even --force does not take a member from a pool that is kept here, open or not. */
 static int check_not_member(const struct roster *roster, const char *name,
                             const struct pool_identity *identity, struct error *error)
@@ -54,6 +63,17 @@ static int check_not_member(const struct roster *roster, const char *name,
                          "%s belongs to pool %s, as a cache drive. Nothing was written. To reuse "
                          "it, first run: lunctl cache remove %s %u",
                          name, owner->record.name, owner->record.name, identity->drive_id);
+    if (identity->role == DRIVE_SPARE && roster_is_open(owner))
+        return error_set(error, -EBUSY,
+                         "%s belongs to pool %s, as a spare. Nothing was written. To reuse it, "
+                         "first run: lunctl spare remove %s",
+                         name, owner->record.name, name);
+    if (roster_is_open(owner) && is_out(&owner->record, identity))
+        return error_set(error, -EBUSY,
+                         "%s belongs to pool %s, as drive %u, and is out of service. Nothing was "
+                         "written. To put it back: lunctl drive online %s %u",
+                         name, owner->record.name, identity->drive_id, owner->record.name,
+                         identity->drive_id);
     return error_set(error, -EBUSY,
                      "%s belongs to pool %s, and is in use. Nothing was written. To reuse the "
                      "drive, export or destroy that pool first.",
@@ -90,6 +110,18 @@ static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigne
                          "%s is too small: it has %s, and needs at least %s. Nothing was written.",
                          name, units_size(inspection.size_bytes).text,
                          units_size(intake->min_bytes).text);
+    if (inspection.labelled && intake->replaced &&
+        pool_id_equal(inspection.identity.id, kept->record.id) &&
+        member_is(intake->replaced, &inspection.identity))
+        return intake->force ? 0
+                             : error_set(error, -EEXIST,
+                                         "%s is the drive that it would replace. Nothing was "
+                                         "written. Add --force to erase and rebuild it, or have it "
+                                         "catch up with: lunctl drive online %s %u",
+                                         name, kept->record.name, intake->replaced->id);
+    if (inspection.labelled &&
+        spares_check_label(kept->controller, name, &inspection.identity, error) == -EBUSY)
+        return -EBUSY;
     if (inspection.labelled && check_not_member(roster, name, &inspection.identity, error))
         return -EBUSY;
     if (inspection.labelled && roster_by_id(roster, inspection.identity.id))

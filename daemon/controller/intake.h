@@ -9,6 +9,8 @@ struct intake {
     unsigned count;
     uint64_t min_bytes;
     bool force; /* Take a drive that holds a file system, or a pool that is not kept here. */
+    /* A member of the pool that is out, and that `force` may erase to replace it; or NULL. */
+    const struct member *replaced;
 
     struct device *devices[POOL_MAX_DRIVES]; /* Locked, and open on the pool's worker. */
 };

@@ -12,6 +12,8 @@
 #include "controller/custody.h"
 #include "controller/forwarding.h"
 #include "controller/gateway.h"
+#include "controller/upkeep/drive_report.h"
+#include "controller/upkeep/task_report.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
 #define BOUNCE_PAUSE_NS (2 * MILLISECOND_NS)
@@ -104,7 +106,7 @@ json_t *report_attachment(const struct attach_report *attachment)
     return json;
 }
 
-static json_t *stats_json(struct meter *meter, enum report_detail detail)
+json_t *report_meter(struct meter *meter, enum report_detail detail)
 {
     if (!meter)
         return json_null();
@@ -116,34 +118,6 @@ static json_t *stats_json(struct meter *meter, enum report_detail detail)
     put_number(json, "in_flight", meter->in_flight);
     put(json, "recent", tally_rates(&recent));
     put(json, "total", tally_to_json(&meter->total, detail == REPORT_HISTOGRAMS));
-    return json;
-}
-
-static json_t *drive_json(const char *pool_name, const struct drive *drive,
-                          enum report_detail detail)
-{
-    static const char *const states[] = {
-        [DRIVE_ONLINE] = "online", [DRIVE_MISSING] = "missing", [DRIVE_FAILED] = "failed"
-    };
-    json_t *json = json_object();
-    put_text(json, "pool", pool_name);
-    put_number(json, "id", drive->id);
-    put_text(json, "path", drive->path);
-    put_text(json, "serial", drive->serial);
-    put_text(json, "role", drive->role == DRIVE_CACHE ? "cache" : "data");
-    put_text(json, "state", states[drive->state]);
-    put(json, "leaving", json_boolean(drive->leaving));
-    put_number(json, "span", drive->span);
-    put_number(json, "size_bytes", drive->size_bytes);
-    put_number(json, "reads", drive->counters->reads);
-    put_number(json, "writes", drive->counters->writes);
-    put_number(json, "flushes", drive->counters->flushes);
-    put_number(json, "read_bytes", drive->counters->read_bytes);
-    put_number(json, "write_bytes", drive->counters->write_bytes);
-    put_number(json, "read_errors", drive->counters->read_errors);
-    put_number(json, "write_errors", drive->counters->write_errors);
-    put_number(json, "checksum_errors", drive->counters->checksum_errors);
-    put(json, "stats", stats_json(drive->meter, detail));
     return json;
 }
 
@@ -204,7 +178,7 @@ static json_t *volume_json(struct service *service, const char *pool_name,
     put(json, "persistent", json_boolean(persistent));
     put(json, "burst_credit",
         lun && settings->limits.burst_iops ? json_integer(lun_burst_credit(lun)) : json_null());
-    put(json, "stats", stats_json(lun ? lun_meter(lun) : NULL, detail));
+    put(json, "stats", report_meter(lun ? lun_meter(lun) : NULL, detail));
     return json;
 }
 
@@ -250,6 +224,15 @@ static json_t *pool_json(const struct controller *controller, const struct pool_
     put_text(json, "state", state);
     put_text(json, "reason", reason);
     json_object_update_new(json, report_plan(&report->plan));
+    put_number(json, "survives_drives", report->survives_drives);
+    put_number(json, "level_survives_drives", report->plan.survives_drives);
+    put_number(json, "working_width", report->working_width);
+    put(json, "read_only", json_boolean(report->read_only));
+    put(json, "may_lack_last_writes", json_boolean(report->may_lack_last_writes));
+    put_number(json, "rebuild_share", report->upkeep.share_percent);
+    put_number(json, "scrub_days", report->upkeep.scrub_days);
+    put(json, "next_scrub_at", report_time(report->next_scrub_at));
+    put_number(json, "wanted_spare_bytes", report->wanted_spare_bytes);
     put_number(json, "used_bytes", report->used_bytes);
     put_number(json, "provisioned_bytes", report->provisioned_bytes);
     put_number(json, "repaired_blocks", report->repaired_blocks);
@@ -269,6 +252,14 @@ static json_t *open_pool_json(const struct controller *controller, const struct 
     static const char *const states[] = {
         [POOL_HEALTHY] = "healthy", [POOL_DEGRADED] = "degraded", [POOL_REBUILDING] = "rebuilding"
     };
+    if (report->state == POOL_SUSPENDED)
+        return pool_json(controller, report, "suspended",
+                         "More of its drives are gone, or do not answer, than it can do without. "
+                         "Requests wait, and go on by themselves when the drives return.");
+    if (report->state == POOL_FAILED && report->read_only && !report->stopped)
+        return pool_json(controller, report, "failed",
+                         "It lacks more drives than its level survives. What can still be read is "
+                         "served, and the rest gives I/O errors.");
     if (report->state == POOL_FAILED)
         return pool_json(
             controller, report, "failed",
@@ -293,25 +284,12 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
     struct pool_report report = { .id = record->id, .plan.shape.level = record->level };
     memcpy(report.name, record->name, sizeof report.name);
 
-    json_t *drives = json_array();
-    for (unsigned i = 0; i < record->member_count; i++) {
-        const struct member *member = &record->members[i];
-        struct drive drive = { .id = member->id,
-                               .role = member->role,
-                               .state = member->found ? DRIVE_ONLINE : DRIVE_MISSING,
-                               .span = member->span,
-                               .size_bytes = member->size_bytes,
-                               .counters = &(struct drive_counters){ 0 } };
-        memcpy(drive.path, member->path, sizeof drive.path);
-        memcpy(drive.serial, member->serial, sizeof drive.serial);
-        json_array_append_new(drives, drive_json(record->name, &drive, REPORT_QUICK));
-    }
-
     bool passing = kept->awaited || kept->custody != CUSTODY_HERE || kept->open || kept->gone ||
                    kept->controller->stopping;
     json_t *json =
         pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
-    put(json, "drives", drives);
+    put(json, "drives", report_recorded_drives(record));
+    put(json, "tasks", json_array());
     put(json, "cache", json_null());
     put_minimums(json, 100);
     put(json, "volumes", json_array());
@@ -335,20 +313,21 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     struct inquiry *inquiry = argument;
     if (inquiry->detail == REPORT_SETTLED)
         report_settle(service);
-    CLEANUP(free_attachments) struct attachments attached = list_attachments(service->paths);
+    bool has_volumes = inquiry->detail != REPORT_BARE;
+    CLEANUP(free_attachments) struct attachments attached = {};
+    if (has_volumes)
+        attached = list_attachments(service->paths);
 
+    struct controller *controller = inquiry->kept->controller;
     struct pool_report report;
     pool_describe(service->pool, &report);
-    json_t *drives = json_array();
-    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
-        if (pool_drive(service->pool, id))
-            json_array_append_new(
-                drives, drive_json(report.name, pool_drive(service->pool, id), inquiry->detail));
-
-    inquiry->json = open_pool_json(inquiry->kept->controller, &report);
-    put(inquiry->json, "drives", drives);
+    inquiry->json = open_pool_json(controller, &report);
+    put(inquiry->json, "drives", report_drives(controller, service->pool, inquiry->detail));
+    put(inquiry->json, "tasks", report_tasks(service->pool));
     put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
-    put(inquiry->json, "volumes", volumes_json(service, report.name, &attached, inquiry->detail));
+    if (has_volumes)
+        put(inquiry->json, "volumes",
+            volumes_json(service, report.name, &attached, inquiry->detail));
     put_minimums(inquiry->json, lun_table_minimums_percent(service->luns));
     return 0;
 }

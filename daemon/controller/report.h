@@ -14,6 +14,7 @@ enum report_detail {
     REPORT_QUICK,
     REPORT_SETTLED,    /* Used space is exact, unless the pool is busy or stuck. */
     REPORT_HISTOGRAMS, /* Quick, and with every latency bucket. */
+    REPORT_BARE,       /* Quick, and without the volumes. */
 };
 
 /* These ask each pool's owner, and wait some seconds for one that is on the move. */
@@ -26,6 +27,9 @@ json_t *report_plan(const struct pool_plan *plan);
 json_t *report_attachment(const struct attach_report *attachment);
 
 /* These are for visitors, on a pool's worker. */
+
+/* STATS, or null without a meter. */
+json_t *report_meter(struct meter *meter, enum report_detail detail);
 
 void WAITS report_settle(struct service *service);
 /* NULL if there is no such volume. `name` is without the pool's. */

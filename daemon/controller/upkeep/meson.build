@@ -1,3 +1,11 @@
 controller_sources += files(
+  'audit.c',
+  'change.c',
+  'drive_commands.c',
+  'drive_report.c',
   'member_names.c',
+  'shape_commands.c',
+  'spare_commands.c',
+  'task_commands.c',
+  'task_report.c',
 )
