@@ -36,9 +36,33 @@ enum event_type {
     EVENT_CONTROLLER_STOPPED,
     EVENT_CONTROLLER_DIED,
     EVENT_CHANGE,
+    EVENT_SPARE_GIVEN, /* A global one, to a pool. */
+    EVENT_SPARE_MISSING,
+    EVENT_SPARE_FOUND,
+    EVENT_EVENTS_DROPPED,
+    EVENT_TYPES
 };
 
+/* Each is kept apart, so that none can push out another's history. */
+enum event_class { EVENTS_OF_NOTE, EVENTS_OF_USERS, EVENTS_OF_STORMS, EVENT_CLASSES };
+
+struct event_traits {
+    const char *name;
+    int priority; /* LOG_INFO, LOG_WARNING or LOG_ERR. */
+    enum event_class class;
+};
+
+extern const struct event_traits event_traits[EVENT_TYPES];
+
 /* `subject` is a drive's path, a volume's or a controller's name, or the like. It and `pool` may be
- * NULL. Events of one type, pool and subject in quick succession become one, with a count. */
+ * NULL. Events of one type, pool and subject that keep coming become one, with a count. */
 void event_note(enum event_type type, const char *pool, const char *subject, const char *format,
                 ...) PRINTF(4, 5);
+
+/* Runs on the thread that notes the event, one call at a time, and must not block. What was NULL is
+ * "" here. */
+typedef void event_sink(void *context, enum event_type type, const char *pool, const char *subject,
+                        const char *message);
+
+/* One for the process, or NULL. When this returns, the last one is no longer running. */
+void event_set_sink(event_sink *sink, void *context);
