@@ -3,15 +3,19 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "drive/checksum.h"
 #include "drive/topology.h"
 #include "runtime/ring.h"
 #include "runtime/worker.h"
@@ -120,9 +124,31 @@ static void WAITS close_local(struct device *device)
     run_blocking(release_local, CONTAINER_OF(device, struct local, device));
 }
 
+struct measurement {
+    int fd;
+    off_t end;
+};
+
+static int find_end(void *argument)
+{
+    struct measurement *measurement = argument;
+    measurement->end = lseek(measurement->fd, 0, SEEK_END);
+    return 0;
+}
+
+/* One that has shrunk keeps its size, by which explain_shortfall knows that it is gone. */
+static void WAITS measure_local(struct device *device)
+{
+    struct measurement measurement = { CONTAINER_OF(device, struct local, device)->fd };
+    run_blocking(find_end, &measurement);
+    if (measurement.end > (off_t)device->size_bytes)
+        device->size_bytes = round_down(measurement.end, BLOCK_BYTES);
+}
+
 struct opening {
     const char *path;
-    bool exclusive;
+    enum device_access access;
+    uint64_t lock_wait_us;
     struct stat status;
     struct local *local;
     struct error *error;
@@ -175,16 +201,20 @@ static bool has_record_lock(int fd)
 }
 
 /* The lock is on the descriptor that writes, so it outlasts every write of a dead owner. */
-static int try_open_exclusive(struct opening *opening)
+static int try_open_locked(struct opening *opening)
 {
     bool is_block = S_ISBLK(opening->status.st_mode);
     if (is_block && backing_file_is_locked(opening->status.st_rdev))
         return -EBUSY;
 
-    int fd = open(opening->path, O_RDWR | O_CLOEXEC | (is_block ? O_EXCL : 0));
+    bool writes = opening->access == DEVICE_EXCLUSIVE;
+    int fd =
+        open(opening->path, (writes ? O_RDWR : O_RDONLY) | O_CLOEXEC | (is_block ? O_EXCL : 0));
     if (fd < 0)
         return -errno;
-    int err = has_record_lock(fd) ? -EBUSY : flock(fd, LOCK_EX | LOCK_NB) ? -errno : 0;
+    int err = has_record_lock(fd)                                 ? -EBUSY
+              : flock(fd, (writes ? LOCK_EX : LOCK_SH) | LOCK_NB) ? -errno
+                                                                  : 0;
     if (!err)
         return fd;
     close(fd);
@@ -193,16 +223,16 @@ static int try_open_exclusive(struct opening *opening)
 
 static int open_descriptor(struct opening *opening)
 {
-    if (!opening->exclusive) {
+    if (opening->access == DEVICE_SCAN) {
         int fd = open(opening->path, O_RDONLY | O_CLOEXEC);
         return fd < 0 ? -errno : fd;
     }
-    int fd = try_open_exclusive(opening);
-    for (unsigned waited_us = 0; fd == -EBUSY && waited_us < LOCK_WAIT_US;) {
+    int fd = try_open_locked(opening);
+    for (unsigned waited_us = 0; fd == -EBUSY && waited_us < opening->lock_wait_us;) {
         unsigned pause_us = MAX(FIRST_PAUSE_US, waited_us / PAUSES_PER_WAIT);
         usleep(pause_us);
         waited_us += pause_us;
-        fd = try_open_exclusive(opening);
+        fd = try_open_locked(opening);
     }
     return fd;
 }
@@ -215,7 +245,7 @@ static int inspect_block_device(struct opening *opening)
         return explain_open_failure(opening, -errno);
     if (!local->device.size_bytes)
         return explain_open_failure(opening, -ENOMEDIUM);
-    if (read_only && opening->exclusive)
+    if (read_only && opening->access == DEVICE_EXCLUSIVE)
         return explain_open_failure(opening, -EROFS);
     if (sector_bytes > BLOCK_BYTES)
         return error_set(opening->error, -EINVAL,
@@ -241,7 +271,7 @@ static int open_blocking(void *argument)
                          "%s is %s. A drive is a block device, a file or an NBD URI.",
                          opening->path, S_ISDIR(mode) ? "a directory" : "a special file");
 
-    AUTO_FREE char *use = opening->exclusive ? topology_find_use(opening->path) : NULL;
+    AUTO_FREE char *use = opening->access == DEVICE_SCAN ? NULL : topology_find_use(opening->path);
     if (use)
         return error_set(opening->error, -EBUSY, "%s is in use: %s.", opening->path, use);
     if ((local->fd = open_descriptor(opening)) < 0)
@@ -260,18 +290,77 @@ static int open_blocking(void *argument)
     return S_ISBLK(mode) ? inspect_block_device(opening) : 0;
 }
 
-int WAITS local_open(const char *path, enum device_access access, struct device **device,
-                     struct error *error)
+int WAITS local_open(const char *path, enum device_access access, uint64_t patience_ns,
+                     struct device **device, struct error *error)
 {
     struct local *local = NEW(struct local);
-    *local = (struct local){ .device = { submit_local, close_local }, .fd = -1 };
-    struct opening opening = {
-        .path = path, .exclusive = access == DEVICE_EXCLUSIVE, .local = local, .error = error
-    };
+    *local = (struct local){ .device = { submit_local, close_local, .measure = measure_local },
+                             .fd = -1 };
+    struct opening opening = { path, access, MIN(patience_ns / MICROSECOND_NS, LOCK_WAIT_US),
+                               .local = local, .error = error };
     int err = run_blocking(open_blocking, &opening);
     if (err)
         close_local(&local->device);
     else
         *device = &local->device;
     return err;
+}
+
+struct lock_query {
+    const char *path;
+    pid_t pid;
+};
+
+/* The list has the device of the file system, which on btrfs and overlays is not the one that stat
+ * gives. The inode and the process together are proof enough. */
+static int find_lock(void *argument)
+{
+    const struct lock_query *query = argument;
+    struct stat status;
+    FILE *locks = stat(query->path, &status) ? NULL : fopen("/proc/locks", "re");
+    if (!locks)
+        return false;
+
+    AUTO_FREE char *holder = alloc_printf(": FLOCK  ADVISORY  WRITE %d ", query->pid);
+    AUTO_FREE char *inode = alloc_printf(":%ju ", (uintmax_t)status.st_ino);
+    bool found = false;
+    for (char line[256]; !found && fgets(line, sizeof line, locks);)
+        found = strstr(line, holder) && strstr(line, inode);
+    fclose(locks);
+    return found;
+}
+
+bool WAITS device_is_locked_by(const char *name, pid_t pid)
+{
+    return !device_name_is_uri(name) && run_blocking(find_lock, &(struct lock_query){ name, pid });
+}
+
+static uint64_t read_attribute(dev_t device, const char *name)
+{
+    AUTO_FREE char *path =
+        alloc_printf("/sys/dev/block/%u:%u/%s", major(device), minor(device), name);
+    char text[32] = "";
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
+    return length > 0 ? strtoull(text, NULL, 10) : 0;
+}
+
+uint64_t device_stamp(const char *name)
+{
+    struct stat status;
+    /* Times are coarse, so a change that follows another closely might not show. */
+    if (device_name_is_uri(name) || stat(name, &status) || labs(time(NULL) - status.st_ctime) < 2)
+        return 0;
+    bool is_block = S_ISBLK(status.st_mode);
+    uint64_t facts[] = {
+        status.st_dev,
+        status.st_ino,
+        status.st_ctim.tv_sec * SECOND_NS + status.st_ctim.tv_nsec,
+        is_block ? read_attribute(status.st_rdev, "size") : (uint64_t)status.st_size,
+        is_block ? read_attribute(status.st_rdev, "diskseq") : 0,
+    };
+    return checksum_bytes(facts, sizeof facts) | 1;
 }

@@ -3,6 +3,6 @@
 
 #include "drive/open.h"
 
-/* As device_open, which fills in the device's path. */
-int WAITS local_open(const char *path, enum device_access access, struct device **device,
-                     struct error *error);
+/* As device_open_within, which fills in the device's path. */
+int WAITS local_open(const char *path, enum device_access access, uint64_t patience_ns,
+                     struct device **device, struct error *error);

@@ -4,6 +4,8 @@
  * Messages name the drive and the cause. The caller adds what became of the data. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "common/error.h"
 #include "drive/device.h"
 
@@ -17,6 +19,7 @@ int device_name_absolute(const char *name, const char *directory,
 
 enum device_access {
     DEVICE_EXCLUSIVE, /* To read and write, locked until it is closed. */
+    DEVICE_READ_ONLY, /* To read only, and locked against writers. */
     DEVICE_SCAN,      /* To read only, whoever else has it. */
 };
 
@@ -27,6 +30,18 @@ enum device_access {
  *   others   present, but unfit: read-only, a directory, odd sectors, no permission */
 int WAITS device_open(const char *name, enum device_access access, struct device **device,
                       struct error *error);
+
+/* The same, but waits no longer than this for a lock or a server. One that stays silent so long is
+ * taken to hang, and gives -ETIMEDOUT. */
+int WAITS device_open_within(const char *name, enum device_access access, uint64_t patience_ns,
+                             struct device **device, struct error *error);
+
+/* True if the kernel says that this process took the drive's lock. It may have ended since. */
+bool WAITS device_is_locked_by(const char *name, pid_t pid);
+
+/* A number that changes when another drive takes the name, or a file is written to. 0 if only
+ * opening it could tell. Blocks, but reads nothing of the drive. */
+uint64_t device_stamp(const char *name);
 
 /* Only reads. 0 if libblkid recognises nothing on the device; it does not know lund's labels.
  *   -EEXIST  the message says what: `/dev/sdc holds an ext4 file system labelled "photos".` */

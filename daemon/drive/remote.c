@@ -11,6 +11,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "common/alloc.h"
 #include "drive/uri.h"
@@ -18,7 +19,8 @@
 #include "runtime/sync.h"
 #include "runtime/worker.h"
 
-enum { HANDSHAKE_SILENCE_MS = 10 * 1000, PROBE_INTERVAL_S = 15, LOST_HOST_MS = 60 * 1000 };
+#define HANDSHAKE_NS (10 * SECOND_NS)
+enum { PROBE_INTERVAL_S = 15, LOST_HOST_MS = 60 * 1000 };
 
 /* A poll of the socket in one direction. */
 struct watch {
@@ -167,6 +169,14 @@ static void submit_remote(struct device *device, struct device_io *io)
     condition_signal(&remote->changed);
 }
 
+/* libnbd then finds the connection broken, and answers all that it has. */
+static void abort_remote(struct device *device)
+{
+    struct remote *remote = CONTAINER_OF(device, struct remote, device);
+    if (!is_lost(remote))
+        shutdown(nbd_aio_get_fd(remote->nbd), SHUT_RDWR);
+}
+
 static void WAITS close_remote(struct device *device)
 {
     struct remote *remote = CONTAINER_OF(device, struct remote, device);
@@ -183,6 +193,7 @@ static void WAITS close_remote(struct device *device)
 struct connecting {
     const char *uri;
     bool exclusive;
+    uint64_t patience_ns;
     struct remote *remote;
     struct error *error;
 };
@@ -216,16 +227,36 @@ static int explain_failure(struct connecting *connecting, int code, const char *
     }
 }
 
+static int64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / MILLISECOND_NS;
+}
+
+static int explain_silence(struct connecting *connecting, bool connected)
+{
+    if (connected && connecting->patience_ns != NEVER)
+        return error_set(connecting->error, -ETIMEDOUT,
+                         "%s does not answer: its server hangs, or is busy with another client.",
+                         connecting->uri);
+    return explain_failure(connecting, connected ? EAGAIN : ETIMEDOUT, "no answer in time");
+}
+
 static int shake_hands(struct connecting *connecting)
 {
     struct nbd_handle *nbd = connecting->remote->nbd;
+    uint64_t patience_ns =
+        connecting->patience_ns == NEVER ? HANDSHAKE_NS : connecting->patience_ns;
+    int64_t deadline_ms = now_ms() + (int64_t)(patience_ns / MILLISECOND_NS);
     int progress = nbd_aio_connect_uri(nbd, connecting->uri);
-    while (progress >= 0 && nbd_aio_is_connecting(nbd)) {
-        if ((progress = nbd_poll(nbd, HANDSHAKE_SILENCE_MS)))
-            continue;
-        bool connected = wants(connecting->remote, LIBNBD_AIO_DIRECTION_READ);
-        return explain_failure(connecting, connected ? EAGAIN : ETIMEDOUT, "no answer in time");
-    }
+    while (progress >= 0 && nbd_aio_is_connecting(nbd))
+        if (!(progress = nbd_poll(nbd, MAX(deadline_ms - now_ms(), 0))))
+            return explain_silence(connecting,
+                                   wants(connecting->remote, LIBNBD_AIO_DIRECTION_READ));
+    /* Its queue of connections is full. */
+    if (progress < 0 && nbd_get_errno() == EAGAIN)
+        return explain_silence(connecting, true);
     if (!nbd_aio_is_ready(nbd))
         return explain_failure(connecting, nbd_get_errno(), nbd_get_error() ?: "it hung up");
     return 0;
@@ -283,19 +314,20 @@ static int connect_blocking(void *argument)
     return inspect_export(connecting);
 }
 
-int WAITS remote_open(const char *uri, enum device_access access, struct device **device,
-                      struct error *error)
+int WAITS remote_open(const char *uri, enum device_access access, uint64_t patience_ns,
+                      struct device **device, struct error *error)
 {
     struct nbd_handle *nbd = nbd_create();
     if (!nbd)
         return error_set(error, -ENOMEM, "Cannot connect to %s (%s).", uri, nbd_get_error());
 
     struct remote *remote = NEW(struct remote);
-    *remote = (struct remote){ .device = { submit_remote, close_remote, .unfenced = true },
-                               .nbd = nbd,
-                               .readable = { { fire_watch }, remote },
-                               .writable = { { fire_watch }, remote } };
-    struct connecting connecting = { uri, access == DEVICE_EXCLUSIVE, remote, error };
+    *remote =
+        (struct remote){ .device = { submit_remote, close_remote, abort_remote, .unfenced = true },
+                         .nbd = nbd,
+                         .readable = { { fire_watch }, remote },
+                         .writable = { { fire_watch }, remote } };
+    struct connecting connecting = { uri, access == DEVICE_EXCLUSIVE, patience_ns, remote, error };
     int err = run_blocking(connect_blocking, &connecting);
     if (err) {
         close_remote(&remote->device);
