@@ -120,6 +120,11 @@ static int lund_block_size(void *upstream, uint32_t *minimum, uint32_t *preferre
     return 0;
 }
 
+static int lund_can_write(void *upstream)
+{
+    return !nbd_is_read_only(nbd_of(upstream));
+}
+
 static int lund_can_fua(void *upstream)
 {
     return NBDKIT_FUA_NATIVE;
@@ -246,6 +251,7 @@ static struct nbdkit_plugin plugin = {
     .close = lund_close,
     .get_size = lund_get_size,
     .block_size = lund_block_size,
+    .can_write = lund_can_write,
     .can_fua = lund_can_fua,
     .can_cache = lund_can_cache,
     .can_multi_conn = lund_can_multi_conn,

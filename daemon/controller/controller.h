@@ -4,7 +4,7 @@
  *
  *     control.sock -> control -> forwarding -> commands -.
  *     nbd.sock, TCP -> gateway -> lobby -> router -------+-> roster --> service: pool, LUNs,
- *     keeper -> opening -> scan -------------------------'     |                 NBD, devices
+ *     keeper, returns -> opening -> scan -> probe -------'     |                 NBD, devices
  *        '----> standby, custody                             board --> pools.json
  *                   :                                          :
  *     the peer ..... messages over the pair's link ............. memory in the locker
@@ -31,6 +31,7 @@ struct controller {
     struct roster roster;
     struct gateway *gateway;
     struct watch *watch;
+    struct list probes; /* probe.c's. */
 
     /* These are forwarding.c's. */
     struct list guests; /* Commands that run here for a peer. */

@@ -1,11 +1,14 @@
 /* `pool import`: lists the pools that a scan finds, or opens one of them. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "common/alloc.h"
 #include "controller/command.h"
 #include "controller/custody.h"
 #include "controller/losses.h"
 #include "controller/opening.h"
 #include "controller/report.h"
+#include "controller/watch/spares.h"
 
 /* A member that has lost its roots knows only its pool's id. */
 static bool knows_its_pool(const struct pool_identity *identity)
@@ -100,7 +103,8 @@ static int WAITS find_by_scan(struct command *command, const char *name, struct 
         return refuse_unfound(command, found, name);
 
     sightings_narrow(found, chosen->id);
-    if (scan_leaves_doubt(found->trouble) && found->count < chosen->drive_count)
+    if ((scan_leaves_doubt(found->trouble) || found->trouble == -ETIMEDOUT) &&
+        found->count < chosen->drive_count)
         return error_set(&command->error, found->trouble,
                          "%s It may be a member of %s, so nothing was imported. To do without it, "
                          "name the drives to use.",
@@ -117,6 +121,12 @@ static int WAITS find_by_drives(struct command *command, const char *name, struc
     int err = scan_named(command->controller, names, count, found, &command->error);
     if (err)
         return error_set(&command->error, err, "%s Nothing was imported.", command->error.text);
+
+    for (unsigned i = 0; i < count; i++)
+        if (spares_own_label(&found->items[i].identity))
+            return error_set(&command->error, -EINVAL,
+                             "%s is a global spare, and holds no pool. Nothing was imported.",
+                             names[i]);
 
     *chosen = found->items[0].identity;
     for (unsigned i = 1; i < count; i++) {
@@ -142,14 +152,96 @@ static int WAITS find_by_drives(struct command *command, const char *name, struc
     return 0;
 }
 
-static int WAITS open_pool(struct command *command, const struct sightings *members)
+static int warn_of_last_writes(struct service *service, void *unused)
 {
-    struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
-                                        argument_flag(command->arguments, "discard_cache") };
-    return opening_open(command->kept, members, accepted, &command->error);
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    if (report.may_lack_last_writes)
+        log_warning("Pool %s was not closed cleanly, and lacks too many drives to follow its log. "
+                    "Its volumes may read as they were before their last writes.",
+                    report.name);
+    return 0;
 }
 
-/* For a pool that is kept here but is not open, or has failed, import is another try, with the
+/* Naming drives is how a user chooses between two halves, and the choice outlasts a restart. */
+static void WAITS set_aside_unnamed(struct kept_pool *kept)
+{
+    for (unsigned i = 0; i < kept->record.member_count; i++)
+        kept->record.members[i].set_aside = !kept->record.members[i].online;
+    opening_save(kept);
+}
+
+static int WAITS open_pool(struct command *command, const struct sightings *members)
+{
+    struct kept_pool *kept = command->kept;
+    struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
+                                        argument_flag(command->arguments, "discard_cache") };
+    int err = opening_open(kept, members, accepted, &command->error);
+    if (err == -ENODEV && !kept->record.read_only && !kept->suspended)
+        error_append(&command->error, " To read what is left without them, add --read-only.");
+    if (err)
+        return err;
+    if (json_object_get(command->arguments, "drives"))
+        set_aside_unnamed(kept);
+    service_visit(&kept->service, warn_of_last_writes, NULL);
+    return 0;
+}
+
+/* Whoever waits for the pool expects to write. */
+static int WAITS check_no_writers(struct command *command, struct pool_id id, const char *name)
+{
+    AUTO_FREE struct attach_report *attached = NULL;
+    size_t count = attach_list(command->controller->paths.run_dir, &attached);
+    for (size_t i = 0; i < count; i++)
+        if (pool_id_equal(attached[i].pool, id))
+            return error_set(&command->error, -EBUSY,
+                             "%s waits to write to %s. Nothing was changed. Run `lunctl detach %s` "
+                             "first.",
+                             attached[i].path, attached[i].volume, attached[i].volume);
+    if (command->kept && command->kept->suspended)
+        return error_set(&command->error, -EBUSY,
+                         "Pool %s is suspended, and may hold writes that wait for its drives. "
+                         "Nothing was changed. To give those up, first run: lunctl pool export %s "
+                         "--force",
+                         name, name);
+    return 0;
+}
+
+/* A pool that is read-only stays so until it is exported. */
+static int WAITS open_known(struct command *command, const struct sightings *members)
+{
+    struct pool_record *record = &command->kept->record;
+    if (record->read_only || !argument_flag(command->arguments, "read_only"))
+        return open_pool(command, members);
+
+    int err = check_no_writers(command, record->id, record->name);
+    if (err)
+        return err;
+    record->read_only = true;
+    err = roster_save(command->kept, &command->error) ?: open_pool(command, members);
+    if (err) {
+        record->read_only = false;
+        opening_save(command->kept);
+    }
+    return err;
+}
+
+static int refuse_open(struct command *command)
+{
+    const struct pool_record *record = &command->kept->record;
+    if (record->read_only != argument_flag(command->arguments, "read_only"))
+        return error_set(&command->error, -EALREADY,
+                         "Pool %s is already imported, %s. To change that, first run `lunctl pool "
+                         "export %s`.",
+                         record->name, record->read_only ? "read-only" : "for writing",
+                         record->name);
+    return error_set(&command->error, -EALREADY,
+                     "Pool %s is already imported. Another pool of that name can be imported with "
+                     "--as NEW.",
+                     record->name);
+}
+
+/* For a pool that is kept here but is not open, or has stopped, import is another try, with the
  * user's help. */
 static int WAITS open_again(struct command *command, const struct sightings *members)
 {
@@ -160,18 +252,15 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
 
     bool renames = argument_text(command->arguments, "as");
     if (kept->open && !renames && opening_note(kept))
-        opening_close_failed(kept);
+        opening_close_stopped(kept);
     if (kept->open)
-        err = error_set(&command->error, -EALREADY,
-                        "Pool %s is already imported. Another pool of that name can be imported "
-                        "with --as NEW.",
-                        kept->record.name);
+        err = refuse_open(command);
     else if (renames)
         err =
             error_set(&command->error, -EALREADY,
                       "Pool %s is already known. To rename it, run `lunctl pool export %s` first.",
                       kept->record.name, kept->record.name);
-    else if (!(err = open_pool(command, members)))
+    else if (!(err = open_known(command, members)))
         command->result = report_pool(kept, REPORT_QUICK);
     mutex_unlock(&kept->changes);
     roster_wake(kept);
@@ -182,16 +271,22 @@ static int WAITS open_new(struct command *command, const struct sightings *membe
                           const struct pool_identity *identity)
 {
     const char *new_name = argument_text(command->arguments, "as");
+    bool read_only = argument_flag(command->arguments, "read_only");
     int err = name_check("pool", identity->name, &command->error);
+    if (!err && read_only)
+        err = check_no_writers(command, identity->id, identity->name);
     if (!err)
         err = command_add_pool(command, identity->id, new_name ?: identity->name);
     if (err == -EEXIST)
-        error_append(&command->error, " Import this one under another name, with --as NEW.");
+        error_append(&command->error, read_only
+                                          ? " Export that one first."
+                                          : " Import this one under another name, with --as NEW.");
     if (err)
         return err;
 
     struct kept_pool *kept = command->kept;
     kept->record.level = identity->level;
+    kept->record.read_only = read_only;
     for (unsigned i = 0; i < MIN(members->count, POOL_MAX_DRIVES); i++) {
         const struct sighting *member = &members->items[i];
         record_add_member(&kept->record, member->identity.drive_id, member->identity.role,
@@ -217,8 +312,13 @@ static int WAITS import(struct command *command)
     const char *name = argument_text(command->arguments, "pool");
     bool has_drives = json_object_get(command->arguments, "drives");
     bool renames = argument_text(command->arguments, "as");
+    bool read_only = argument_flag(command->arguments, "read_only");
+    if (renames && read_only)
+        return error_set(&command->error, -EINVAL,
+                         "--as writes the new name to the drives, so it does not go with "
+                         "--read-only. Nothing was imported.");
     if (!name && !has_drives) {
-        if (renames || argument_flag(command->arguments, "accept_damaged_log") ||
+        if (renames || read_only || argument_flag(command->arguments, "accept_damaged_log") ||
             argument_flag(command->arguments, "discard_cache"))
             return error_set(&command->error, -EINVAL,
                              "Name the pool to import, or its drives. `lunctl pool import` alone "

@@ -7,12 +7,19 @@
 #include "controller/custody.h"
 #include "controller/opening.h"
 #include "controller/remains.h"
+#include "controller/returns.h"
 #include "controller/standby.h"
+#include "controller/suspension.h"
+#include "runtime/event.h"
 #include "runtime/ring.h"
 
 #define FIRST_RETRY_NS (50 * MILLISECOND_NS)
 #define LAST_RETRY_NS (5 * SECOND_NS)
-#define STARTING_RETRY_NS (500 * MILLISECOND_NS)
+/* While the start, or a suspended pool's I/O, waits for drives. */
+#define URGENT_RETRY_NS (500 * MILLISECOND_NS)
+#define STRAGGLER_WAIT_NS (250 * MILLISECOND_NS)
+#define SAME_DRIVES_RETRY_NS (2 * SECOND_NS)
+#define DAMAGE_RETRY_NS (60 * SECOND_NS)
 /* A killed controller's locks last until its last write has landed. */
 #define LOCK_WAIT_NS (5 * SECOND_NS)
 #define HANDOVER_WAIT_NS (10 * SECOND_NS)
@@ -23,22 +30,24 @@ struct keeper {
     unsigned arrival;
     uint64_t started_ns;
     uint64_t retry_ns;
-    /* How many members the last attempt had, if it got as far as recovery. That is costly, and
-     * with the same drives it would only end the same way. */
-    unsigned hopeless_with;
+    unsigned found_count; /* By the last scan. */
+    /* An attempt is costly, and with the same drives would only end as the last did. */
+    uint64_t hopeless_until_ns;
+    uint64_t locked_since_ns; /* 0 unless the last attempt found a drive locked. */
     bool complained;
     bool has_clients; /* The last owner may have left some, which wait. */
 };
 
-static void set_reason(struct keeper *keeper, const struct error *reason)
+static void set_reason(struct keeper *keeper, const struct error *cause)
 {
     struct kept_pool *kept = keeper->kept;
-    bool news = strcmp(kept->reason.text, reason->text) != 0;
-    kept->reason = *reason;
+    struct error reason = kept->suspended ? suspension_reason(kept, cause) : *cause;
+    bool news = strcmp(kept->reason.text, reason.text) != 0;
+    kept->reason = reason;
     if (kept->awaited && news)
-        log_info("Pool %s is not open yet. %s", kept->record.name, reason->text);
+        log_info("Pool %s is not open yet. %s", kept->record.name, reason.text);
     else if (!kept->awaited && (news || !keeper->complained))
-        log_error("Pool %s cannot be opened. %s", kept->record.name, reason->text);
+        log_error("Pool %s cannot be opened. %s", kept->record.name, reason.text);
     keeper->complained = !kept->awaited;
 }
 
@@ -61,7 +70,8 @@ static bool awaits_late_drive(const struct keeper *keeper, struct error *reason)
     const struct pool_record *record = &keeper->kept->record;
     for (unsigned i = 0; may_still_wait(keeper, NEVER) && i < record->member_count; i++) {
         const struct member *member = &record->members[i];
-        if (member->is_block_device && !member->found) {
+        if (member->is_block_device && !member->found && member->role != DRIVE_SPARE &&
+            !probe_was_silent(keeper->kept->controller, member->path)) {
             error_set(reason, 0, "It waits for the drive that was %s.", member->path);
             return true;
         }
@@ -76,23 +86,56 @@ static bool was_never_finished(const struct pool_record *record, int err)
     return record->unfinished != UNFINISHED_NOTHING && err == -ENOENT;
 }
 
+/* Drives on one cable come back one by one, and the last may hold what the others have lost. */
+static bool awaits_stragglers(struct keeper *keeper, unsigned found_count)
+{
+    const struct kept_pool *kept = keeper->kept;
+    bool more = found_count > keeper->found_count;
+    if (found_count != keeper->found_count)
+        keeper->hopeless_until_ns = 0;
+    keeper->found_count = found_count;
+    if (!kept->suspended || !more || found_count >= kept->record.member_count)
+        return false;
+    keeper->retry_ns = STRAGGLER_WAIT_NS;
+    return true;
+}
+
+static void note_attempt(struct keeper *keeper, int err)
+{
+    bool suspended = keeper->kept->suspended;
+    keeper->hopeless_until_ns = 0;
+    if (err == -EBADMSG || err == -EEXIST)
+        keeper->hopeless_until_ns = suspended ? loop_now_ns() + DAMAGE_RETRY_NS : NEVER;
+    else if (err == -ENODEV && suspended)
+        keeper->hopeless_until_ns = loop_now_ns() + SAME_DRIVES_RETRY_NS;
+    keeper->locked_since_ns = err == -EBUSY ? keeper->locked_since_ns ?: loop_now_ns() : 0;
+}
+
+static bool has_outwaited_locks(const struct keeper *keeper)
+{
+    return keeper->locked_since_ns && loop_now_ns() - keeper->locked_since_ns >=
+                                          keeper->kept->controller->config.timeouts.fail_ns;
+}
+
 static void WAITS try_opening(struct keeper *keeper)
 {
     struct kept_pool *kept = keeper->kept;
     AUTO_SIGHTINGS struct sightings found = {};
     struct error error;
-    int err = scan_members(kept->controller, &kept->record, &found, &error);
+    int err = scan_members(kept->controller, &kept->record, kept->suspended, &found, &error);
+    sightings_respect(&found, &kept->record);
     opening_mark_found(&kept->record, &found);
     if (!err && awaits_late_drive(keeper, &error)) {
         set_reason(keeper, &error);
         return;
     }
-    if (keeper->hopeless_with && keeper->hopeless_with == found.count)
+    if (awaits_stragglers(keeper, found.count) || loop_now_ns() < keeper->hopeless_until_ns)
         return;
 
+    struct accepted_losses accepted = { .locked_drives = has_outwaited_locks(keeper) };
     if (!err)
-        err = opening_open(kept, &found, (struct accepted_losses){}, &error);
-    keeper->hopeless_with = err == -EBADMSG || err == -EEXIST ? found.count : 0;
+        err = opening_open(kept, &found, accepted, &error);
+    note_attempt(keeper, err);
     if (awaits_lock(keeper, err)) {
         error_set(&kept->reason, 0, "It waits for a drive that is still locked.");
         return;
@@ -107,33 +150,36 @@ static void WAITS try_opening(struct keeper *keeper)
         opening_forget(kept);
         return;
     }
+    suspension_consider(kept, err, &error);
     custody_settle(kept);
     if (err)
         set_reason(keeper, &error);
 }
 
-static int log_takeover(struct service *service, void *unused)
+static int note_takeover(struct service *service, void *controller_name)
 {
     struct pool_report report;
     pool_describe(service->pool, &report);
-    log_info("Took over pool %s, %s.", report.name,
-             report.taken_over ? "with what the standby knew" : "by recovery from its drives");
+    event_note(EVENT_POOL_MOVED, report.name, controller_name, "Took over pool %s, %s.",
+               report.name,
+               report.taken_over ? "with what the standby knew" : "by recovery from its drives");
     return 0;
 }
 
+/* A drive that stays locked may hang, and only a scan can tell. */
 static void WAITS take_over(struct keeper *keeper)
 {
     struct kept_pool *kept = keeper->kept;
-    int err = opening_resume(kept, &(struct error){});
-    if (err && !awaits_lock(keeper, err))
+    if (opening_resume(kept, &(struct error){}))
         try_opening(keeper);
-    service_visit(&kept->service, log_takeover, NULL);
+    service_visit(&kept->service, note_takeover, (void *)kept->controller->name);
 }
 
 static void dismiss_clients(struct keeper *keeper)
 {
     struct kept_pool *kept = keeper->kept;
-    if (!keeper->has_clients || loop_now_ns() - keeper->started_ns < CLIENT_WAIT_NS)
+    if (!keeper->has_clients || kept->suspended ||
+        loop_now_ns() - keeper->started_ns < CLIENT_WAIT_NS)
         return;
     keeper->has_clients = false;
     nbd_registry_evict(kept->controller->connections, kept->record.id);
@@ -145,7 +191,7 @@ static bool WAITS may_recover(const struct kept_pool *kept)
 {
     AUTO_SIGHTINGS struct sightings found = {};
     struct error ignored;
-    scan_members(kept->controller, &kept->record, &found, &ignored);
+    scan_members(kept->controller, &kept->record, false, &found, &ignored);
 
     bool any_out = false;
     for (unsigned i = 0; i < kept->record.member_count; i++) {
@@ -173,7 +219,7 @@ static bool is_on_duty(const struct keeper *keeper)
     return !is_leaving(kept) && kept->custody != CUSTODY_PEER && kept->arrivals == keeper->arrival;
 }
 
-/* True if there is more to try later. A pool that has just failed stays as it is until then, so
+/* True if there is more to try later. A pool that has just stopped is not opened until then, so
  * that a drive which fails only its writes cannot have it reopened without pause. */
 static bool WAITS tend(struct keeper *keeper, bool is_retry)
 {
@@ -192,15 +238,21 @@ static bool WAITS tend(struct keeper *keeper, bool is_retry)
     }
 
     bool failed = kept->open && opening_note(kept);
+    if (failed && kept->suspended) {
+        opening_close_stopped(kept);
+        keeper->retry_ns = STRAGGLER_WAIT_NS;
+        keeper->found_count = 0;
+        return true;
+    }
     if (failed && is_retry && may_recover(kept)) {
-        opening_close_failed(kept);
+        opening_close_stopped(kept);
         failed = false;
     }
     if (!kept->open)
         try_opening(keeper);
     if (kept->open) {
         custody_settle(kept);
-        keeper->hopeless_with = 0;
+        keeper->hopeless_until_ns = 0;
     } else {
         dismiss_clients(keeper);
     }
@@ -219,6 +271,11 @@ static void WAITS hand_over(struct kept_pool *kept)
         log_warning("%s", error.text);
 }
 
+static uint64_t longest_retry_ns(const struct kept_pool *kept)
+{
+    return kept->awaited || kept->suspended ? URGENT_RETRY_NS : LAST_RETRY_NS;
+}
+
 static void WAITS own(struct kept_pool *kept)
 {
     struct roster *roster = &kept->controller->roster;
@@ -234,9 +291,8 @@ static void WAITS own(struct kept_pool *kept)
         uint64_t deadline_ns = NEVER;
         kept->service.changed = false;
         if (tend(&keeper, is_retry)) {
-            deadline_ns = loop_now_ns() + keeper.retry_ns;
-            keeper.retry_ns =
-                MIN(2 * keeper.retry_ns, kept->awaited ? STARTING_RETRY_NS : LAST_RETRY_NS);
+            deadline_ns = loop_now_ns() + MIN(keeper.retry_ns, longest_retry_ns(kept));
+            keeper.retry_ns = MIN(2 * keeper.retry_ns, longest_retry_ns(kept));
         }
         is_retry = false;
         while (is_on_duty(&keeper) && !kept->service.changed && !is_retry)
@@ -261,7 +317,8 @@ static void WAITS close_at_end(struct kept_pool *kept)
         return;
     opening_note(kept);
     opening_close(kept, SERVICE_STOP, NULL);
-    log_info("Pool %s is closed.", kept->record.name);
+    event_note(EVENT_POOL_CLOSED, kept->record.name, kept->controller->name, "Pool %s is closed.",
+               kept->record.name);
 }
 
 static void WAITS keep(void *argument)
@@ -276,8 +333,16 @@ static void WAITS keep(void *argument)
     custody_retire(kept);
 }
 
+static void WAITS look_out(void *argument)
+{
+    HELD struct kept_pool *kept = argument;
+    returns_run(kept);
+}
+
 void keeper_start(struct kept_pool *kept)
 {
+    latch_raise(&kept->holds);
+    latch_spawn(&kept->controller->roster.keepers, look_out, kept);
     latch_raise(&kept->holds);
     latch_spawn(&kept->controller->roster.keepers, keep, kept);
 }
@@ -303,7 +368,7 @@ void keeper_start_all(struct roster *roster)
 
 static int interrupt(struct service *service, void *unused)
 {
-    pool_interrupt(service->pool);
+    service_interrupt(service);
     return 0;
 }
 

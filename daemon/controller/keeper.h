@@ -1,11 +1,12 @@
 /* Keeps pools open. Each has a fiber on the main thread. While the pool is the peer's, that stands
  * by. Otherwise it opens the pool, saves what changes, tries again when it cannot be opened or has
- * failed, and at the end hands it over or closes it. */
+ * stopped, and at the end hands it over or closes it. */
 #pragma once
 
 #include "controller/controller.h"
 
-/* How long connected clients wait for a pool that its new owner cannot open. */
+/* How long connected clients wait for a pool that its new owner cannot open, unless it is
+ * suspended. */
 #define CLIENT_WAIT_NS (30 * SECOND_NS)
 
 /* Starts those of the pools in the roster, and of those that the peer adds later. */

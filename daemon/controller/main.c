@@ -19,6 +19,7 @@
 #include "controller/forwarding.h"
 #include "controller/gateway.h"
 #include "controller/keeper.h"
+#include "controller/probe.h"
 #include "controller/report.h"
 #include "controller/watch/watch.h"
 #include "runtime/event.h"
@@ -78,6 +79,14 @@ static int WAITS apply_config(struct process *process)
     return err;
 }
 
+static void WAITS pass_on_settings(struct controller *controller)
+{
+    CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
+    for (unsigned i = 0; i < held.count; i++)
+        service_set_timeouts(&held.pools[i]->service, controller->config.timeouts);
+    watch_notice(controller);
+}
+
 static void WAITS reload(struct process *process)
 {
     WITH_MUTEX(&process->reloading);
@@ -85,10 +94,12 @@ static void WAITS reload(struct process *process)
         return;
     if (process->controller.ready)
         sd_notify(false, "RELOADING=1");
-    if (run_blocking(load_config, process) || apply_config(process))
+    if (run_blocking(load_config, process) || apply_config(process)) {
         log_error("%s The settings stay as they were.", process->error.text);
-    else
+    } else {
+        pass_on_settings(&process->controller);
         log_info("Reloaded the settings.");
+    }
     if (process->controller.ready)
         sd_notify(false, "READY=1");
 }
@@ -214,6 +225,8 @@ static void WAITS run(void *argument)
     gateway_free(controller->gateway);
     nbd_registry_close(controller->connections);
     timer_stop(&patience);
+    if (!probe_release_all(controller))
+        _exit(EXIT_SUCCESS);
 }
 
 static int prepare_process(struct process *process)

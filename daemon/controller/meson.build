@@ -20,17 +20,21 @@ controller_sources = files(
   'main.c',
   'opening.c',
   'pool_commands.c',
+  'probe.c',
   'record.c',
   'remains.c',
   'report.c',
+  'returns.c',
   'roster.c',
   'roster_file.c',
   'router.c',
   'scan.c',
   'service.c',
   'standby.c',
+  'suspension.c',
   'volume_commands.c',
 )
+subdir('upkeep')
 subdir('watch')
 
 lund = executable('lund', controller_sources,

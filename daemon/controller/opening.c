@@ -2,10 +2,14 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/units.h"
 #include "controller/custody.h"
+#include "controller/suspension.h"
+#include "controller/watch/watch.h"
+#include "runtime/event.h"
 
 void WAITS opening_save(struct kept_pool *kept)
 {
@@ -32,17 +36,20 @@ void WAITS opening_forget(struct kept_pool *kept)
 static void WAITS update_record(struct kept_pool *kept)
 {
     struct pool_record record;
-    kept->failed = service_describe(&kept->service, &record);
-    free(kept->record.members);
-    kept->record = record;
+    enum service_health health = service_describe(&kept->service, &record);
+    kept->failed = health == SERVICE_FAILED;
+    kept->suspended = health == SERVICE_LOST_DRIVES;
+    record_update(&kept->record, record);
     roster_release_drives(kept);
+    condition_broadcast(&kept->controller->roster.changed);
+    watch_notice(kept->controller);
 }
 
 bool WAITS opening_note(struct kept_pool *kept)
 {
     update_record(kept);
     opening_save(kept);
-    return kept->failed;
+    return kept->failed || kept->suspended;
 }
 
 static void drop_follower(struct kept_pool *kept)
@@ -53,7 +60,9 @@ static void drop_follower(struct kept_pool *kept)
 
 void opening_note_closed(struct kept_pool *kept)
 {
-    kept->opening = kept->memory_bytes = 0;
+    kept->opening = 0;
+    if (!kept->suspended)
+        kept->memory_bytes = 0;
     kept->failed = false;
     drop_follower(kept);
     roster_release_drives(kept);
@@ -80,12 +89,16 @@ static void take_memory(struct kept_pool *kept)
 static struct pool_options WAITS take_resources(struct kept_pool *kept)
 {
     struct locker_key key = { LOCKER_JOURNAL, kept->record.id.words[0] };
-    if (!kept->journal.data)
+    bool read_only = kept->record.read_only;
+    if (!kept->journal.data && !read_only)
         kept->journal = locker_map(kept->service.locker, key, JOURNAL_BYTES);
     take_memory(kept);
     struct pool_budget budget = pool_budget(kept->memory_bytes);
     budget.map_cache_bytes = MIN(budget.map_cache_bytes, kept->controller->config.map_cache_bytes);
-    return (struct pool_options){ .budget = budget, .journal = kept->journal.data };
+    return (struct pool_options){ .budget = budget,
+                                  .timeouts = kept->controller->config.timeouts,
+                                  .read_only = read_only,
+                                  .journal = read_only ? NULL : kept->journal.data };
 }
 
 /* A pool on the move stays open in the eyes of the board. */
@@ -97,6 +110,21 @@ static void WAITS release_resources(struct kept_pool *kept)
     service_stop(&kept->service);
 }
 
+static void note_opened(const struct kept_pool *kept, bool was_suspended)
+{
+    const struct pool_record *record = &kept->record;
+    unsigned online = 0;
+    for (unsigned i = 0; i < record->member_count; i++)
+        online += record->members[i].online;
+    event_note(EVENT_POOL_OPENED, record->name, kept->controller->name,
+               "Pool %s is open%s, with %u of its %u drives and %s of memory.", record->name,
+               record->read_only ? " read-only" : "", online, record->member_count,
+               units_size(kept->memory_bytes).text);
+    if (was_suspended)
+        event_note(EVENT_POOL_RESUMED, record->name, NULL,
+                   "Pool %s has resumed: enough of its drives are back.", record->name);
+}
+
 static int WAITS finish_opening(struct kept_pool *kept, int err)
 {
     if (err) {
@@ -104,19 +132,19 @@ static int WAITS finish_opening(struct kept_pool *kept, int err)
         return err;
     }
 
+    bool was_suspended = kept->suspended;
     /* First, since a takeover trusts the record of a pool that is open. */
     update_record(kept);
     kept->open = true;
     kept->opening = loop_random() | 1;
+    kept->opener_pid = getpid();
     error_set(&kept->reason, 0, "It is being closed.");
     if (kept->custody == CUSTODY_ARRIVING)
         custody_settle(kept);
     opening_save(kept);
-    unsigned online = 0;
-    for (unsigned i = 0; i < kept->record.member_count; i++)
-        online += kept->record.members[i].online;
-    log_info("Pool %s is open, with %u of its %u drives and %s of memory.", kept->record.name,
-             online, kept->record.member_count, units_size(kept->memory_bytes).text);
+    /* A reload may have come meanwhile. */
+    service_set_timeouts(&kept->service, kept->controller->config.timeouts);
+    note_opened(kept, was_suspended);
     uint64_t fair_bytes = fair_share(kept->controller);
     if (kept->memory_bytes < fair_bytes && !kept->arrivals)
         log_info("Other pools hold the rest of the memory. After a restart of lund, %s gets %s.",
@@ -153,6 +181,8 @@ static void append_remedy(const struct kept_pool *kept, int err, struct error *e
     if (err == -EBUSY)
         error_append(error, " Another lund may have the pool open, so nothing was written. Export "
                             "it there, or stop what holds the drive.");
+    else if (kept->suspended)
+        return;
     else if (err == -ESTALE)
         error_append(error,
                      " To go on with the older data, run `lunctl pool export %s` and import it.",
@@ -191,7 +221,8 @@ static int WAITS open_drives(struct kept_pool *kept, const struct service_drives
     options.answered_below = kept->record.answered_below;
     options.accept_damaged_log = accepted.damaged_log;
     options.discard_cache = accepted.cache;
-    options.follower = kept->follower;
+    /* A follower trusts the drives to hold all that they have answered. */
+    options.follower = kept->suspended ? NULL : kept->follower;
     err = service_open(&kept->service, kept->record.id, drives, &options, error);
     if (err != -EBUSY && err != -EAGAIN)
         drop_follower(kept);
@@ -201,12 +232,17 @@ static int WAITS open_drives(struct kept_pool *kept, const struct service_drives
 int WAITS opening_resume(struct kept_pool *kept, struct error *error)
 {
     const struct pool_record *record = &kept->record;
-    if (!kept->opening || kept->failed || kept->new_drives || record->unfinished)
+    if (!kept->opening || kept->failed || kept->suspended || kept->new_drives || record->unfinished)
         return -EAGAIN;
     const char *paths[POOL_MAX_DRIVES];
-    struct service_drives drives = { paths, .all_or_none = true };
+    struct service_drives drives = { paths };
     for (unsigned i = 0; i < record->member_count; i++)
         if (record->members[i].online)
+            paths[drives.count++] = record->members[i].path;
+    drives.expected_count = drives.count;
+    /* One that hung may have answered since, and a root may count on it. */
+    for (unsigned i = 0; i < record->member_count; i++)
+        if (record->members[i].held)
             paths[drives.count++] = record->members[i].path;
     return open_drives(kept, &drives, (struct accepted_losses){}, error);
 }
@@ -219,14 +255,17 @@ static int WAITS open_members(struct kept_pool *kept, const struct sightings *me
     AUTO_FREE const char **paths = NEW_ARRAY(const char *, members->count);
     for (unsigned i = 0; i < members->count; i++)
         paths[i] = members->items[i].path;
-    return open_drives(kept, &(struct service_drives){ paths, members->count }, accepted, error);
+    struct service_drives drives = { paths, members->count,
+                                     .former_owner =
+                                         accepted.locked_drives ? kept->opener_pid : 0 };
+    return open_drives(kept, &drives, accepted, error);
 }
 
 int WAITS opening_open(struct kept_pool *kept, const struct sightings *members,
                        struct accepted_losses accepted, struct error *error)
 {
     AUTO_SIGHTINGS struct sightings found = {};
-    int err = members ? 0 : scan_members(kept->controller, &kept->record, &found, error);
+    int err = members ? 0 : scan_members(kept->controller, &kept->record, false, &found, error);
     members = members ?: &found;
     opening_mark_found(&kept->record, members);
     if (!err)
@@ -250,8 +289,12 @@ int WAITS opening_close(struct kept_pool *kept, enum service_ending ending, stru
     return err;
 }
 
-void WAITS opening_close_failed(struct kept_pool *kept)
+void WAITS opening_close_stopped(struct kept_pool *kept)
 {
+    if (kept->suspended) {
+        suspension_leave_pool(kept);
+        return;
+    }
     log_info("Reopening the failed pool %s.", kept->record.name);
     error_set(&kept->reason, 0, "It has failed, and is being opened again.");
     opening_close(kept, SERVICE_STOP, NULL);

@@ -9,16 +9,17 @@
 int WAITS opening_create(struct kept_pool *kept, const struct pool_shape *shape,
                          struct device **devices, struct error *error);
 
-/* What the user has agreed to lose, if the pool cannot be opened otherwise. */
+/* What may be lost, if the pool cannot be opened otherwise. */
 struct accepted_losses {
-    bool damaged_log, cache;
+    bool damaged_log, cache; /* The user has agreed to these. */
+    bool locked_drives;      /* Those that its last owner's requests still keep locked. */
 };
 
 /* Opens the pool on `members`, or if that is NULL, on those that a scan finds. */
 int WAITS opening_open(struct kept_pool *kept, const struct sightings *members,
                        struct accepted_losses accepted, struct error *error);
 
-/* For a takeover: opens it without a scan, on just the drives that its last owner had online.
+/* For a takeover: opens it without a scan, on just the drives that its last owner was using.
  * -EAGAIN if the record may be out of date. */
 int WAITS opening_resume(struct kept_pool *kept, struct error *error);
 
@@ -27,12 +28,13 @@ void opening_mark_found(struct pool_record *record, const struct sightings *foun
 /* Results are service_close's. */
 int WAITS opening_close(struct kept_pool *kept, enum service_ending ending, struct error *error);
 
-/* Closes a pool that has failed, so that it can be opened again. */
-void WAITS opening_close_failed(struct kept_pool *kept);
+/* Closes a pool that has failed or lost its drives, so that it can be opened again. */
+void WAITS opening_close_stopped(struct kept_pool *kept);
 
-/* Brings the record of an open pool up to date and saves it. True if the pool has failed. */
+/* Brings the record of an open pool up to date and saves it. True if the pool has stopped. */
 bool WAITS opening_note(struct kept_pool *kept);
-/* Gives up the memory of a closed one, and whatever a takeover could have used. */
+/* Gives up what a takeover could have used of a closed one, and unless it is suspended, its memory.
+ */
 void opening_note_closed(struct kept_pool *kept);
 
 /* Saves the roster. A failure is logged, and the keeper tries again. */

@@ -7,6 +7,8 @@
 #include "controller/keeper.h"
 #include "controller/opening.h"
 #include "controller/report.h"
+#include "controller/suspension.h"
+#include "runtime/event.h"
 
 int WAITS command_add_pool(struct command *command, struct pool_id id, const char *name)
 {
@@ -141,12 +143,13 @@ static int succeed_in_parting(struct command *command, const char *deed)
     if (attach_end_persistence(command->controller->paths.state_dir, command->kept->record.name,
                                &command->error) < 0)
         log_warning("%s", command->error.text);
-    log_info("%s pool %s.", deed, command->kept->record.name);
+    event_note(EVENT_POOL_CLOSED, command->kept->record.name, command->controller->name,
+               "%s pool %s.", deed, command->kept->record.name);
     command->result = json_pack("{ss}", "name", command->kept->record.name);
     return 0;
 }
 
-int WAITS command_pool_export(struct command *command)
+static int WAITS export_pool(struct command *command)
 {
     struct kept_pool *kept = command->kept;
     int err = check_no_devices(command);
@@ -169,6 +172,16 @@ int WAITS command_pool_export(struct command *command)
     }
     opening_forget(kept);
     return succeed_in_parting(command, "Exported");
+}
+
+int WAITS command_pool_export(struct command *command)
+{
+    int err = suspension_lock_for_export(command);
+    if (err)
+        return err;
+    err = export_pool(command);
+    mutex_unlock(&command->kept->changes);
+    return err;
 }
 
 int WAITS command_pool_destroy(struct command *command)
@@ -230,7 +243,7 @@ int WAITS command_pool_handover(struct command *command)
     int err = command_lock(command);
     if (err)
         return err;
-    bool was_served = kept->open && !kept->failed;
+    bool was_served = kept->open && !kept->failed && !kept->suspended;
     if (!heir || strcmp(heir, command->controller->name) != 0)
         err = hand_over(command, heir);
     mutex_unlock(&kept->changes);
@@ -239,7 +252,8 @@ int WAITS command_pool_handover(struct command *command)
 
     custody_await_standby(kept);
     command->result = report_pool(kept, REPORT_QUICK);
-    if (!was_served || strcmp(argument_text(command->result, "state"), "failed") != 0)
+    roster_refresh(&command->controller->roster);
+    if (!was_served || roster_is_open(kept))
         return 0;
     return error_set(
         &command->error, -EIO,

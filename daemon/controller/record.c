@@ -49,7 +49,7 @@ struct member *record_add_member(struct pool_record *record, unsigned id, enum d
 {
     record->members = alloc_resize(record->members, ++record->member_count, sizeof(struct member));
     struct member *member = &record->members[record->member_count - 1];
-    *member = (struct member){ .id = id, .role = role };
+    *member = (struct member){ .id = id, .role = role, .awaited_from_ns = NEVER };
     snprintf(member->path, sizeof member->path, "%s", path);
     return member;
 }
@@ -59,41 +59,75 @@ bool member_is(const struct member *member, const struct pool_identity *identity
     return member->id == identity->drive_id && (!member->tag || member->tag == identity->drive_tag);
 }
 
-bool record_has_member(const struct pool_record *record, const struct pool_identity *identity)
+/* A write of a root that was cut short leaves a drive one behind. */
+bool member_is_newer_than(const struct member *member, const struct pool_identity *identity)
+{
+    return member->role == DRIVE_DATA && identity->generation + 1 < member->generation;
+}
+
+struct member *record_find_member(const struct pool_record *record,
+                                  const struct pool_identity *identity)
 {
     for (unsigned i = 0; i < record->member_count; i++)
         if (member_is(&record->members[i], identity))
-            return true;
-    return false;
+            return &record->members[i];
+    return NULL;
+}
+
+bool record_has_member(const struct pool_record *record, const struct pool_identity *identity)
+{
+    return record_find_member(record, identity);
+}
+
+void record_update(struct pool_record *record, struct pool_record newer)
+{
+    for (unsigned i = 0; i < newer.member_count; i++) {
+        struct member *member = &newer.members[i];
+        const struct member *older = record_find_member(
+            record, &(struct pool_identity){ .drive_id = member->id, .drive_tag = member->tag });
+        if (older && !member->online) {
+            member->generation = older->generation;
+            member->set_aside |= older->set_aside;
+        }
+    }
+    free(record->members);
+    *record = newer;
 }
 
 static json_t *member_to_json(const struct member *member)
 {
-    return json_pack("{si so so sb si sI sb sb sI}",                       //
+    return json_pack("{si so so sb sb si sI sb sb sb sb sI sI}",           //
                      "id", member->id, "path", text_to_json(member->path), //
-                     "serial", text_to_json(member->serial), "cache", member->role == DRIVE_CACHE,
-                     "span", member->span, "size_bytes", (json_int_t)member->size_bytes, //
-                     "online", member->online, "block_device", member->is_block_device, "tag",
-                     (json_int_t)member->tag);
+                     "serial", text_to_json(member->serial),               //
+                     "cache", member->role == DRIVE_CACHE, "spare", member->role == DRIVE_SPARE,
+                     "span", member->span, "size_bytes", (json_int_t)member->size_bytes,      //
+                     "online", member->online, "held", member->held,                          //
+                     "set_aside", member->set_aside, "block_device", member->is_block_device, //
+                     "tag", (json_int_t)member->tag, "generation", (json_int_t)member->generation);
 }
 
 static bool add_member_from_json(struct pool_record *record, json_t *json)
 {
     int id, cache, span, online, is_block_device;
     const char *path, *serial;
-    json_int_t size_bytes, tag = 0;
-    if (json_unpack(json, "{si ss ss sb si sI sb sb s?I}", "id", &id, "path", &path, "serial",
+    json_int_t size_bytes, tag = 0, generation = 0;
+    if (json_unpack(json, "{si ss ss sb si sI sb sb s?I s?I}", "id", &id, "path", &path, "serial",
                     &serial, "cache", &cache, "span", &span, "size_bytes", &size_bytes, "online",
-                    &online, "block_device", &is_block_device, "tag", &tag) ||
+                    &online, "block_device", &is_block_device, "tag", &tag, "generation",
+                    &generation) ||
         record->member_count == POOL_MAX_DRIVES)
         return false;
 
-    struct member *member = record_add_member(record, id, cache ? DRIVE_CACHE : DRIVE_DATA, path);
+    enum drive_role role = argument_flag(json, "spare") ? DRIVE_SPARE : DRIVE_DATA;
+    struct member *member = record_add_member(record, id, cache ? DRIVE_CACHE : role, path);
     snprintf(member->serial, sizeof member->serial, "%s", serial);
     member->tag = tag;
     member->span = span;
     member->size_bytes = size_bytes;
+    member->generation = generation;
     member->online = online;
+    member->held = argument_flag(json, "held");
+    member->set_aside = argument_flag(json, "set_aside");
     member->is_block_device = is_block_device;
     return true;
 }
@@ -103,9 +137,10 @@ json_t *record_to_json(const struct pool_record *record)
     json_t *members = json_array();
     for (unsigned i = 0; i < record->member_count; i++)
         json_array_append_new(members, member_to_json(&record->members[i]));
-    return json_pack("{ss ss ss sI ss so}", "name", record->name, //
+    return json_pack("{ss ss ss sI sb ss so}", "name", record->name, //
                      "id", pool_id_text(record->id).text, "level", level_name(record->level),
-                     "generation", (json_int_t)record->generation, //
+                     "generation", (json_int_t)record->generation, "read_only",
+                     record->read_only, //
                      "unfinished", unfinished_names[record->unfinished], "drives", members);
 }
 
@@ -125,6 +160,7 @@ bool record_from_json(json_t *json, struct pool_record *record)
 
     snprintf(record->name, sizeof record->name, "%s", name);
     record->generation = generation;
+    record->read_only = argument_flag(json, "read_only");
     for (size_t i = 0; i < json_array_size(members); i++)
         if (!add_member_from_json(record, json_array_get(members, i)))
             return false;

@@ -16,7 +16,14 @@ struct member {
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
-    bool online;          /* When the pool was last open. */
+    /* Its own root is about this new, or newer. */
+    uint64_t generation;
+    uint64_t awaited_from_ns; /* See pool_awaits_drive_from. Not saved. */
+    bool online;              /* When the pool was last open. */
+    bool held;                /* It hung, and could come back at any moment. */
+    /* The user chose to do without it, or it holds other data. It comes back only by readmission,
+     * since pool_open could not tell which side to believe. */
+    bool set_aside;
     bool is_block_device; /* Which may be late at boot. */
     bool found;           /* By the last attempt to open the pool. Not saved. */
     bool writes_back;     /* When the pool was last open. Not saved. */
@@ -39,6 +46,7 @@ struct pool_record {
     uint64_t generation;
     uint64_t answered_below; /* See pool_options. It is not saved. */
     enum unfinished unfinished;
+    bool read_only;
     struct member *members;
     unsigned member_count;
 };
@@ -55,7 +63,16 @@ struct pool_id_text pool_id_text(struct pool_id id);
 struct member *record_add_member(struct pool_record *record, unsigned id, enum drive_role role,
                                  const char *path);
 bool member_is(const struct member *member, const struct pool_identity *identity);
+/* True if the drive with this identity is an image of the member from an earlier time. */
+bool member_is_newer_than(const struct member *member, const struct pool_identity *identity);
+/* NULL if there is none. */
+struct member *record_find_member(const struct pool_record *record,
+                                  const struct pool_identity *identity);
 bool record_has_member(const struct pool_record *record, const struct pool_identity *identity);
+
+/* Replaces `record` with a newer one, which it takes, but keeps what only it knows of the members
+ * that are out. */
+void record_update(struct pool_record *record, struct pool_record newer);
 
 json_t *record_to_json(const struct pool_record *record);
 /* False if it is malformed. Either way, free the members. */

@@ -96,12 +96,13 @@ static void delist(struct kept_pool *kept)
 
 static json_t *sheet_of(const struct kept_pool *kept)
 {
-    return json_pack("{so sI sI sI sb sb sb sb sI sO*}", "record", record_to_json(&kept->record),
-                     "answered_below", (json_int_t)kept->record.answered_below, //
-                     "birth", (json_int_t)kept->birth, "opening", (json_int_t)kept->opening,
-                     "recorded", kept->recorded, "listed", kept->listed, "awaited", kept->awaited,
-                     "failed", kept->failed, "memory_bytes", (json_int_t)kept->memory_bytes,
-                     "new_drives", kept->new_drives);
+    return json_pack(
+        "{so sI sI sI sb sb sb sb sb si sI sO*}", "record", record_to_json(&kept->record),
+        "answered_below", (json_int_t)kept->record.answered_below, //
+        "birth", (json_int_t)kept->birth, "opening", (json_int_t)kept->opening, "recorded",
+        kept->recorded, "listed", kept->listed, "awaited", kept->awaited, "failed", kept->failed,
+        "suspended", kept->suspended, "opener_pid", kept->opener_pid, //
+        "memory_bytes", (json_int_t)kept->memory_bytes, "new_drives", kept->new_drives);
 }
 
 void roster_publish(struct kept_pool *kept)
@@ -124,6 +125,8 @@ static void copy_sheet(struct kept_pool *kept, json_t *sheet)
     kept->listed = argument_flag(sheet, "listed");
     kept->awaited = argument_flag(sheet, "awaited");
     kept->failed = argument_flag(sheet, "failed");
+    kept->suspended = argument_flag(sheet, "suspended");
+    kept->opener_pid = argument_number(sheet, "opener_pid", 0);
     kept->memory_bytes = argument_number(sheet, "memory_bytes", 0);
     json_decref(kept->new_drives);
     kept->new_drives = json_incref(json_object_get(sheet, "new_drives"));

@@ -32,8 +32,10 @@ struct kept_pool {
     bool recorded;    /* It belongs in the file. */
     bool listed;      /* Users see it: the command that added it has succeeded. */
     bool awaited;     /* Since the first controller started, it was neither opened nor given up. */
-    bool failed;      /* It is open, but takes no requests. */
-    uint64_t memory_bytes; /* Its share, while it is open. */
+    bool failed;      /* It is open, but takes no requests, and not for lack of drives. */
+    bool suspended;   /* See suspension.h. It is closed, or about to be. */
+    pid_t opener_pid; /* Of the controller that last opened it, or 0. */
+    uint64_t memory_bytes; /* Its share, while it is open or suspended. */
     json_t *new_drives;    /* Names of drives that a command is adding, or NULL. */
 
     /* These are this controller's own. */

@@ -1,6 +1,6 @@
 /* A request is the same JSON, whether it goes to a worker here or to one of the peer's:
  *
- *     {"pool"}                 ->  every export, as an array of [name, tag, size]
+ *     {"pool"}                 ->  every export, as an array of [name, tag, size, ro]
  *     {"pool", "volume"}       ->  such an array, of that one or of none
  *     {"pool", "id", "token"}  ->  an empty one, once the server has been offered the connection
  *
@@ -26,12 +26,14 @@ struct errand {
     json_t *answer;
 };
 
-static void add_export(json_t *exports, const char *pool, const struct volume_record *volume)
+static void add_export(json_t *exports, const struct pool_report *pool,
+                       const struct volume_record *volume)
 {
     if (volume)
-        json_array_append_new(exports, json_pack("[s++II]", pool, "/", volume->settings.name,
-                                                 (json_int_t)volume->tag,
-                                                 (json_int_t)volume->settings.size_bytes));
+        json_array_append_new(exports,
+                              json_pack("[s++IIb]", pool->name, "/", volume->settings.name,
+                                        (json_int_t)volume->tag,
+                                        (json_int_t)volume->settings.size_bytes, pool->read_only));
 }
 
 static int run_on_worker(struct service *service, void *argument)
@@ -47,10 +49,10 @@ static int run_on_worker(struct service *service, void *argument)
     if (id)
         nbd_server_receive(service->nbd, id, token);
     else if (volume)
-        add_export(errand->answer, pool.name, pool_find_volume(service->pool, volume));
+        add_export(errand->answer, &pool, pool_find_volume(service->pool, volume));
     else
         for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-            add_export(errand->answer, pool.name, pool_volume(service->pool, number));
+            add_export(errand->answer, &pool, pool_volume(service->pool, number));
     return 0;
 }
 
@@ -102,7 +104,8 @@ static json_t *WAITS ask_owner(const struct route *route, struct kept_pool *kept
 
 static struct nbd_export read_export(const json_t *fields)
 {
-    struct nbd_export export = { .tag = json_integer_value(json_array_get(fields, 1)),
+    struct nbd_export export = { .read_only = json_is_true(json_array_get(fields, 3)),
+                                 .tag = json_integer_value(json_array_get(fields, 1)),
                                  .size_bytes = json_integer_value(json_array_get(fields, 2)) };
     snprintf(export.name, sizeof export.name, "%s", json_string_value(json_array_get(fields, 0)));
     return export;
@@ -170,6 +173,8 @@ void WAITS router_deliver(const struct route *route, const struct nbd_export *ex
     uint64_t give_up_ns = loop_now_ns() + CLIENT_WAIT_NS;
     for (;; fiber_sleep(WAIT_SLICE_NS)) {
         json_auto_t *answer = ask_owner(route, kept, request);
+        if (kept->suspended)
+            give_up_ns = loop_now_ns() + CLIENT_WAIT_NS;
         if (json_is_array(answer) || kept->gone || *route->interrupted ||
             loop_now_ns() >= give_up_ns)
             return;

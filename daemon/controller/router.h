@@ -20,5 +20,6 @@ int WAITS router_find(const struct route *route, const char *name, struct nbd_ex
                       struct error *error);
 
 /* Passes a connection whose handshake has succeeded to the server of its export's pool, and waits
- * a while for one that is not open. The registry then says whether this controller holds it. */
+ * a while for one that is not open, or as long as it is suspended. The registry then says whether
+ * this controller holds it. */
 void WAITS router_deliver(const struct route *route, const struct nbd_export *export, uint64_t id);

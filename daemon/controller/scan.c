@@ -6,8 +6,8 @@
 
 #include "common/alloc.h"
 #include "controller/gateway.h"
-#include "drive/label.h"
 #include "drive/open.h"
+#include "runtime/worker.h"
 
 enum { PARALLEL_PROBES = 16 };
 
@@ -28,6 +28,17 @@ void sightings_narrow(struct sightings *sightings, struct pool_id id)
     for (unsigned i = 0; i < sightings->count; i++)
         if (pool_id_equal(sightings->items[i].identity.id, id))
             sightings->items[kept++] = sightings->items[i];
+    sightings->count = kept;
+}
+
+void sightings_respect(struct sightings *sightings, const struct pool_record *record)
+{
+    unsigned kept = 0;
+    for (unsigned i = 0; i < sightings->count; i++) {
+        const struct member *member = record_find_member(record, &sightings->items[i].identity);
+        if (!member || !member->set_aside)
+            sightings->items[kept++] = sightings->items[i];
+    }
     sightings->count = kept;
 }
 
@@ -99,31 +110,6 @@ int WAITS scan_check_not_own(struct controller *controller, const char *const *n
     return err;
 }
 
-int WAITS scan_identify(struct device *device, struct pool_identity *identity, struct error *error)
-{
-    int err = pool_identify(device, identity, error);
-    if (err || !label_start_is_overwritten(device))
-        return err;
-    struct error contents;
-    if (device_check_blank(device, &contents) != -EEXIST)
-        return 0;
-    return error_set(error, -EEXIST, "%s It was a member of a pool before that, and is no longer.",
-                     contents.text);
-}
-
-int WAITS scan_drive(const char *name, struct pool_identity *identity, struct error *error)
-{
-    struct device *device;
-    int err = device_open(name, DEVICE_SCAN, &device, error);
-    if (err)
-        return err;
-    err = scan_identify(device, identity, error);
-    if (err == -ENOENT)
-        error_set(error, err, "%s is not a member of any pool.", name);
-    device->close(device);
-    return err;
-}
-
 int WAITS scan_named(struct controller *controller, const char *const *names, size_t count,
                      struct sightings *found, struct error *error)
 {
@@ -133,67 +119,90 @@ int WAITS scan_named(struct controller *controller, const char *const *names, si
     for (size_t i = 0; !err && i < count; i++) {
         struct sighting sighting;
         snprintf(sighting.path, sizeof sighting.path, "%s", names[i]);
-        if (!(err = scan_drive(names[i], &sighting.identity, error)))
+        if (!(err = probe_drive(controller, names[i], &sighting.identity, error)))
             sightings_add(found, &sighting);
     }
     return err;
 }
 
-struct probe {
+struct place_to_look {
     struct sweep *sweep;
     struct sighting sighting;
+    uint64_t stamp;
     bool labelled;
 };
 
 /* Looks at many paths at once, so that slow ones do not add up. */
 struct sweep {
-    const struct controller *controller;
+    struct controller *controller;
     struct own_luns own;
     struct sightings *found;
+    /* Whose members' last paths are looked at, or have been. May be NULL. */
+    const struct pool_record *record;
     bool expecting_members; /* Elsewhere, drives that cannot be read are no news. */
-    struct probe *probes;
+    bool frequent;
+    bool only_recorded; /* Other drives of the record's pool are of no interest either. */
+    struct place_to_look *places;
     size_t count;
 };
 
 static void sweep_free(struct sweep *sweep)
 {
     own_luns_free(&sweep->own);
-    free(sweep->probes);
+    free(sweep->places);
 }
 
-static bool is_online_member(const struct roster *roster, const char *path)
+static bool is_member_in_use(const struct roster *roster, const char *path)
 {
-    list_for_each(kept, &roster->pools, struct kept_pool, link)
-        for (unsigned i = 0; roster_is_open(kept) && i < kept->record.member_count; i++)
-            if (kept->record.members[i].online && strcmp(kept->record.members[i].path, path) == 0)
+    list_for_each(kept, &roster->pools, struct kept_pool, link) {
+        for (unsigned i = 0; roster_is_open(kept) && i < kept->record.member_count; i++) {
+            const struct member *member = &kept->record.members[i];
+            if ((member->online || member->held) && strcmp(member->path, path) == 0)
                 return true;
+        }
+    }
     return false;
 }
 
 static void sweep_add(struct sweep *sweep, const char *path)
 {
-    if (is_online_member(&sweep->controller->roster, path))
+    for (size_t i = 0; i < sweep->count; i++)
+        if (strcmp(sweep->places[i].sighting.path, path) == 0)
+            return;
+    if (is_member_in_use(&sweep->controller->roster, path))
         return;
-    sweep->probes = alloc_resize(sweep->probes, sweep->count + 1, sizeof(struct probe));
-    struct probe *probe = &sweep->probes[sweep->count++];
-    *probe = (struct probe){ .sweep = sweep };
-    snprintf(probe->sighting.path, sizeof probe->sighting.path, "%s", path);
+    sweep->places = alloc_resize(sweep->places, sweep->count + 1, sizeof *sweep->places);
+    struct place_to_look *place = &sweep->places[sweep->count++];
+    *place = (struct place_to_look){ .sweep = sweep };
+    snprintf(place->sighting.path, sizeof place->sighting.path, "%s", path);
 }
 
-static void WAITS run_probe(void *argument)
+static bool is_sought(const struct sweep *sweep, const struct pool_identity *identity)
 {
-    struct probe *probe = argument;
-    struct sightings *found = probe->sweep->found;
-    struct error error;
-    int err = check_not_own(&probe->sweep->own, probe->sighting.path, &error);
-    if (!err)
-        err = scan_drive(probe->sighting.path, &probe->sighting.identity, &error);
-    probe->labelled = !err;
+    return !sweep->record ||
+           (pool_id_equal(identity->id, sweep->record->id) &&
+            (!sweep->only_recorded || record_has_member(sweep->record, identity)));
+}
 
-    bool notable = probe->sweep->expecting_members ? err && err != -ENOENT : scan_leaves_doubt(err);
-    if (notable && !scan_leaves_doubt(found->trouble)) {
-        found->trouble = err;
-        found->trouble_error = error;
+static void WAITS look_at(void *argument)
+{
+    struct place_to_look *place = argument;
+    struct sweep *sweep = place->sweep;
+    struct sighting *sighting = &place->sighting;
+    if (probe_recall(sweep->controller, sighting->path, place->stamp, &sighting->identity) &&
+        !is_sought(sweep, &sighting->identity))
+        return;
+
+    struct error error;
+    int err = check_not_own(&sweep->own, sighting->path, &error)
+                  ?: probe_drive(sweep->controller, sighting->path, &sighting->identity, &error);
+    place->labelled = !err && is_sought(sweep, &sighting->identity);
+
+    bool notable = sweep->expecting_members ? err && err != -ENOENT
+                                            : scan_leaves_doubt(err) || err == -ETIMEDOUT;
+    if (notable && !scan_leaves_doubt(sweep->found->trouble)) {
+        sweep->found->trouble = err;
+        sweep->found->trouble_error = error;
     }
 }
 
@@ -209,37 +218,73 @@ static bool WAITS is_sighted(const struct sightings *found, const struct sightin
     return false;
 }
 
-static void WAITS sweep_run(struct sweep *sweep)
+/* Looks at the places from `first` on. */
+static void WAITS sweep_run(struct sweep *sweep, size_t first)
 {
     struct latch running = {};
-    for (size_t i = 0; i < sweep->count; i++) {
+    for (size_t i = first; i < sweep->count; i++) {
         latch_wait_below(&running, PARALLEL_PROBES);
-        latch_spawn(&running, run_probe, &sweep->probes[i]);
+        latch_spawn(&running, look_at, &sweep->places[i]);
     }
     latch_wait(&running);
 
-    for (size_t i = 0; i < sweep->count; i++)
-        if (sweep->probes[i].labelled && !is_sighted(sweep->found, &sweep->probes[i].sighting))
-            sightings_add(sweep->found, &sweep->probes[i].sighting);
+    for (size_t i = first; i < sweep->count; i++)
+        if (sweep->places[i].labelled && !is_sighted(sweep->found, &sweep->places[i].sighting))
+            sightings_add(sweep->found, &sweep->places[i].sighting);
 }
 
-void WAITS scan_all(struct controller *controller, struct sightings *found)
+static void WAITS sweep_last_paths(struct sweep *sweep)
 {
-    CLEANUP(sweep_free) struct sweep sweep = { controller, own_luns_list(controller), found };
-    json_auto_t *former = roster_former_drives(&controller->roster);
-    for (size_t i = 0; i < json_array_size(former); i++)
-        sweep_add(&sweep, json_string_value(json_array_get(former, i)));
+    for (unsigned i = 0; i < sweep->record->member_count; i++)
+        sweep_add(sweep, sweep->record->members[i].path);
+    sweep->expecting_members = true;
+    sweep_run(sweep, 0);
+    sweep->expecting_members = false;
+}
 
-    struct config config = controller->config;
+static int take_stamps(void *argument)
+{
+    struct sweep *sweep = argument;
+    for (size_t i = 0; i < sweep->count; i++)
+        sweep->places[i].stamp = device_stamp(sweep->places[i].sighting.path);
+    return 0;
+}
+
+static void WAITS sweep_elsewhere(struct sweep *sweep)
+{
+    size_t first = sweep->count;
+    json_auto_t *former = roster_former_drives(&sweep->controller->roster);
+    for (size_t i = 0; i < json_array_size(former); i++)
+        sweep_add(sweep, json_string_value(json_array_get(former, i)));
+
+    struct config config = sweep->controller->config;
     const char *patterns[CONFIG_MAX_PATTERNS];
     for (unsigned i = 0; i < config.pattern_count; i++)
         patterns[i] = config.patterns[i];
     CLEANUP(device_names_free)
     struct device_names candidates =
-        device_list_candidates(patterns, config.pattern_count, &sweep.own.exports);
+        device_list_candidates(patterns, config.pattern_count, &sweep->own.exports);
     for (size_t i = 0; i < candidates.count; i++)
-        sweep_add(&sweep, candidates.names[i]);
-    sweep_run(&sweep);
+        sweep_add(sweep, candidates.names[i]);
+    if (sweep->frequent && sweep->count > first)
+        run_blocking(take_stamps, sweep);
+    sweep_run(sweep, first);
+}
+
+void WAITS scan_all(struct controller *controller, struct sightings *found)
+{
+    CLEANUP(sweep_free) struct sweep sweep = { controller, own_luns_list(controller), found };
+    sweep_elsewhere(&sweep);
+}
+
+void WAITS scan_absentees(struct controller *controller, const struct pool_record *sought,
+                          struct sightings *found)
+{
+    CLEANUP(sweep_free)
+    struct sweep sweep = { controller, own_luns_list(controller), found,
+                           sought,     .frequent = true,          .only_recorded = true };
+    sweep_last_paths(&sweep);
+    sweep_elsewhere(&sweep);
 }
 
 static bool is_complete(const struct sightings *found, const struct pool_record *record)
@@ -254,27 +299,27 @@ static bool is_complete(const struct sightings *found, const struct pool_record 
 }
 
 int WAITS scan_members(struct controller *controller, const struct pool_record *record,
-                       struct sightings *found, struct error *error)
+                       bool frequent, struct sightings *found, struct error *error)
 {
     CLEANUP(sweep_free)
-    struct sweep sweep = { controller, own_luns_list(controller), found, true };
-    for (unsigned i = 0; i < record->member_count; i++)
-        sweep_add(&sweep, record->members[i].path);
-    sweep_run(&sweep);
-    sightings_narrow(found, record->id);
+    struct sweep sweep = { controller, own_luns_list(controller), found, record,
+                           .frequent = frequent };
+    sweep_last_paths(&sweep);
     if (is_complete(found, record))
         return 0;
 
-    /* A copy of a member that is in its place is ignored. Two that claim a vacant place are both
-     * passed on, for pool_open to refuse. */
+    /* A copy of a member that is in its place is ignored, and so is an old one. Two that claim a
+     * vacant place are both passed on, for pool_open to refuse. */
     AUTO_SIGHTINGS struct sightings elsewhere = {};
-    scan_all(controller, &elsewhere);
-    sightings_narrow(&elsewhere, record->id);
+    sweep.found = &elsewhere;
+    sweep_elsewhere(&sweep);
     unsigned in_place = found->count;
     for (unsigned i = 0; i < elsewhere.count; i++) {
         const struct pool_identity *identity = &elsewhere.items[i].identity;
+        const struct member *member = record_find_member(record, identity);
         struct member claimed = { .id = identity->drive_id, .tag = identity->drive_tag };
-        if (!sightings_include(&(struct sightings){ found->items, in_place }, &claimed))
+        if (!sightings_include(&(struct sightings){ found->items, in_place }, &claimed) &&
+            !(member && member_is_newer_than(member, identity)))
             sightings_add(found, &elsewhere.items[i]);
     }
 

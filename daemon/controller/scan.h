@@ -3,6 +3,7 @@
 #pragma once
 
 #include "controller/controller.h"
+#include "controller/probe.h"
 
 struct sighting {
     char path[DRIVE_PATH_MAX_BYTES + 1];
@@ -23,6 +24,8 @@ void sightings_free(struct sightings *sightings);
 
 /* Keeps one pool's. */
 void sightings_narrow(struct sightings *sightings, struct pool_id id);
+/* Drops those that the record has set aside. */
+void sightings_respect(struct sightings *sightings, const struct pool_record *record);
 bool sightings_include(const struct sightings *sightings, const struct member *member);
 
 /* True if a drive that gave this error may be a sound member: it must not be taken for missing. */
@@ -31,12 +34,6 @@ bool scan_leaves_doubt(int err);
 /* -ELOOP if one of the drives lies on a LUN of this controller. */
 int WAITS scan_check_not_own(struct controller *controller, const char *const *names, size_t count,
                              struct error *error);
-
-/* pool_identify, but -EEXIST for a member that another program has formatted since: mkfs and its
- * like spare the label at the far end. This one may run on any loop. */
-int WAITS scan_identify(struct device *device, struct pool_identity *identity, struct error *error);
-/* Results are device_open's and scan_identify's. */
-int WAITS scan_drive(const char *name, struct pool_identity *identity, struct error *error);
 
 /* Drives that a user named, each of which must have a label. */
 int WAITS scan_named(struct controller *controller, const char *const *names, size_t count,
@@ -47,6 +44,13 @@ int WAITS scan_named(struct controller *controller, const char *const *names, si
 void WAITS scan_all(struct controller *controller, struct sightings *found);
 
 /* A known pool's members: where they last were, and for the rest, everywhere. Fails if a member
- * was not found, and a drive that may be that member leaves doubt. */
+ * was not found, and a drive that may be that member leaves doubt. One that hangs is not found.
+ *
+ * A scan that is `frequent` does not read again what is known to be another's: see probe_recall. */
 int WAITS scan_members(struct controller *controller, const struct pool_record *record,
-                       struct sightings *found, struct error *error);
+                       bool frequent, struct sightings *found, struct error *error);
+
+/* A frequent scan for every drive that claims to be one of the members in `sought`, some of a
+ * pool's. Those at their last paths come first. */
+void WAITS scan_absentees(struct controller *controller, const struct pool_record *sought,
+                          struct sightings *found);

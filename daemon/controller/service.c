@@ -8,8 +8,8 @@
 #include "common/alloc.h"
 #include "controller/crash.h"
 #include "controller/scan.h"
-#include "drive/label.h"
 #include "drive/open.h"
+#include "pool/members.h"
 #include "runtime/ring.h"
 #include "runtime/worker.h"
 
@@ -31,6 +31,8 @@ void WAITS service_stop(struct service *service)
 static void announce_change(void *argument)
 {
     struct service *service = argument;
+    if (service->serving && pool_has_lost_its_drives(service->pool))
+        attach_table_give_up(service->devices);
     service->changed = true;
     eventfd_write(service->changed_fd, 1);
 }
@@ -91,25 +93,28 @@ static int WAITS create_on_worker(void *argument)
 
 struct locking {
     const struct opening *opening;
-    const char *path;
+    unsigned index;
     struct device *device;
-    int result;
+    int result; /* Not 0 if the pool must not be opened without it. */
     struct error error;
 };
 
 static void WAITS lock_member(void *argument)
 {
     struct locking *locking = argument;
-    int err = device_open(locking->path, DEVICE_EXCLUSIVE, &locking->device, &locking->error);
-    locking->result = err;
-    if (!locking->opening->drives->all_or_none || scan_leaves_doubt(err))
-        return;
+    const struct pool_options *options = &locking->opening->options;
+    const struct service_drives *drives = locking->opening->drives;
+    const char *path = drives->paths[locking->index];
+    int err = device_open_within(path, options->read_only ? DEVICE_READ_ONLY : DEVICE_EXCLUSIVE,
+                                 options->timeouts.stall_ns, &locking->device, &locking->error);
 
-    struct drive_label label;
-    const struct pool_id *id = &locking->opening->id;
-    if (err || label_read(locking->device, &label) ||
-        memcmp(label.pool_id, id->words, sizeof id->words) != 0)
-        locking->result = error_set(&locking->error, -EAGAIN, "%s has changed.", locking->path);
+    if (err == -EBUSY && drives->former_owner && device_is_locked_by(path, drives->former_owner))
+        error_set(&locking->error, 0, "%s still has requests of the pool's last owner, pid %d.",
+                  path, drives->former_owner);
+    else if (scan_leaves_doubt(err))
+        locking->result = err;
+    else if (err && err != -ETIMEDOUT && locking->index < drives->expected_count)
+        locking->result = -EAGAIN;
 }
 
 /* All at once, since each may have to wait for the locks of a dead owner. */
@@ -119,7 +124,7 @@ static int WAITS lock_members(const struct opening *opening, struct device **dev
     AUTO_FREE struct locking *lockings = NEW_ARRAY(struct locking, opening->count);
     struct latch running = {};
     for (unsigned i = 0; i < opening->count; i++) {
-        lockings[i] = (struct locking){ opening, opening->drives->paths[i] };
+        lockings[i] = (struct locking){ opening, i };
         latch_spawn(&running, lock_member, &lockings[i]);
     }
     latch_wait(&running);
@@ -128,12 +133,10 @@ static int WAITS lock_members(const struct opening *opening, struct device **dev
     for (const struct locking *locking = lockings; locking < lockings + opening->count; locking++) {
         if (locking->device)
             devices[(*count)++] = locking->device;
-        if (!locking->result || err)
+        if (locking->device || err)
             continue;
         *opening->error = locking->error;
-        if (opening->drives->all_or_none || scan_leaves_doubt(locking->result))
-            err = locking->result;
-        else
+        if (!(err = locking->result))
             log_warning("%s", locking->error.text);
     }
     for (unsigned i = 0; err && i < *count; i++)
@@ -245,6 +248,13 @@ static int WAITS close_on_worker(void *argument)
 {
     const struct closing *closing = argument;
     struct service *service = closing->service;
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    if (closing->ending == SERVICE_DESTROY && report.read_only)
+        return error_set(closing->error, -EBUSY,
+                         "Pool %s was imported read-only. Nothing was changed. To destroy it, "
+                         "export it and import it without --read-only.",
+                         report.name);
     bool for_good = closing->ending == SERVICE_EXPORT || closing->ending == SERVICE_DESTROY;
     if (for_good && check_unused(service, closing->error))
         return -EBUSY;
@@ -312,6 +322,23 @@ void WAITS service_await_devices(struct service *service)
     service_visit(service, settle_devices, NULL);
 }
 
+static int set_timeouts(struct service *service, void *timeouts)
+{
+    pool_set_timeouts(service->pool, *(struct pool_timeouts *)timeouts);
+    return 0;
+}
+
+void WAITS service_set_timeouts(struct service *service, struct pool_timeouts timeouts)
+{
+    service_visit(service, set_timeouts, &timeouts);
+}
+
+void service_interrupt(struct service *service)
+{
+    pool_interrupt(service->pool);
+    attach_table_give_up(service->devices);
+}
+
 static bool WAITS is_block_device(const char *path)
 {
     struct statx status = {};
@@ -328,7 +355,8 @@ static int WAITS describe_on_worker(struct service *service, void *argument)
     *record = (struct pool_record){ .id = report.id,
                                     .level = report.plan.shape.level,
                                     .generation = report.generation,
-                                    .answered_below = report.answered_below };
+                                    .answered_below = report.answered_below,
+                                    .read_only = report.read_only };
     memcpy(record->name, report.name, sizeof record->name);
 
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
@@ -342,14 +370,25 @@ static int WAITS describe_on_worker(struct service *service, void *argument)
         member->span = drive->span;
         member->size_bytes = drive->size_bytes;
         member->online = member->found = drive->state == DRIVE_ONLINE;
-        member->is_block_device = member->online && is_block_device(member->path);
+        member->held = drive->trouble == TROUBLE_STALLED && drive->device;
+        member->set_aside = drive->trouble == TROUBLE_DIVERGED;
+        member->awaited_from_ns = pool_awaits_drive_from(service->pool, id);
+        member->generation = member->online && !report.read_only ? report.generation : 0;
     }
-    return report.state == POOL_FAILED;
+    enum service_health health = !report.stopped                           ? SERVICE_RUNS
+                                 : pool_has_lost_its_drives(service->pool) ? SERVICE_LOST_DRIVES
+                                                                           : SERVICE_FAILED;
+
+    /* Last, so that all of the above is of one moment. */
+    for (unsigned i = 0; i < record->member_count; i++)
+        record->members[i].is_block_device =
+            record->members[i].online && is_block_device(record->members[i].path);
+    return health;
 }
 
-bool WAITS service_describe(struct service *service, struct pool_record *record)
+enum service_health WAITS service_describe(struct service *service, struct pool_record *record)
 {
-    int failed = service_visit(service, describe_on_worker, record);
-    assert(failed != SERVICE_CLOSED);
-    return failed;
+    int health = service_visit(service, describe_on_worker, record);
+    assert(health != SERVICE_CLOSED);
+    return health;
 }

@@ -18,7 +18,7 @@ struct service {
     struct nbd_registry *connections;
     int changed_fd; /* An eventfd, raised after `changed`. */
 
-    atomic_bool changed; /* A drive has left the pool, or the pool has failed. */
+    atomic_bool changed; /* See `changed` in pool_options. */
 
     /* The main thread's. Each opening has a new worker, since the kernel lets go of a paused ublk
      * device only when the thread that served it has ended. */
@@ -47,11 +47,13 @@ int WAITS service_create(struct service *service, const struct pool_record *reco
 struct service_drives {
     const char *const *paths;
     unsigned count;
-    bool all_or_none; /* -EAGAIN unless each is there, and has the pool's label. */
+    /* The first so many give -EAGAIN if they are gone or unfit: they may have moved. */
+    unsigned expected_count;
+    pid_t former_owner; /* If not 0, a drive that is still under this one's lock is left out. */
 };
 
-/* Locks the drives, and opens the pool on them. One that is unfit is left out, but one that is in
- * use gives -EBUSY. Other results are pool_open's. */
+/* Locks the drives, and opens the pool on them. One that hangs or is unfit is left out, but one
+ * that is in use gives -EBUSY. Other results are pool_open's. */
 int WAITS service_open(struct service *service, struct pool_id id,
                        const struct service_drives *drives, const struct pool_options *options,
                        struct error *error);
@@ -59,8 +61,8 @@ int WAITS service_open(struct service *service, struct pool_id id,
 enum service_ending {
     SERVICE_STOP,    /* Disconnects clients and pauses devices. Cannot fail. */
     SERVICE_EXPORT,  /* Refused with -EBUSY while a volume has a user. */
-    SERVICE_DESTROY, /* So is this. */
-    SERVICE_LEAVE,   /* For a handover: pauses clients and devices. Cannot fail. */
+    SERVICE_DESTROY, /* So is this, and also if the pool is read-only. */
+    SERVICE_LEAVE,   /* For a handover or a suspension: pauses clients and devices. Cannot fail. */
 };
 
 /* After any result but -EBUSY the pool is closed. */
@@ -74,8 +76,15 @@ int WAITS service_visit(struct service *service, int (*visitor)(struct service *
 /* If the pool is open, waits until its devices have been picked up or attached. */
 void WAITS service_await_devices(struct service *service);
 
-/* Gives a new record of the open pool, and says whether it has failed. */
-bool WAITS service_describe(struct service *service, struct pool_record *record);
+void WAITS service_set_timeouts(struct service *service, struct pool_timeouts timeouts);
+
+enum service_health { SERVICE_RUNS, SERVICE_LOST_DRIVES, SERVICE_FAILED };
+
+/* Gives a new record of the open pool. */
+enum service_health WAITS service_describe(struct service *service, struct pool_record *record);
+
+/* For visitors: ends the waits that would keep the pool from being closed, which must follow. */
+void service_interrupt(struct service *service);
 
 /* For visitors. A client that has just hung up is a user until its socket is next read, so this
  * gives the users of `lun` a moment to leave. */

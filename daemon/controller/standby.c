@@ -26,9 +26,11 @@ void standby_answer_peer(struct controller *controller)
     pair_handle(controller->pair, "journal", answer_journal, &controller->roster);
 }
 
+/* A read-only pool keeps no journal. */
 static bool is_served(const struct kept_pool *kept)
 {
-    return kept->listed && kept->opening && !kept->failed;
+    return kept->listed && kept->opening && !kept->failed && !kept->suspended &&
+           !kept->record.read_only;
 }
 
 static bool is_in_state(const struct kept_pool *kept, enum follower_state state)

@@ -56,7 +56,10 @@ struct attach_table *attach_table_create(struct pool *pool, struct lun_table *lu
                                          const struct paths *paths);
 /* Waits for that to end. */
 void WAITS attach_table_settle(struct attach_table *table);
-/* Cuts it short. This comes before lun_table_destroy. */
+/* The pool answers no more requests until it has been closed, so no change to the table may wait
+ * long for the kernel, which may be waiting for one. What is cut off is left as by a kill. */
+void attach_table_give_up(struct attach_table *table);
+/* Cuts the picking up short. This comes before lun_table_destroy. */
 void WAITS attach_table_close(struct attach_table *table);
 
 /* Follows lun_table_destroy, which has paused the devices. They can be picked up once this thread
@@ -95,6 +98,10 @@ size_t WAITS attach_list(const char *run_directory, struct attach_report **repor
  * any more. Whatever waits for the device fails. Results are attach_detach's, but only a mount
  * counts as a user: a process that waits for the device could never let go of it. */
 int WAITS attach_remove_paused(const char *run_directory, const char *volume, struct error *error);
+
+/* The same for every device of a pool that is not open, whoever uses it. */
+int WAITS attach_remove_all_paused(const char *run_directory, struct pool_id pool,
+                                   struct error *error);
 
 /* The volumes that are attached at every boot, without paths or numbers. Free the array. */
 size_t WAITS attach_list_persistent(const char *state_directory, struct attach_report **reports);

@@ -25,7 +25,8 @@ struct lun_table {
     struct scheduler scheduler;
     struct probation probation;
     struct lun_accounts *accounts, *own_accounts;
-    bool closing;
+    bool read_only, closing;
+    struct condition hold_ended;
     struct latch holders;             /* Users, and changes under way. */
     struct lun *luns[VOLUME_NUMBERS]; /* Each is made when it is first looked for. */
 };
@@ -47,6 +48,7 @@ struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *
     table->accounts = accounts ?: table->own_accounts;
     struct pool_report report;
     pool_describe(pool, &report);
+    table->read_only = report.read_only;
     probation_start(&table->probation, evidence, report.name);
     return table;
 }
@@ -68,6 +70,7 @@ static void close_lun(struct lun_table *table, unsigned number)
 void WAITS lun_table_destroy(struct lun_table *table)
 {
     table->closing = true;
+    condition_broadcast(&table->hold_ended);
     pool_interrupt(table->pool);
     probation_interrupt(&table->probation);
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
@@ -101,6 +104,23 @@ static void finish(struct lun_request *request, int result)
     request->done(request, result);
 }
 
+static int WAITS carry_out(struct lun *lun, struct request *request)
+{
+    if (lun->table->read_only && request->operation == REQUEST_FLUSH)
+        return 0;
+    if (lun->table->read_only &&
+        (request->operation == REQUEST_WRITE || request->operation == REQUEST_ZERO))
+        return -EROFS;
+    return volume_execute(lun->volume, request);
+}
+
+static int WAITS hold(struct lun_table *table, const struct request *request)
+{
+    while (!table->closing && !request->cancelled)
+        condition_wait(&table->hold_ended);
+    return table->closing ? -ESHUTDOWN : -ECANCELED;
+}
+
 static void WAITS execute(void *argument)
 {
     struct lun_request *request = argument;
@@ -108,8 +128,10 @@ static void WAITS execute(void *argument)
     struct probation *probation = &lun->table->probation;
     int result = probation_enter(probation, lun->name, lun->account->tag, &request->request);
     if (!result) {
-        result = volume_execute(lun->volume, &request->request);
+        result = carry_out(lun, &request->request);
         probation_leave(probation, &request->request);
+        if (result && !request->user->impatient && pool_has_lost_its_drives(lun->table->pool))
+            result = hold(lun->table, &request->request);
     }
     finish(request, result);
 }
@@ -180,6 +202,7 @@ void lun_cancel(struct lun_user *user)
             fiber_spawn(refuse, request);
         }
     }
+    condition_broadcast(&lun->table->hold_ended);
 }
 
 static void follow_record(struct lun *lun)
@@ -234,6 +257,11 @@ const char *lun_name(const struct lun *lun)
 const struct list *lun_users(const struct lun *lun)
 {
     return &lun->users;
+}
+
+bool lun_is_read_only(const struct lun *lun)
+{
+    return lun->table->read_only;
 }
 
 struct meter *lun_meter(const struct lun *lun)

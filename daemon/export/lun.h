@@ -33,6 +33,9 @@ const struct volume_record *lun_record(const struct lun *lun);
 /* "tank/db" */
 const char *lun_name(const struct lun *lun);
 
+/* True of every LUN of a pool that was opened read-only. A change to it gives -EROFS. */
+bool lun_is_read_only(const struct lun *lun);
+
 /* NULL until the volume has had a user. */
 struct meter *lun_meter(const struct lun *lun);
 
@@ -53,6 +56,8 @@ struct lun_user {
     void (*stop)(struct lun_user *user);
     /* The volume has grown. NULL if the user has to reconnect to see that. */
     void (*resized)(struct lun_user *user);
+    /* It is a command, which keeps the pool from closing: so its requests are never held. */
+    bool impatient;
 
     struct lun *lun;
     struct link link;
@@ -82,8 +87,9 @@ struct lun_request {
     uint64_t begun_ns;
 };
 
-/* Passes the request through the volume's QoS and runs it. */
+/* Passes the request through the volume's QoS and runs it. If the pool has lost its drives, the
+ * request is held until it is cancelled, or the table closes and it ends with -ESHUTDOWN. */
 void lun_submit(struct lun_user *user, struct lun_request *request);
 
-/* Ends with -ECANCELED each of the user's requests that waits for QoS or for space. */
+/* Ends with -ECANCELED each of the user's requests that waits for QoS or for space, or is held. */
 void lun_cancel(struct lun_user *user);

@@ -15,7 +15,8 @@ enum { NBD_EXPORT_NAME_MAX_BYTES = 2 * NAME_MAX_BYTES + 1 };
 
 struct nbd_export {
     char name[NBD_EXPORT_NAME_MAX_BYTES + 1]; /* "tank/db" */
-    uint64_t tag;                             /* Of its volume_record. */
+    bool read_only;
+    uint64_t tag; /* Of its volume_record. */
     uint64_t size_bytes;
 };
 
@@ -37,6 +38,12 @@ void nbd_registry_close(struct nbd_registry *registry);
 /* Disconnects the clients that the last owner of a pool left, if the pool cannot be opened again.
  * Until then they wait. The caller owns the pool, and has no server for it. */
 void nbd_registry_evict(struct nbd_registry *registry, struct pool_id pool);
+/* The same for just the attached device of a volume, "tank/db". */
+void nbd_registry_evict_device(struct nbd_registry *registry, struct pool_id pool,
+                               const char *volume);
+/* Copies the terms of one of those clients that has not hung up. False if there is none. */
+bool nbd_registry_find_waiter(const struct nbd_registry *registry, struct pool_id pool,
+                              struct nbd_terms *terms);
 
 /* The connections of one pool, and their buffers. Everything below runs on the pool's loop. */
 struct nbd_server;
@@ -82,4 +89,4 @@ struct nbd_connection *nbd_reclaim(struct nbd_server *server, uint64_t device_to
 void nbd_disconnect(struct nbd_connection *connection);
 
 /* The NBD_FLAG_ bits of linux/nbd.h that a connection without structured replies has. */
-uint16_t nbd_transmission_flags(void);
+uint16_t nbd_transmission_flags(bool read_only);

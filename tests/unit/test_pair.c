@@ -405,7 +405,7 @@ static void stuck_controller_ends_and_only_a_loop_is_blamed(void **state)
  * then the figures here. A change of meaning that keeps the sizes must raise it too. */
 static void shared_layouts_change_only_with_the_version(void **state)
 {
-    assert_int_equal(PAIR_VERSION, 1);
+    assert_int_equal(PAIR_VERSION, 2);
     assert_int_equal(sizeof(struct packet_header), 24);
     assert_int_equal(sizeof(struct introduction), 120);
     assert_int_equal(LOCKER_KINDS, 7);

@@ -2,9 +2,12 @@
 #include "export/attach/apart.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/pidfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,7 +16,9 @@
 
 #define PROCESS_NAME "lund-device-call"
 
-enum { MAX_FDS = 2 };
+enum { MAX_FDS = 2, GRACE_MS = 1000 };
+
+static _Thread_local atomic_bool is_impatient;
 
 /* Memory that both processes map. It is the new one's standard input. */
 struct parcel {
@@ -28,7 +33,33 @@ struct call {
     size_t bytes;
     const int *fds;
     unsigned fd_count;
+    const atomic_bool *impatient; /* The calling loop's. */
 };
+
+static void *reap(void *pid)
+{
+    TEMP_FAILURE_RETRY(waitpid((pid_t)(intptr_t)pid, NULL, 0));
+    return NULL;
+}
+
+/* False if the process was left running. */
+static bool await_process(const struct call *call, pid_t pid)
+{
+    struct pollfd ended = { pidfd_open(pid, 0), POLLIN };
+    bool is_left = false;
+    while (ended.fd >= 0 && !is_left && poll(&ended, 1, GRACE_MS) <= 0)
+        is_left = *call->impatient;
+    if (ended.fd >= 0)
+        close(ended.fd);
+
+    void *argument = (void *)(intptr_t)pid; // NOLINT(performance-no-int-to-ptr)
+    pthread_t reaper;
+    if (!is_left)
+        reap(argument);
+    else if (!pthread_create(&reaper, NULL, reap, argument))
+        pthread_detach(reaper);
+    return !is_left;
+}
 
 static int spawn_and_wait(const struct call *call, int parcel_fd)
 {
@@ -49,7 +80,7 @@ static int spawn_and_wait(const struct call *call, int parcel_fd)
     pid_t pid;
     char *const words[] = { PROCESS_NAME, NULL };
     if (!err && !(err = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, words, environ)))
-        TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+        err = await_process(call, pid) ? 0 : ESHUTDOWN;
     posix_spawn_file_actions_destroy(&actions);
     return -err;
 }
@@ -90,7 +121,13 @@ int WAITS run_apart(int (*function)(void *), void *argument, size_t bytes, const
                     unsigned fd_count)
 {
     assert(fd_count <= MAX_FDS);
-    return run_blocking(make_call, &(struct call){ function, argument, bytes, fds, fd_count });
+    return run_blocking(make_call,
+                        &(struct call){ function, argument, bytes, fds, fd_count, &is_impatient });
+}
+
+void apart_lose_patience(void)
+{
+    is_impatient = true;
 }
 
 void attach_divert_process(const char *process_name)

@@ -14,3 +14,7 @@ enum { APART_FD = 3 };
  * back. The descriptors stay the caller's. -ECHILD if the process ended without a result. */
 int WAITS run_apart(int (*function)(void *), void *argument, size_t bytes, const int *fds,
                     unsigned fd_count);
+
+/* From now on, this loop waits only a second for each process. One that takes longer is left to
+ * finish by itself, and its call gives -ESHUTDOWN. */
+void apart_lose_patience(void);

@@ -229,12 +229,6 @@ static int check_unmounted(void *argument)
 static int WAITS remove_paused(const char *run_directory, const struct attach_record *record,
                                struct error *error)
 {
-    if (run_blocking(check_unmounted, &(struct step){ .record = *record, .error = error })) {
-        error_append(error, " It is paused until its pool is open again, and stays attached. To "
-                            "give up what has not been written, start `umount --lazy` on it in "
-                            "the background, and detach again.");
-        return -EBUSY;
-    }
     int err = attached_remove(run_directory, record);
     if (err)
         return error_set(error, err, "Cannot remove /dev/%s: %s. It stays paused.",
@@ -244,6 +238,17 @@ static int WAITS remove_paused(const char *run_directory, const struct attach_re
     return 0;
 }
 
+static int WAITS remove_unmounted(const char *run_directory, const struct attach_record *record,
+                                  struct error *error)
+{
+    if (!run_blocking(check_unmounted, &(struct step){ .record = *record, .error = error }))
+        return remove_paused(run_directory, record, error);
+    error_append(error, " It is paused until its pool is open again, and stays attached. To give "
+                        "up what has not been written, start `umount --lazy` on it in the "
+                        "background, and detach again.");
+    return -EBUSY;
+}
+
 int WAITS attach_remove_paused(const char *run_directory, const char *volume, struct error *error)
 {
     AUTO_FREE struct attach_record *records = NULL;
@@ -251,7 +256,19 @@ int WAITS attach_remove_paused(const char *run_directory, const char *volume, st
     for (size_t i = 0; i < count; i++) {
         if (!strcmp(records[i].volume, volume) &&
             attached_describe(&records[i], &(struct attach_report){}) != -ENODEV)
-            return remove_paused(run_directory, &records[i], error);
+            return remove_unmounted(run_directory, &records[i], error);
     }
     return error_set(error, -ENOENT, "%s is not attached.", volume);
+}
+
+int WAITS attach_remove_all_paused(const char *run_directory, struct pool_id pool,
+                                   struct error *error)
+{
+    AUTO_FREE struct attach_record *records = NULL;
+    size_t count = attached_load_all(run_directory, &records);
+    int err = 0;
+    for (size_t i = 0; !err && i < count; i++)
+        if (!memcmp(&records[i].pool, &pool, sizeof pool))
+            err = remove_paused(run_directory, &records[i], error);
+    return err;
 }

@@ -33,7 +33,7 @@ struct kernel_nbd {
     char volume[NAME_MAX_BYTES + 1];
     struct nbd_connection *connection;
     int kernel_fd; /* The connection's other end, until the kernel has it; then -1. */
-    bool closing;
+    bool read_only, closing;
     struct condition changed;
     struct latch keeper;
 };
@@ -43,6 +43,7 @@ struct command {
     struct attach_record record;
     uint64_t size_bytes; /* 0 to leave it. */
     bool has_socket;     /* At APART_FD. */
+    bool read_only;
 };
 
 /* Appears in sysfs, and the kernel lets nobody reconfigure the device without it. */
@@ -63,7 +64,7 @@ static void compose(struct nl_msg *message, int family, const struct command *co
         nla_put_u64(message, NBD_ATTR_SIZE_BYTES, command->size_bytes);
     if (command->number == NBD_CMD_CONNECT) {
         nla_put_u64(message, NBD_ATTR_BLOCK_SIZE_BYTES, SECTOR_BYTES);
-        nla_put_u64(message, NBD_ATTR_SERVER_FLAGS, nbd_transmission_flags());
+        nla_put_u64(message, NBD_ATTR_SERVER_FLAGS, nbd_transmission_flags(command->read_only));
         nla_put_u64(message, NBD_ATTR_CLIENT_FLAGS, NBD_CFLAG_DESTROY_ON_DISCONNECT);
         nla_put_u64(message, NBD_ATTR_DEAD_CONN_TIMEOUT, PAUSE_SECONDS);
     }
@@ -115,7 +116,8 @@ static int run_command(void *command)
 static int WAITS control(struct kernel_nbd *device, unsigned number, uint64_t size_bytes,
                          const int *fds, unsigned fd_count)
 {
-    struct command command = { number, device->attachment.record, size_bytes, fd_count > 0 };
+    struct command command = { number, device->attachment.record, size_bytes, fd_count > 0,
+                               device->read_only };
     return run_apart(run_command, &command, sizeof command, fds, fd_count);
 }
 
@@ -154,7 +156,8 @@ static int open_connection(struct kernel_nbd *device, struct lun *lun)
         return -errno;
 
     const struct attach_record *record = &device->attachment.record;
-    struct nbd_terms terms = { .export = { .tag = record->volume_tag,
+    struct nbd_terms terms = { .export = { .read_only = device->read_only,
+                                           .tag = record->volume_tag,
                                            .size_bytes = lun_record(lun)->settings.size_bytes },
                                .device_token = record->token };
     snprintf(terms.export.name, sizeof terms.export.name, "%s", record->volume);
@@ -254,6 +257,7 @@ static struct kernel_nbd *new_device(struct attach_context *context,
     struct kernel_nbd *device = NEW(struct kernel_nbd);
     device->attachment = (struct attachment){ .context = context, .record = *record };
     device->kernel_fd = -1;
+    device->read_only = lun_is_read_only(lun);
     memcpy(device->volume, lun_record(lun)->settings.name, sizeof device->volume);
     return device;
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "export/attach/apart.h"
 #include "export/attach/create.h"
 #include "export/attach/device.h"
 #include "export/attach/persistent.h"
@@ -245,7 +246,7 @@ int WAITS attach_grow(struct attach_table *table, struct lun *lun, struct error 
 
 static int WAITS flush(struct lun *lun)
 {
-    struct lun_user user = { "lunctl detach", attach_ignore_stop };
+    struct lun_user user = { "lunctl detach", attach_ignore_stop, .impatient = true };
     int err = lun_join(lun, &user);
     if (err)
         return err;
@@ -386,6 +387,12 @@ struct attach_table *attach_table_create(struct pool *pool, struct lun_table *lu
 void WAITS attach_table_settle(struct attach_table *table)
 {
     latch_wait(&table->restoring);
+}
+
+void attach_table_give_up(struct attach_table *table)
+{
+    table->context.closing = true;
+    apart_lose_patience();
 }
 
 void WAITS attach_table_close(struct attach_table *table)

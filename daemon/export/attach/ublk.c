@@ -96,12 +96,14 @@ static int WAITS add(struct ublk_device *device)
     return err;
 }
 
-static int WAITS describe(struct ublk_device *device, uint64_t size_bytes)
+static int WAITS describe(struct ublk_device *device, const struct lun *lun)
 {
+    uint64_t size_bytes = lun_record(lun)->settings.size_bytes;
     struct ublk_params parameters = {
         .len = sizeof parameters,
         .types = UBLK_PARAM_TYPE_BASIC | UBLK_PARAM_TYPE_DISCARD,
-        .basic = { .attrs = UBLK_ATTR_VOLATILE_CACHE | UBLK_ATTR_FUA,
+        .basic = { .attrs = lun_is_read_only(lun) ? UBLK_ATTR_READ_ONLY
+                                                  : UBLK_ATTR_VOLATILE_CACHE | UBLK_ATTR_FUA,
                    .logical_bs_shift = SECTOR_SHIFT,
                    .physical_bs_shift = BLOCK_SHIFT,
                    .io_min_shift = BLOCK_SHIFT,
@@ -165,7 +167,7 @@ static int WAITS create(struct attach_context *context, const struct attach_reco
 {
     struct ublk_device device = { .attachment.record = *record };
     return add(&device)
-               ?: describe(&device, lun_record(lun)->settings.size_bytes)
+               ?: describe(&device, lun)
                ?: ublk_stand_in_start(&device.info, lun, claim_fd)
                ?: resume(context, record, lun, attachment);
 }

@@ -132,7 +132,7 @@ int WAITS ublk_stand_in_start(const struct ublksrv_ctrl_dev_info *info, struct l
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds))
         return -errno;
 
-    struct reader reader = { { "lunctl attach", attach_ignore_stop }, fds[0] };
+    struct reader reader = { { "lunctl attach", attach_ignore_stop, .impatient = true }, fds[0] };
     int err = lun_join(lun, &reader.user);
     if (!err) {
         struct latch reading = {};

@@ -50,6 +50,8 @@ uint8_t nbd_command_check(struct nbd_connection *connection, const struct nbd_co
         return command->offset || command->length
                    ? refuse(connection, command, NBD_EINVAL, "a flush takes no range")
                    : 0;
+    if (meaning->changes_data && terms->export.read_only)
+        return refuse(connection, command, NBD_EPERM, "its pool was imported read-only");
     if (command->type == NBD_CMD_BLOCK_STATUS && !terms->base_allocation)
         return refuse(connection, command, NBD_EINVAL, "base:allocation was not negotiated");
     if (has_data && command->length > NBD_MAX_PAYLOAD_BYTES)

@@ -148,17 +148,18 @@ static bool WAITS find_or_refuse(struct exchange *exchange, struct text name,
     return !err;
 }
 
-uint16_t nbd_transmission_flags(void)
+uint16_t nbd_transmission_flags(bool read_only)
 {
-    return NBD_FLAG_HAS_FLAGS | NBD_FLAG_SEND_FLUSH | NBD_FLAG_SEND_FUA | NBD_FLAG_SEND_TRIM |
-           NBD_FLAG_SEND_WRITE_ZEROES | NBD_FLAG_CAN_MULTI_CONN | NBD_FLAG_SEND_CACHE |
-           NBD_FLAG_SEND_FAST_ZERO;
+    uint16_t for_changes = NBD_FLAG_SEND_FUA | NBD_FLAG_SEND_TRIM | NBD_FLAG_SEND_WRITE_ZEROES |
+                           NBD_FLAG_SEND_FAST_ZERO;
+    return NBD_FLAG_HAS_FLAGS | NBD_FLAG_SEND_FLUSH | NBD_FLAG_CAN_MULTI_CONN |
+           NBD_FLAG_SEND_CACHE | (read_only ? NBD_FLAG_READ_ONLY : for_changes);
 }
 
 static void put_export(FILE *answer, const struct nbd_export *export)
 {
     put_number(answer, export->size_bytes, 8);
-    put_number(answer, nbd_transmission_flags(), 2);
+    put_number(answer, nbd_transmission_flags(export->read_only), 2);
 }
 
 static void finish(struct nbd_negotiation *negotiation, const struct nbd_export *export)

@@ -1,6 +1,8 @@
 #include "export/nbd/registry.h"
 
+#include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -245,4 +247,31 @@ void nbd_registry_evict(struct nbd_registry *registry, struct pool_id pool)
     for (size_t i = 0; i < count; i++)
         nbd_registry_release(registry, ids[i]);
     locker_drop(registry->locker, (struct locker_key){ LOCKER_NBD_BUFFERS, pool.words[0] });
+}
+
+void nbd_registry_evict_device(struct nbd_registry *registry, struct pool_id pool,
+                               const char *volume)
+{
+    AUTO_FREE uint64_t *ids = NULL;
+    size_t count = nbd_registry_list(registry, pool, &ids);
+    for (size_t i = 0; i < count; i++) {
+        const struct nbd_terms *terms = &nbd_registry_entry(registry, ids[i])->terms;
+        if (terms->device_token && strcmp(terms->export.name, volume) == 0)
+            nbd_registry_release(registry, ids[i]);
+    }
+}
+
+bool nbd_registry_find_waiter(const struct nbd_registry *registry, struct pool_id pool,
+                              struct nbd_terms *terms)
+{
+    AUTO_FREE uint64_t *ids = NULL;
+    size_t count = nbd_registry_list(registry, pool, &ids);
+    for (size_t i = 0; i < count; i++) {
+        struct pollfd hangup = { nbd_registry_socket(registry, ids[i]), POLLRDHUP };
+        if (hangup.fd >= 0 && poll(&hangup, 1, 0) <= 0) {
+            *terms = nbd_registry_entry(registry, ids[i])->terms;
+            return true;
+        }
+    }
+    return false;
 }

@@ -139,6 +139,7 @@ static int connection_open(struct nbd_server *server, struct lun *lun, uint64_t 
     struct nbd_entry *entry = nbd_registry_entry(server->registry, id);
     const struct nbd_terms *terms = &entry->terms;
     if (!lun || lun_record(lun)->tag != terms->export.tag ||
+        lun_is_read_only(lun) != terms->export.read_only ||
         lun_record(lun)->settings.size_bytes < terms->export.size_bytes)
         return -ESTALE;
 
