@@ -28,6 +28,18 @@ static int run_status(const struct invocation *invocation, json_t **status, stru
     return err || !argument_flag(invocation->options, "check") ? err : health_check(*status, error);
 }
 
+static int run_import(const struct invocation *invocation, json_t **pool, struct error *error)
+{
+    int err =
+        client_call(&invocation->paths, OPERATION_POOL_IMPORT, invocation->arguments, pool, error);
+    if (!err && argument_flag(*pool, "may_lack_last_writes"))
+        output_line(stderr,
+                    "lunctl: Pool %s was not closed cleanly and lacks too many drives, so some "
+                    "blocks may read as they were before its last writes.",
+                    text_of(*pool, "name"));
+    return err;
+}
+
 /* `victim` is a POOL or a VOLUME. */
 static int confirm_destruction(const char *kind, const json_t *victim, struct error *error)
 {
@@ -79,7 +91,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(POOL_LIST), print_pools },
     { OPERATION(POOL_SHOW), print_pool },
     { OPERATION(POOL_LOST), print_losses },
-    { OPERATION(POOL_IMPORT), print_pool_imported },
+    { OPERATION(POOL_IMPORT), print_pool_imported, run_import },
     { OPERATION(POOL_EXPORT), print_pool_exported },
     { OPERATION(POOL_DESTROY), print_destroyed, run_destroy, &yes },
     { OPERATION(POOL_HANDOVER), print_pool_handed_over },

@@ -98,7 +98,7 @@ static const struct handler {
     [OPERATION_POOL_SHOW] = { show_pool, NEEDS_POOL },
     [OPERATION_POOL_LOST] = { list_losses, NEEDS_VISIT },
     [OPERATION_POOL_IMPORT] = { command_pool_import },
-    [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_LOCK },
+    [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_POOL },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
     [OPERATION_POOL_HANDOVER] = { command_pool_handover, NEEDS_POOL },
     [OPERATION_POOL_KILL_OWNER] = { command_pool_kill_owner, NEEDS_LOCK },

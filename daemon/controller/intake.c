@@ -1,6 +1,7 @@
 #include "controller/intake.h"
 
 #include "common/units.h"
+#include "controller/probe.h"
 #include "controller/scan.h"
 #include "controller/watch/spares.h"
 #include "drive/open.h"
@@ -80,13 +81,14 @@ static int check_not_member(const struct roster *roster, const char *name,
                      name, owner->record.name);
 }
 
-static int WAITS explain_refusal(const struct roster *roster, const char *name, int err,
+static int WAITS explain_refusal(struct controller *controller, const char *name, int err,
                                  struct error *error)
 {
     struct pool_identity identity;
     struct error ignored;
-    if (err == -EBUSY && !scan_drive(name, &identity, &ignored) && !identity.abandoned) {
-        if (check_not_member(roster, name, &identity, error))
+    if (err == -EBUSY && !probe_drive(controller, name, &identity, &ignored) &&
+        !identity.abandoned) {
+        if (check_not_member(&controller->roster, name, &identity, error))
             return err;
         error_append(error, " It belongs to pool %s.", identity.name);
     }
@@ -103,7 +105,7 @@ static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigne
     int err = worker_call(kept->service.worker, inspect, &inspection);
     roster_refresh(roster);
     if (err)
-        return explain_refusal(roster, name, err, error);
+        return explain_refusal(kept->controller, name, err, error);
 
     if (inspection.size_bytes < intake->min_bytes)
         return error_set(error, -EINVAL,

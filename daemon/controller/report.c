@@ -281,11 +281,13 @@ static void put_minimums(json_t *pool, unsigned percent)
 static json_t *closed_pool_json(const struct kept_pool *kept)
 {
     const struct pool_record *record = &kept->record;
-    struct pool_report report = { .id = record->id, .plan.shape.level = record->level };
+    struct pool_report report = { .id = record->id,
+                                  .plan.shape.level = record->level,
+                                  .read_only = record->read_only };
     memcpy(report.name, record->name, sizeof report.name);
 
-    bool passing = kept->awaited || kept->custody != CUSTODY_HERE || kept->open || kept->gone ||
-                   kept->controller->stopping;
+    bool passing = kept->awaited || kept->suspended || kept->custody != CUSTODY_HERE ||
+                   kept->open || kept->gone || kept->controller->stopping;
     json_t *json =
         pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
     put(json, "drives", report_recorded_drives(record));

@@ -278,7 +278,8 @@ static int WAITS remove_device(struct command *command, const char *volume)
     int err = command->kept ? command_visit(command, detach_served) : -ENOENT;
     /* After a failed takeover, a device may still be connected to a socket that nobody reads. */
     if (err == SERVICE_CLOSED)
-        nbd_registry_evict(command->controller->connections, command->kept->record.id);
+        nbd_registry_evict_device(command->controller->connections, command->kept->record.id,
+                                  volume);
     if (err == -ENOENT || err == SERVICE_CLOSED)
         err = attach_remove_paused(command->controller->paths.run_dir, volume, &command->error);
     return err;

@@ -220,6 +220,10 @@ static void check_fails_for_each_kind_of_trouble(void **state)
         { "ready",
           "\"state\": \"healthy\", \"drives\": [{\"path\": \"/s\", \"state\": \"failed\"}]",
           "Drive /s of pool p is failed." },
+        { "ready",
+          "\"state\": \"healthy\", \"drives\": [{\"path\": \"/s\", \"state\": \"online\", "
+          "\"smart\": {\"health\": \"failing\"}}]",
+          "Drive /s of pool p predicts its own failure." },
     };
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         const char *answer =
@@ -233,6 +237,54 @@ static void check_fails_for_each_kind_of_trouble(void **state)
         assert_int_equal(outcome.status, i > 0);
         assert_int_equal(converse(*state, "status", answer).status, 0);
     }
+}
+
+#define TASK(kind, state, times)                                                                   \
+    "{\"pool\": \"p\", \"kind\": \"" kind "\", \"state\": \"" state "\", " times "}"
+#define RESULT(items) "{\"result\": [" items "]}\n"
+/* The answers that end a wait. */
+#define AT_REST(state, tasks)                                                                      \
+    RESULT(tasks) RESULT("{\"name\": \"p\", \"state\": \"" state "\", \"tasks\": [" tasks "]}")
+#define FAILED_AT_20 TASK("rebuild", "failed", "\"ended_at\": 20, \"note\": \"It broke.\"")
+#define RUNNING RESULT(TASK("rebuild", "running", "\"started_at\": 10"))
+#define DONE_FROM(time) TASK("scrub", "done", "\"started_at\": " time)
+
+static void wait_fails_by_the_last_outcome(void **state)
+{
+    const char *cases[][2] = {
+        { AT_REST("healthy", FAILED_AT_20) RESULT(""), "has failed. It broke." },
+        { AT_REST("healthy", FAILED_AT_20 "," DONE_FROM("19")) RESULT(""), "It broke." },
+        { AT_REST("healthy", FAILED_AT_20 "," DONE_FROM("21")), "" },
+        { RUNNING AT_REST("healthy", FAILED_AT_20 "," DONE_FROM("21")) RESULT(""), "It broke." },
+        { RUNNING AT_REST("failed", ""), "Pool p has failed." },
+    };
+    for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
+        struct outcome outcome = converse(*state, "task wait", cases[i][0]);
+        assert_contains(outcome.err, cases[i][1]);
+        assert_int_equal(outcome.status, *cases[i][1] != 0);
+    }
+}
+
+static void wait_goes_on_while_lund_or_the_pool_is_away(void **state)
+{
+    struct outcome outcome =
+        converse(*state, "task wait",
+                 RUNNING "\n\n\n\n\n" AT_REST("suspended", "")
+                     AT_REST("healthy", TASK("rebuild", "done", "\"ended_at\": 20")));
+    assert_contains(outcome.err, "lund has gone.");
+    assert_contains(outcome.err, "Waiting for pool p, which is suspended.");
+    assert_string_equal(outcome.out, "The rebuild of pool p is done.\n");
+    assert_int_equal(outcome.status, 0);
+}
+
+static void drive_list_shows_what_smart_says(void **state)
+{
+    struct outcome outcome = converse(
+        *state, "drive list",
+        RESULT("{\"serial\": \"ZA1\", \"model\": \"Acme 9\", \"read_errors\": 3, \"smart\": "
+               "{\"health\": \"ok\", \"wear_percent\": 7, \"temperature_celsius\": -4}}"));
+    assert_contains(outcome.out, " 3/0/0 ");
+    assert_contains(outcome.out, "ok           7       -4      -  ZA1     Acme 9\n");
 }
 
 static void table_shows_odd_names_as_text(void **state)
@@ -315,6 +367,9 @@ int main(void)
         daemon_test(broken_answer_is_a_failure),
         daemon_test(only_a_request_that_changes_nothing_is_made_again),
         daemon_test(check_fails_for_each_kind_of_trouble),
+        daemon_test(wait_fails_by_the_last_outcome),
+        daemon_test(wait_goes_on_while_lund_or_the_pool_is_away),
+        daemon_test(drive_list_shows_what_smart_says),
         daemon_test(table_shows_odd_names_as_text),
         daemon_test(attach_prints_only_the_device),
         daemon_test(output_that_is_lost_is_a_failure),

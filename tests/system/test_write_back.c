@@ -109,7 +109,7 @@ static void cache_drives_are_named_by_path_link_or_id(void **state)
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
     add_write_back(daemon, 5, 16 * MIB);
-    run_refused(daemon, "no cache drive \"d0\"", "lunctl cache remove tank ssd0 d0");
+    run_refused(daemon, "has no cache drive", "lunctl cache remove tank ssd0 d0");
     run_refused(daemon, "no cache drive \"0\"",
                 "truncate -s 16M new; lunctl cache replace tank 0 new");
     run_refused(daemon, "cache remove tank 4", "lunctl cache replace tank ssd0 ssd1 --force");

@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "controller/command.h"
+#include "controller/probe.h"
 #include "controller/scan.h"
 #include "controller/watch/watch.h"
 #include "drive/open.h"
@@ -61,10 +62,11 @@ static void WAITS read_label(struct search *search, const struct pool_record *re
     for (unsigned i = 0; i < record->member_count; i++)
         any_out |= !record->members[i].online;
     struct error ignored;
-    search->labelled = any_out && is_path(search->name) &&
-                       !scan_check_not_own(search->controller, &search->name, 1, &ignored) &&
-                       !scan_drive(search->name, &search->identity, &ignored) &&
-                       pool_id_equal(search->identity.id, record->id);
+    search->labelled =
+        any_out && is_path(search->name) &&
+        !scan_check_not_own(search->controller, &search->name, 1, &ignored) &&
+        !probe_drive(search->controller, search->name, &search->identity, &ignored) &&
+        pool_id_equal(search->identity.id, record->id);
 }
 
 typedef bool matcher(const struct member *member, const struct search *search);
