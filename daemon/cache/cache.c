@@ -318,6 +318,7 @@ static void WAITS read_runs(struct cache *cache, struct run *runs, size_t count)
             .offset = slab_offset(table, slab) + slot_offset(table, run->slot),
             .length = (size_t)run->count * BLOCK_BYTES,
             .data = run->blocks->data,
+            .hasty = true,
         };
         drive_submit_latched(slab_drive(table, slab), &run->io, &latch);
     }

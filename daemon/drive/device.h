@@ -19,6 +19,11 @@ struct device_io {
      *   -ENODEV  the device is gone, and will not answer again */
     void (*done)(struct device_io *io, int result);
 
+    /* These three are for a guard: see guard.h. */
+    struct kept_blocks *kept; /* What a write's data lies in, or NULL. */
+    bool hasty;               /* A read that can be answered in another way. */
+    bool background;
+
     /* For the device's own use until `done`. */
     struct link link;
     void *scratch[4];
@@ -38,6 +43,7 @@ struct device {
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
     bool unfenced; /* No lock outlasts a dead owner's writes: see late_writes.h. */
+    bool never_hangs; /* It lies in memory. */
 };
 
 /* How far a `result` takes a request: whole blocks, so that the rest stays aligned. Less than one

@@ -1,46 +1,8 @@
 #include "drive/drive.h"
 
-#include <string.h>
+#include "drive/watchdog.h"
 
-#include "drive/set.h"
-
-enum { MAX_READ_ERRORS_IN_A_ROW = 512 };
 #define STARVED_RETRY_NS (100 * MILLISECOND_NS)
-
-void drive_fail(struct drive *drive, const char *cause, int err)
-{
-    if (drive->state != DRIVE_ONLINE)
-        return;
-    drive->state = DRIVE_FAILED;
-    drive_mark_absent(drive);
-    log_error("Pool %s: drive %u (%s) has failed: %s: %s.", drive->set->name, drive->id,
-              drive->path, cause, strerror(-err));
-    if (drive->set->failed)
-        drive->set->failed(drive->set, drive);
-}
-
-/* A drive that still reads something is worth more than none. */
-static bool is_dispensable(const struct drive *drive)
-{
-    return !drive_is_vital(drive) || drive->missed_until ||
-           drive_set_margin(drive->set, drive->span) > 0;
-}
-
-static void blame(const struct drive_io *io, int err)
-{
-    struct drive *drive = io->drive;
-    enum device_operation operation = io->request.operation;
-    if (operation != DEVICE_READ) {
-        drive->counters->write_errors++;
-        if (!io->may_skip || err == -ENODEV || is_dispensable(drive))
-            drive_fail(drive, operation == DEVICE_WRITE ? "a write failed" : "a flush failed", err);
-        return;
-    }
-    drive->counters->read_errors++;
-    if (err == -ENODEV ||
-        (++drive->read_errors_in_a_row >= MAX_READ_ERRORS_IN_A_ROW && is_dispensable(drive)))
-        drive_fail(drive, "it cannot be read", err);
-}
 
 static void send_remainder(struct drive_io *io);
 
@@ -90,6 +52,14 @@ static void send_remainder(struct drive_io *io)
         finish(io, -ENODEV);
         return;
     }
+    if (drive->set->read_only && io->request.operation != DEVICE_READ) {
+        finish(io, -EROFS);
+        return;
+    }
+    if (io->request.hasty && watchdog_spares_read(drive, io->remainder.offset)) {
+        finish(io, -ETIMEDOUT);
+        return;
+    }
     uint64_t held_until_ns = late_writes_admit(io);
     if (held_until_ns) {
         wait_for_late_writes(io, held_until_ns);
@@ -108,6 +78,8 @@ static void send_remainder(struct drive_io *io)
         counters->flushes++;
         break;
     }
+    io->remainder.background = io->background;
+    io->sent_ns = loop_now_ns();
     drive->device->submit(drive->device, &io->remainder);
 }
 
@@ -131,10 +103,14 @@ static void device_answered(struct device_io *remainder, int result)
     struct drive_io *io = CONTAINER_OF(remainder, struct drive_io, remainder);
     late_writes_note_end(io, result);
     int progress = device_progress(remainder, result);
-    if (progress == -ENOSPC) {
+    if (progress == -ETIMEDOUT && io->drive->state != DRIVE_ONLINE) {
+        finish(io, -ENODEV);
+    } else if (progress == -ETIMEDOUT && remainder->hasty && io->drive->sluggish_ns) {
+        finish(io, progress);
+    } else if (progress == -ENOSPC) {
         wait_for_room(io);
     } else if (progress < 0) {
-        blame(io, progress);
+        drive_blame(io, progress);
         finish(io, progress);
     } else if ((size_t)progress < remainder->length) {
         remainder->offset += progress;
@@ -142,7 +118,8 @@ static void device_answered(struct device_io *remainder, int result)
         remainder->data = (char *)remainder->data + progress;
         send_remainder(io);
     } else {
-        io->drive->read_errors_in_a_row = 0;
+        io->drive->read_error_score -=
+            io->drive->read_error_score && remainder->operation == DEVICE_READ;
         io->drive->writes_done += remainder->operation == DEVICE_WRITE;
         finish(io, 0);
     }
@@ -156,6 +133,7 @@ void drive_submit(struct drive *drive, struct drive_io *io)
     io->retry = (struct timer){ 0 };
     io->starved = false;
     io->note = NULL;
+    io->sent_ns = NEVER;
     io->begun_ns = meter_begin(drive->meter);
     latch_raise(&drive->pending);
     if (traffic_admit(io))

@@ -57,6 +57,9 @@ struct drive {
     bool writes_back; /* A cache drive that may hold the only copies of something. */
     bool leaving;     /* It is being removed or replaced. */
     bool vacant;      /* A data drive that holds nothing, and is not counted on. */
+    bool shunned;     /* A data drive that is out, and gets no columns of new segments. */
+    bool displaced;   /* It leaves because a spare took over, and may become a spare in turn. */
+    unsigned former_span; /* In the layout that a migration started from, or NO_SPAN. */
     uint32_t retired[MAX_RETIRED_EXTENTS];
     unsigned retired_count;
     uint64_t size_bytes; /* As labelled. The device may have grown since. */
@@ -68,28 +71,36 @@ struct drive {
     uint64_t missed_from, missed_until;
     uint64_t durable_before; /* It has flushed what was written before this. */
     unsigned next_root_slot;
+    bool labels_due; /* They are to be verified. */
+
+    uint64_t absences; /* Rises whenever it begins to miss writes. */
+    uint64_t out_since_ns, online_since_ns, retry_at_ns;
+    unsigned strikes;         /* Recent failures that were its own fault. */
+    unsigned recent_absences; /* Of any kind, and attempts to return that failed. */
+    uint64_t sluggish_ns;     /* If not 0, hasty reads avoid it until it is quicker than this. */
 
     struct drive_counters *counters; /* These two are in its own account, or in one that lasts. */
     struct meter *meter;
     struct drive_account *own_account;
     struct traffic_lane lane;
     struct latch pending;
-    unsigned read_errors_in_a_row;
+    unsigned read_error_score;
+    uint64_t last_unreadable_place;
     uint64_t writes_done, writes_flushed;
     struct mutex flushing; /* Of two flushes at once, only one might hear of an error. */
+    struct link among_departed;
 };
 
-/* All cache drives are in this one. */
-enum { CACHE_SPAN = 0xffff };
+enum { NO_SPAN = 0xfffe, CACHE_SPAN = 0xffff /* All cache drives are in this one. */ };
 
 /* Whether the pool counts on what is written to it. */
 static inline bool drive_is_vital(const struct drive *drive)
 {
-    return drive->role == DRIVE_DATA || drive->writes_back;
+    return (drive->role == DRIVE_DATA && !drive->vacant) || drive->writes_back;
 }
 
 struct drive_io {
-    struct device_io request; /* The caller sets operation, offset, length and data. */
+    struct device_io request; /* The caller sets all but `done`, `background` and the device's own. */
 
     /* Runs once, perhaps before drive_submit returns, and must not wait. */
     void (*done)(struct drive_io *io);
@@ -103,18 +114,18 @@ struct drive_io {
     bool restores;
     bool urgent; /* If QoS holds it back, it goes first: a host may be waiting for it too. */
 
-    bool starved, background;
+    bool starved, background, upkeep;
     struct drive *drive;
     struct device_io remainder;
     struct noted_write *note;
     struct timer retry;
-    uint64_t begun_ns;
+    uint64_t begun_ns, sent_ns;
     struct link link;
 };
 
-/* Does the whole transfer. A drive that is not online gives -ENODEV. A failed write or flush, or
- * many failed reads in a row, fail the drive before `done` runs. A write waits while a late one
- * could land on top of it, which is for LATE_WRITE_NS at most. */
+/* Does the whole transfer. A drive that is not online gives -ENODEV, and a hasty read of one that is
+ * sluggish -ETIMEDOUT. What an error means for the drive is settled before `done` runs. A write
+ * waits while a late one could land on top of it, which is for LATE_WRITE_NS at most. */
 void drive_submit(struct drive *drive, struct drive_io *io);
 
 /* The same, for callers that wait for several at once: holds `latch` until `io` is done. */
@@ -134,3 +145,11 @@ int WAITS drive_read_patiently(struct drive *drive, uint64_t offset, size_t leng
 
 /* Takes an online drive out of service and tells its set. */
 void drive_fail(struct drive *drive, const char *cause, int err);
+/* The same, for any trouble. The drive may be out already, for a lesser one. */
+void drive_take_out(struct drive *drive, enum drive_trouble trouble, const char *reason);
+
+/* Whether the pool would go on without it. */
+bool drive_is_dispensable(const struct drive *drive);
+
+/* For drive.c: the device has ended a request with this error. */
+void drive_blame(const struct drive_io *io, int err);

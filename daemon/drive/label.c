@@ -61,20 +61,26 @@ static int WAITS write_zeros(struct drive *drive, uint64_t offset, size_t length
     return drive_write(drive, offset, length, zeros);
 }
 
-int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root)
+static struct drive_label *new_label(const struct drive *drive, const uint64_t pool_id[2],
+                                     uint64_t size_bytes)
 {
-    AUTO_FREE struct drive_label *label = alloc_blocks(1);
+    struct drive_label *label = alloc_blocks(1);
     *label = (struct drive_label){
         .version = FORMAT_VERSION,
         .drive_id = drive->id,
         .pool_id = { pool_id[0], pool_id[1] },
         .drive_tag = drive->tag,
-        .size_bytes = drive->size_bytes,
-        .role = drive->role,
+        .size_bytes = size_bytes,
+        .role = drive->role == DRIVE_CACHE ? DRIVE_CACHE : DRIVE_DATA,
     };
     memcpy(label->magic, label_magic, sizeof label_magic);
     label->checksum = stored_checksum(label, BLOCK_BYTES);
+    return label;
+}
 
+int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root)
+{
+    AUTO_FREE struct drive_label *label = new_label(drive, pool_id, drive->size_bytes);
     /* The root is durable first, so that a label never stands without one. */
     uint64_t far = label_far_offset(drive->size_bytes);
     int err = write_zeros(drive, 0, DRIVE_RESERVED_BYTES);
@@ -83,6 +89,55 @@ int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct ro
     err = err ?: drive_flush(drive);
     err = err ?: write_both_ends(drive, 0, BLOCK_BYTES, label);
     return err ?: drive_flush(drive);
+}
+
+int WAITS label_extend(struct drive *drive, const struct root_head *root, uint64_t size_bytes)
+{
+    AUTO_FREE struct drive_label *label = new_label(drive, root->pool_id, size_bytes);
+    uint64_t far = label_far_offset(size_bytes);
+    int err = write_zeros(drive, far, DRIVE_RESERVED_BYTES);
+    err = err ?: drive_write(drive, far + FIRST_ROOT_OFFSET, root->length, root);
+    err = err ?: drive_write(drive, far, BLOCK_BYTES, label);
+    err = err ?: drive_flush(drive);
+    err = err ?: drive_write(drive, 0, BLOCK_BYTES, label);
+    return err ?: drive_flush(drive);
+}
+
+/* Finds the root in the ring at `end`. */
+static bool WAITS has_root(struct drive *drive, uint64_t end, const struct root_head *root)
+{
+    AUTO_FREE void *found = alloc_blocks(root->length / BLOCK_BYTES);
+    for (unsigned back = 1; back <= ROOT_SLOTS; back++) {
+        unsigned slot = (drive->next_root_slot + ROOT_SLOTS - back) % ROOT_SLOTS;
+        if (!drive_read(drive, end + FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES, root->length,
+                        found) &&
+            !memcmp(found, root, root->length))
+            return true;
+    }
+    return false;
+}
+
+static bool WAITS has_label(struct drive *drive, uint64_t end, const struct drive_label *label)
+{
+    AUTO_FREE void *found = alloc_blocks(1);
+    return !drive_read(drive, end, BLOCK_BYTES, found) && !memcmp(found, label, BLOCK_BYTES);
+}
+
+struct label_findings WAITS label_verify(struct drive *drive, const struct root_head *root)
+{
+    AUTO_FREE struct drive_label *label = new_label(drive, root->pool_id, drive->size_bytes);
+    struct label_findings findings = { 0 };
+    for (unsigned far = 0; far < 2; far++) {
+        uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
+        findings.wrong_roots += !has_root(drive, end, root);
+        if (has_label(drive, end, label))
+            continue;
+        findings.wrong_labels++;
+        if (!write_zeros(drive, end + BLOCK_BYTES, FIRST_ROOT_OFFSET - BLOCK_BYTES) &&
+            !drive_write(drive, end, BLOCK_BYTES, label))
+            drive_flush(drive);
+    }
+    return findings;
 }
 
 static int WAITS erase_label(struct drive *drive, void *zeros)

@@ -1,4 +1,4 @@
-/* The two ends of a member. Each holds a label, which says whose drive it is and never changes, and
+/* The two ends of a member. Each holds a label, which says whose drive it is and how large, and
  * a ring of roots, of which the newest says where everything else is.
  *
  *     | label |  ...  | root 0 | root 1 | root 2 | root 3 |
@@ -21,7 +21,7 @@ struct drive_label {
     le64 pool_id[2];
     le64 drive_tag;
     le64 size_bytes;
-    le32 role;
+    le32 role; /* A spare is labelled as a data drive. */
     uint8_t unused[4028];
 };
 static_assert(sizeof(struct drive_label) == BLOCK_BYTES, "a label fills one block");
@@ -54,6 +54,18 @@ bool WAITS label_start_is_overwritten(struct device *device);
 
 /* Wipes both ends, with whatever another program left there, then writes `root` and the labels. */
 int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root);
+
+/* For a drive that has grown: makes a new far end, and then has the near label point to it. The old
+ * far end stays good until the caller has recorded the size. */
+int WAITS label_extend(struct drive *drive, const struct root_head *root, uint64_t size_bytes);
+
+struct label_findings {
+    unsigned wrong_labels, wrong_roots; /* Of its two ends. */
+};
+
+/* Checks that both ends have the label and `root`. Unless the set is read-only, it puts a wrong
+ * label right. */
+struct label_findings WAITS label_verify(struct drive *drive, const struct root_head *root);
 
 /* Erases the labels of the set's online drives, as far as that can be done. */
 int WAITS label_erase_all(struct drive_set *set);

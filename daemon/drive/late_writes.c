@@ -105,6 +105,16 @@ uint64_t late_writes_admit(struct drive_io *io)
 void late_writes_note_end(struct drive_io *io, int result)
 {
     if (io->note)
-        io->note->until_ns = result == -ENODEV ? loop_now_ns() + LATE_WRITE_NS : 0;
+        io->note->until_ns = result == -ENODEV || result == -ETIMEDOUT ? loop_now_ns() + LATE_WRITE_NS : 0;
     io->note = NULL;
+}
+
+void late_writes_forgive(const struct drive *drive, uint64_t since_ns)
+{
+    struct late_writes *table = table_of(drive);
+    for (uint64_t i = 0; table && i < table->limit; i++) {
+        struct noted_write *late = &table->entries[i];
+        if (late->drive_tag == drive->tag && late->until_ns >= since_ns + LATE_WRITE_NS)
+            late->until_ns = 0;
+    }
 }

@@ -37,6 +37,9 @@ bool late_writes_are_over(const struct late_writes *table);
 /* When the last late write to this range can no longer land, or 0 if there is none. */
 uint64_t late_writes_end_ns(const struct drive *drive, uint64_t offset, uint64_t length);
 
+/* The drive has answered the writes that were given up from `since_ns` on, and has no others. */
+void late_writes_forgive(const struct drive *drive, uint64_t since_ns);
+
 /* For drive.c. Gives 0 if the remainder of `io` may be sent now, or else when to ask again. */
 uint64_t late_writes_admit(struct drive_io *io);
 /* `result` is the device's. */

@@ -9,11 +9,14 @@ daemon_sources += files(
   'uri.c',
 )
 daemon_sources += files(
+  'blame.c',
   'device.c',
   'drive.c',
+  'guard.c',
   'label.c',
   'late_writes.c',
   'patience.c',
   'set.c',
   'traffic.c',
+  'watchdog.c',
 )

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/guard.h"
+#include "drive/watchdog.h"
 
 struct drive *drive_set_next(const struct drive_set *set, unsigned id)
 {
@@ -27,6 +29,8 @@ struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role 
     drive->id = id;
     drive->role = role;
     drive->span = role == DRIVE_CACHE ? CACHE_SPAN : 0;
+    drive->former_span = NO_SPAN;
+    drive->slot = id;
     drive->state = DRIVE_MISSING;
     drive->durable_before = set->clock;
     drive->own_account = NEW(struct drive_account);
@@ -39,10 +43,34 @@ void drive_connect(struct drive *drive, struct device *device)
 {
     drive->device = device;
     drive->state = DRIVE_ONLINE;
+    drive->trouble = TROUBLE_NONE;
+    drive->barred = false;
+    drive->read_error_score = 0;
+    drive->online_since_ns = loop_now_ns();
     memcpy(drive->path, device->path, sizeof drive->path);
     memcpy(drive->serial, device->serial, sizeof drive->serial);
     /* Its last owner may have died with writes still in the drive's cache. */
     drive->writes_done++;
+    watchdog_adopt(drive);
+}
+
+struct device *WAITS drive_disconnect(struct drive *drive)
+{
+    assert(drive->state != DRIVE_ONLINE);
+    latch_wait(&drive->pending);
+    struct device *device = drive->device;
+    drive->device = NULL;
+    if (guard_of(device))
+        guard_set_patience(guard_of(device), drive->set->stall_ns);
+    return device;
+}
+
+void drive_transfer(struct drive *drive, struct drive_set *to)
+{
+    assert(!to->drives[drive->id]);
+    drive->set->drives[drive->id] = NULL;
+    to->drives[drive->id] = drive;
+    drive->set = to;
 }
 
 void drive_carry_account(struct drive *drive, struct drive_account *accounts)
@@ -61,20 +89,28 @@ void drive_carry_account(struct drive *drive, struct drive_account *accounts)
     count_in(drive, account);
 }
 
-void WAITS drive_set_remove(struct drive_set *set, struct drive *drive)
+void WAITS drive_set_dismiss(struct drive_set *set, struct drive_set *keeper)
 {
-    set->drives[drive->id] = NULL;
-    latch_wait(&drive->pending);
-    if (drive->device)
-        drive->device->close(drive->device);
-    free(drive->own_account);
-    free(drive);
+    for (struct drive *drive; (drive = drive_set_next(set, 0));) {
+        latch_wait(&drive->pending);
+        drive->state = DRIVE_MISSING;
+        struct device *device = drive_disconnect(drive);
+        set->drives[drive->id] = NULL;
+        drive->set = keeper;
+        count_in(drive, drive->own_account);
+        list_append(&keeper->departed, &drive->among_departed);
+        if (device)
+            device->close(device);
+    }
 }
 
 void WAITS drive_set_clear(struct drive_set *set)
 {
-    for (struct drive *drive; (drive = drive_set_next(set, 0));)
-        drive_set_remove(set, drive);
+    drive_set_dismiss(set, set);
+    for (struct drive *drive; (drive = list_pop(&set->departed, struct drive, among_departed));) {
+        free(drive->own_account);
+        free(drive);
+    }
 }
 
 void drive_mark_absent(struct drive *drive)
@@ -86,12 +122,61 @@ void drive_mark_absent(struct drive *drive)
     drive->missed_until = NEVER;
 }
 
-int drive_set_margin(const struct drive_set *set, unsigned span)
+static bool is_out(const struct drive *drive, const bool *also)
 {
-    int margin = span == CACHE_SPAN ? set->cache_tolerance : set->tolerance;
-    drive_set_for_each(drive, set)
-        margin -= drive->span == span && drive->missed_until;
+    return drive->missed_until || (also && also[drive->id] && drive_is_vital(drive));
+}
+
+/* No segment has two columns in one slot, so a drive and its heir count as one. */
+static int data_margin(const struct drive_set *set, const bool *also)
+{
+    const struct drive *slots_out[POOL_MAX_DRIVES];
+    unsigned count = 0;
+    int margin = set->tolerance;
+    drive_set_for_each(drive, set) {
+        if (drive->former_span != NO_SPAN)
+            margin = MIN(margin, (int)set->former_tolerance);
+        if (drive->role != DRIVE_DATA || !is_out(drive, also))
+            continue;
+        unsigned i = 0;
+        while (i < count && slots_out[i]->slot != drive->slot)
+            i++;
+        slots_out[i] = drive;
+        count += i == count;
+    }
+
+    for (unsigned i = 0; i < count; i++) {
+        int now = set->tolerance, formerly = set->former_tolerance;
+        for (unsigned j = 0; j < count; j++) {
+            now -= slots_out[j]->span == slots_out[i]->span;
+            formerly -= slots_out[j]->former_span == slots_out[i]->former_span;
+        }
+        margin = MIN(margin, slots_out[i]->former_span == NO_SPAN ? now : MIN(now, formerly));
+    }
     return margin;
+}
+
+static int cache_margin(const struct drive_set *set, const bool *also)
+{
+    int margin = set->cache_tolerance;
+    drive_set_for_each(drive, set)
+        margin -= drive->role == DRIVE_CACHE && is_out(drive, also);
+    return margin;
+}
+
+int drive_set_margin(const struct drive_set *set)
+{
+    return data_margin(set, NULL);
+}
+
+int drive_set_cache_margin(const struct drive_set *set)
+{
+    return cache_margin(set, NULL);
+}
+
+bool drive_set_can_spare(const struct drive_set *set, const bool out[POOL_MAX_DRIVES])
+{
+    return data_margin(set, out) >= 0 && cache_margin(set, out) >= 0;
 }
 
 struct drive_call {

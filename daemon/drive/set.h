@@ -8,6 +8,7 @@ struct drive_set {
     struct drive *drives[POOL_MAX_DRIVES]; /* By id. */
     char name[NAME_MAX_BYTES + 1];         /* The pool's. */
     unsigned tolerance;                    /* How many data drives each span can do without. */
+    unsigned former_tolerance; /* The same, of each former span. */
     unsigned cache_tolerance;              /* The same, of the cache drives that write back. */
 
     /* Ticks as each flush begins. Writes are stamped with it, to tell later who lacks them. */
@@ -15,12 +16,27 @@ struct drive_set {
 
     unsigned starved_count; /* Of requests that wait for room under their drive. */
     bool impatient;         /* Such requests end with -ENOSPC instead. */
+    bool read_only;
     struct log_limit complaints;
     struct traffic traffic;
     struct late_writes *late_writes; /* Without it, unfenced drives are not protected. */
 
-    /* A drive has just failed. Must not wait; may be NULL. */
+    /* These are for watchdog.h. Without `bounce`, drives are waited for however long they take. */
+    struct bounce_pool *bounce;
+    uint64_t stall_ns, fail_ns;
+    bool held_up;
+    bool forsaken; /* Its pool has stopped, so no drive is worth more than the stall time. */
+
+    /* Drives that have been removed. Fibers may still point to them. */
+    struct list departed;
+
+    /* None of these may wait, and each may be NULL. */
+    /* A drive has just been taken out; or is online, but has missed a write. */
     void (*failed)(struct drive_set *set, struct drive *drive);
+    /* One that had stalled has answered. */
+    void (*answered)(struct drive_set *set);
+    /* True if the extent at `offset` is no longer used for new data. */
+    bool (*retire)(struct drive *drive, uint64_t offset);
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -35,13 +51,19 @@ struct drive *drive_set_next(const struct drive_set *set, unsigned id);
 /* A new member, missing until it is given its device, which it then owns. */
 struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role role);
 void drive_connect(struct drive *drive, struct device *device);
+/* Takes the device back from a drive that is not online, once it has no requests. May give NULL. */
+struct device *WAITS drive_disconnect(struct drive *drive);
+
+/* Moves a drive to another set, under the same id. */
+void drive_transfer(struct drive *drive, struct drive_set *to);
 
 /* The drive, which is idle, counts in `accounts[id]` from now on. What an earlier owner of the pool
  * has counted there goes on. Does nothing if `accounts` is NULL. */
 void drive_carry_account(struct drive *drive, struct drive_account *accounts);
 
-/* Waits for the drive's requests, closes its device and frees it. */
-void WAITS drive_set_remove(struct drive_set *set, struct drive *drive);
+/* Waits for the drives' requests, and closes their devices. The drives last as long as `keeper`. */
+void WAITS drive_set_dismiss(struct drive_set *set, struct drive_set *keeper);
+/* The same, and frees all that the set has. */
 void WAITS drive_set_clear(struct drive_set *set);
 
 /* Notes that the drive gets no writes from now on, and may have lost those it had not flushed. */
@@ -52,9 +74,14 @@ static inline bool drive_may_lack(const struct drive *drive, uint64_t stamp)
     return drive->missed_from <= stamp && stamp < drive->missed_until;
 }
 
-/* How many more of its vital drives the span can lose, besides those that are absent or out of
- * date. Below zero, it has lost too many. */
-int drive_set_margin(const struct drive_set *set, unsigned span);
+/* How many more data drives the pool can lose, whichever they are, besides those that are absent
+ * or out of date. Below zero, it has lost too many. */
+int drive_set_margin(const struct drive_set *set);
+/* The same, of the cache drives that write back. */
+int drive_set_cache_margin(const struct drive_set *set);
+
+/* Whether neither would be below zero if these, by id, were out too. */
+bool drive_set_can_spare(const struct drive_set *set, const bool out[POOL_MAX_DRIVES]);
 
 /* Makes every finished write to the online vital drives durable, or fails those drives.
  * The only error is -ENOSPC, in an impatient set. */

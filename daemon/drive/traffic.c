@@ -6,6 +6,11 @@
  * the very work that is held. */
 #define HOSTS_ABSENT_NS (20 * MILLISECOND_NS)
 
+#define BUSY_WINDOW_NS (250 * MILLISECOND_NS)
+enum { BUSY_PERCENT = 20 };
+/* How much of its share upkeep can save up while its requests queue. */
+#define UPKEEP_CREDIT_NS (250 * MILLISECOND_NS)
+
 static bool has_room(const struct drive *drive)
 {
     const struct traffic *traffic = &drive->set->traffic;
@@ -17,6 +22,7 @@ bool traffic_admit(struct drive_io *io)
 {
     struct drive *drive = io->drive;
     io->background = fiber_is_background() && io->request.operation != DEVICE_FLUSH;
+    io->upkeep = fiber_is_upkeep();
     if (!fiber_is_background())
         drive->set->traffic.hosts_seen_ns = loop_now_ns();
 
@@ -45,16 +51,53 @@ static uint64_t keep_best(uint64_t *best_ns, uint64_t took_ns)
     return *best_ns = MIN(*best_ns ?: NEVER, took_ns);
 }
 
+bool traffic_hosts_are_busy(struct traffic *traffic)
+{
+    uint64_t window_ns = loop_now_ns() - traffic->busy_since_ns;
+    bool busy = 100 * traffic->hosts_waited_ns >= BUSY_PERCENT * MAX(window_ns, BUSY_WINDOW_NS);
+    traffic->hosts_are_busy |= busy;
+    if (window_ns >= BUSY_WINDOW_NS) {
+        traffic->hosts_are_busy = busy;
+        traffic->busy_since_ns = loop_now_ns();
+        traffic->hosts_waited_ns = 0;
+    }
+    return traffic->hosts_are_busy;
+}
+
+uint64_t traffic_upkeep_due_ns(struct traffic *traffic)
+{
+    return traffic_hosts_are_busy(traffic) ? traffic->upkeep_due_ns : 0;
+}
+
+/* A request is charged the drive's time since the last one ended. However many the drive serves at
+ * once, that adds up to the time for which it was busy, and leaves out the wait in its queue. */
+static void charge_time(const struct drive_io *io)
+{
+    struct traffic *traffic = &io->drive->set->traffic;
+    struct traffic_lane *lane = &io->drive->lane;
+    uint64_t now_ns = loop_now_ns(), cost_ns = now_ns - MAX(io->sent_ns, lane->last_end_ns);
+    lane->last_end_ns = now_ns;
+    if (!io->upkeep || !traffic->upkeep_percent || !traffic->hosts_are_busy)
+        return;
+    lane->upkeep_due_ns =
+        MAX(lane->upkeep_due_ns, now_ns - MIN(now_ns, cost_ns + UPKEEP_CREDIT_NS)) +
+        cost_ns * 100 / traffic->upkeep_percent;
+    traffic->upkeep_due_ns = MAX(traffic->upkeep_due_ns, lane->upkeep_due_ns);
+}
+
 void traffic_note_end(const struct drive_io *io)
 {
     struct drive *drive = io->drive;
     drive->lane.background_count -= io->background;
+    if (!io->result)
+        charge_time(io);
     if (io->background || io->result || io->request.operation == DEVICE_FLUSH)
         return;
 
     struct traffic_sample *sample = &drive->set->traffic.sample;
     uint64_t took_ns = loop_now_ns() - io->begun_ns;
     drive->set->traffic.hosts_seen_ns = loop_now_ns();
+    drive->set->traffic.hosts_waited_ns += took_ns;
     if (io->request.operation == DEVICE_READ) {
         sample->reads++;
         sample->read_ns += took_ns;

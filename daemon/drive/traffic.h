@@ -24,14 +24,27 @@ struct traffic {
     unsigned background_depth;
     struct traffic_sample sample;
     uint64_t hosts_seen_ns;
+
+    /* The share of each drive's time that upkeep gets while the hosts are busy. With 0, all. */
+    unsigned upkeep_percent;
+    uint64_t upkeep_due_ns;
+    bool hosts_are_busy;
+    uint64_t busy_since_ns, hosts_waited_ns; /* What the next such verdict rests on. */
 };
 
 /* A drive's. Ready when zeroed. */
 struct traffic_lane {
     uint64_t best_read_ns, best_write_ns;
+    uint64_t last_end_ns, upkeep_due_ns;
     unsigned background_count;
     struct list held;
 };
+
+/* Whether the hosts spend a good part of their time waiting for the drives. */
+bool traffic_hosts_are_busy(struct traffic *traffic);
+
+/* When upkeep (see fiber_set_upkeep) may take its next step. It may be past. */
+uint64_t traffic_upkeep_due_ns(struct traffic *traffic);
 
 /* For drive.c. False if the request is held, until traffic_next gives it back. */
 bool traffic_admit(struct drive_io *io);

@@ -93,7 +93,7 @@ enum merge_scope {
  * use and written, but not flushed. After an error lookups stay right but the counts do not:
  * nothing may be checkpointed again. Errors are page_write's, and
  *   -EBADMSG  see `accepts_loss` */
-int WAITS map_merge(struct map *map, struct page_writer *writer, enum merge_scope scope);
+int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_scope scope);
 
 void map_changes_punch(struct map_changes *changes, struct key_range range);
 void map_changes_clear(struct map_changes *changes);

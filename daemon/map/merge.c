@@ -14,6 +14,7 @@
 
 #include "common/alloc.h"
 #include "map/map.h"
+#include "runtime/event.h"
 
 enum { PREFETCH_PAGES = 16, PAGES_BETWEEN_YIELDS = 16 };
 
@@ -24,7 +25,7 @@ struct queue {
 
 struct merge {
     struct map *map;
-    struct page_writer *writer;
+    struct page_writers *writers;
     enum merge_scope scope;
     int error;
     bool met_damage;
@@ -100,7 +101,8 @@ static void WAITS write_page(struct merge *merge, unsigned level, size_t count)
     }
 
     struct page_reference reference;
-    merge->error = merge->error ?: page_write(merge->writer, page, &reference);
+    struct page_writer *writer = level ? &merge->writers->trunk : &merge->writers->leaves;
+    merge->error = merge->error ?: page_write(writer, page, &reference);
     if (merge->error)
         return;
     count_page(merge, reference.address, 1);
@@ -225,8 +227,7 @@ static void WAITS merge_children(struct merge *merge, const struct map_page *pag
 static void condemn(struct merge *merge, struct key_range range)
 {
     struct drive_set *set = merge->map->raid->set;
-    if (log_limit_allows(&set->complaints))
-        log_error("Pool %s: a page of its map is beyond repair. The blocks that it described give "
+    event_note(EVENT_BLOCK_LOST, set->name, NULL, "Pool %s: a page of its map is beyond repair. The blocks that it described give "
                   "errors until they are written again.",
                   set->name);
     ranges_add(&merge->map->doubtful, range);
@@ -244,7 +245,7 @@ static void WAITS merge_subtree(struct merge *merge, const struct map_entry *sub
     struct map *map = merge->map;
     if (err == -EBADMSG &&
         (map->accepts_loss ||
-         !raid_lacks_a_drive(map->raid, raid_segment_at(map->raid, subtree->address)))) {
+         !raid_awaits_a_drive(map->raid, raid_segment_at(map->raid, subtree->address)))) {
         condemn(merge, (struct key_range){ subtree->key, range.end });
         merge_leaf(merge, NULL, 0, range);
     } else if (err) {
@@ -302,11 +303,11 @@ static void adopt_recount(struct merge *merge)
     }
 }
 
-int WAITS map_merge(struct map *map, struct page_writer *writer, enum merge_scope scope)
+int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_scope scope)
 {
     AUTO_FREE struct merge *merge = NEW(struct merge);
     merge->map = map;
-    merge->writer = writer;
+    merge->writers = writers;
     merge->scope = scope;
 
     struct key_range everything = { 0, UINT64_MAX };
@@ -318,7 +319,8 @@ int WAITS map_merge(struct map *map, struct page_writer *writer, enum merge_scop
     else
         enqueue(merge, map->height, root);
     unsigned height = finish_tree(merge);
-    int err = page_writer_drain(writer) ?: merge->error;
+    int err = page_writer_drain(&writers->leaves);
+    err = page_writer_drain(&writers->trunk) ?: err ?: merge->error;
     if (err)
         return err;
 

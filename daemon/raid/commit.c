@@ -12,7 +12,7 @@ enum {
     SEARCH_ROWS = 3 * STRIPE_MAX_CELLS,
 };
 
-static unsigned header_cells(const struct segment *segment)
+unsigned commit_header_cells(const struct segment *segment)
 {
     return segment->geometry.parity_columns ? 1 : 2;
 }
@@ -22,23 +22,22 @@ unsigned commit_room(const struct segment *segment, uint32_t row)
     const struct geometry *geometry = &segment->geometry;
     uint64_t cells = MIN((uint64_t)(geometry->rows - row) * geometry->data_columns,
                          round_down(STRIPE_MAX_CELLS, geometry->data_columns));
-    return cells - MIN(cells, header_cells(segment));
+    return cells - MIN(cells, commit_header_cells(segment));
 }
 
 unsigned commit_trim_to_rows(const struct segment *segment, unsigned block_count)
 {
-    unsigned excess = (header_cells(segment) + block_count) % segment->geometry.data_columns;
+    unsigned excess = (commit_header_cells(segment) + block_count) % segment->geometry.data_columns;
     return excess < block_count ? block_count - excess : block_count;
 }
 
 uint32_t commit_end_row(const struct segment *segment, const struct commit_head *head)
 {
     return head->row +
-           divide_up(header_cells(segment) + head->block_count, segment->geometry.data_columns);
+           divide_up(commit_header_cells(segment) + head->block_count, segment->geometry.data_columns);
 }
 
-/* Where a commit's cell lies, its row counted from the commit's first. */
-static struct cell place(const struct segment *segment, const struct commit_head *head,
+struct cell commit_place(const struct segment *segment, const struct commit_head *head,
                          unsigned index)
 {
     unsigned columns = segment->geometry.data_columns;
@@ -47,7 +46,7 @@ static struct cell place(const struct segment *segment, const struct commit_head
 
     /* In its band of strips, the first `fill` columns have `rows` cells, and the others one less.
      */
-    unsigned cells = MIN(header_cells(segment) + head->block_count - skipped, band_cells);
+    unsigned cells = MIN(commit_header_cells(segment) + head->block_count - skipped, band_cells);
     unsigned rows = divide_up(cells, columns), fill = cells - (rows - 1) * columns;
     struct cell cell = { .segment_id = segment->id };
     index -= skipped;
@@ -67,19 +66,19 @@ static struct cell place(const struct segment *segment, const struct commit_head
 uint64_t commit_address(const struct segment *segment, const struct commit_head *head,
                         unsigned index)
 {
-    struct cell cell = place(segment, head, header_cells(segment) + index);
+    struct cell cell = commit_place(segment, head, commit_header_cells(segment) + index);
     cell.row += head->row;
     return cell_address(cell);
 }
 
 void commit_begin(struct stripe *stripe, struct segment *segment, const struct commit_head *head)
 {
-    stripe_begin(stripe, segment, head->row, header_cells(segment) + head->block_count);
+    stripe_begin(stripe, segment, head->row, commit_header_cells(segment) + head->block_count);
 }
 
 void *commit_block(const struct stripe *stripe, const struct commit_head *head, unsigned index)
 {
-    struct cell cell = place(stripe->segment, head, header_cells(stripe->segment) + index);
+    struct cell cell = commit_place(stripe->segment, head, commit_header_cells(stripe->segment) + index);
     return stripe_cell(stripe, cell.column, cell.row);
 }
 
@@ -87,13 +86,13 @@ void commit_seal(struct stripe *stripe, struct commit_head *head)
 {
     head->nonce = stripe->segment->nonce;
     head->checksum = stored_checksum(head, BLOCK_BYTES);
-    for (unsigned copy = 0; copy < header_cells(stripe->segment); copy++) {
-        struct cell cell = place(stripe->segment, head, copy);
+    for (unsigned copy = 0; copy < commit_header_cells(stripe->segment); copy++) {
+        struct cell cell = commit_place(stripe->segment, head, copy);
         memcpy(stripe_cell(stripe, cell.column, cell.row), head, BLOCK_BYTES);
     }
 }
 
-static bool is_header(const struct segment *segment, uint32_t row, const void *block)
+bool commit_is_header(const struct segment *segment, uint32_t row, const void *block)
 {
     const struct commit_head *head = block;
     return head->nonce == segment->nonce && head->row == row &&
@@ -101,16 +100,15 @@ static bool is_header(const struct segment *segment, uint32_t row, const void *b
            head->block_count <= commit_room(segment, row);
 }
 
-struct header_verifier {
-    struct verifier verifier;
-    const struct segment *segment;
-    uint32_t row;
-};
-
 static bool accepts_header(const struct verifier *verifier, const void *block)
 {
     const struct header_verifier *wanted = CONTAINER_OF(verifier, struct header_verifier, verifier);
-    return is_header(wanted->segment, wanted->row, block);
+    return commit_is_header(wanted->segment, wanted->row, block);
+}
+
+struct header_verifier verifier_of_header(const struct segment *segment, uint32_t row)
+{
+    return (struct header_verifier){ { accepts_header }, segment, row };
 }
 
 static int WAITS read_rows(struct raid *raid, const struct segment *segment, unsigned column,
@@ -154,27 +152,33 @@ static int WAITS read_header_copy(struct raid *raid, const struct segment *segme
                                   struct commit_head *head)
 {
     if (row + 1 < segment->geometry.rows && !read_cell_patiently(raid, segment, 0, row + 1, head) &&
-        is_header(segment, row, head))
+        commit_is_header(segment, row, head))
         return 0;
     if (segment->geometry.data_columns > 1 && !read_cell_patiently(raid, segment, 1, row, head) &&
-        is_header(segment, row, head))
+        commit_is_header(segment, row, head))
         return 0;
     return raid_is_broken(raid) ? -EIO : -EBADMSG;
+}
+
+int WAITS header_rebuild(struct raid *raid, const struct segment *segment, uint32_t row,
+                         struct commit_head *head, bool write_back)
+{
+    if (!segment->geometry.parity_columns)
+        return read_header_copy(raid, segment, row, head);
+    struct header_verifier wanted = verifier_of_header(segment, row);
+    return raid_reconstruct(raid, (struct cell){ .segment_id = segment->id, .row = row },
+                            &wanted.verifier, head, write_back);
 }
 
 int WAITS header_read(struct header_reader *reader, const struct segment *segment, uint32_t row,
                       struct commit_head *head)
 {
     const void *block = read_first_cell(reader, segment, row);
-    if (block && is_header(segment, row, block)) {
+    if (block && commit_is_header(segment, row, block)) {
         memcpy(head, block, BLOCK_BYTES);
         return 0;
     }
-    if (!segment->geometry.parity_columns)
-        return read_header_copy(reader->raid, segment, row, head);
-    struct header_verifier wanted = { { accepts_header }, segment, row };
-    return raid_reconstruct(reader->raid, (struct cell){ .segment_id = segment->id, .row = row },
-                            &wanted.verifier, head);
+    return header_rebuild(reader->raid, segment, row, head, true);
 }
 
 /* Some rows of every column, and one more column's worth to work in. */
@@ -208,7 +212,7 @@ static uint8_t *WAITS load_column(struct raid *raid, struct search *search, unsi
 static bool look_for_header(struct search *search, const uint8_t *cells, struct commit_head *head)
 {
     for (uint32_t i = 0; i < search->row_count; i++, cells += BLOCK_BYTES) {
-        if (is_header(search->segment, search->first_row + i, cells)) {
+        if (commit_is_header(search->segment, search->first_row + i, cells)) {
             memcpy(head, cells, BLOCK_BYTES);
             search->row_count = i;
             return true;

@@ -15,6 +15,23 @@ struct commit_head {
     le32 block_count; /* Of data. */
 };
 
+/* Two, where the header has a copy. */
+unsigned commit_header_cells(const struct segment *segment);
+
+bool commit_is_header(const struct segment *segment, uint32_t row, const void *block);
+
+struct header_verifier {
+    struct verifier verifier;
+    const struct segment *segment;
+    uint32_t row;
+};
+
+struct header_verifier verifier_of_header(const struct segment *segment, uint32_t row);
+
+/* Where a commit's cell lies, its row counted from the commit's first. The header is cell 0. */
+struct cell commit_place(const struct segment *segment, const struct commit_head *head,
+                         unsigned index);
+
 /* The most data that a commit at `row` can hold. With less than one block, the segment is full. */
 unsigned commit_room(const struct segment *segment, uint32_t row);
 
@@ -46,6 +63,10 @@ struct header_reader {
  * block_read: -EBADMSG may just mean that nothing has been written there. */
 int WAITS header_read(struct header_reader *reader, const struct segment *segment, uint32_t row,
                       struct commit_head *head);
+
+/* The second half of that, for a first cell that has turned out wrong. */
+int WAITS header_rebuild(struct raid *raid, const struct segment *segment, uint32_t row,
+                         struct commit_head *head, bool write_back);
 
 /* Finds the first header from `row` on, looking as far as a few of the largest commits reach.
  * It stands in for absent drives, but not for rot. False if there is none. */

@@ -19,7 +19,7 @@ static int WAITS begin_stripe(struct page_writer *writer)
     if (!writer->segment) {
         if (!writer->raid->free_segments)
             return -ENOSPC;
-        writer->segment = raid_allocate(writer->raid, SEGMENT_PAGES);
+        writer->segment = raid_allocate(writer->raid, writer->kind);
     }
     struct segment *segment = writer->segment;
     unsigned columns = segment->geometry.data_columns;

@@ -8,15 +8,26 @@ struct page_reference {
     le64 address, checksum;
 };
 
-/* Ready when zeroed, but for `raid`. */
+/* Ready when zeroed, but for the first two. */
 struct page_writer {
     struct raid *raid;
+    enum segment_kind kind;
     struct segment *segment;
     struct stripe stripes[2]; /* One fills while the other is written. */
     unsigned filling;
     unsigned cells, capacity_cells;
     int error;
 };
+
+/* The trunk is the catalog, and the pages of the map above its leaves. */
+struct page_writers {
+    struct page_writer leaves, trunk;
+};
+
+static inline struct page_writers page_writers_of(struct raid *raid)
+{
+    return (struct page_writers){ { raid, SEGMENT_PAGES }, { raid, SEGMENT_TRUNK } };
+}
 
 /* Copies the page. After an error, which stays, the reference is worthless.
  *   -ENOSPC  no segment is free, or see stripe_await

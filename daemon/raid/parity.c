@@ -18,8 +18,8 @@ void parity_encode(const struct geometry *geometry, uint8_t **columns, size_t le
     ec_encode_data(length, data, parities, tables, columns, columns + data);
 }
 
-void parity_decode(const struct geometry *geometry, unsigned fill, const unsigned *sources,
-                   uint8_t **cells, unsigned target, uint8_t *result, size_t length)
+void parity_prepare(struct parity_decoder *decoder, const struct geometry *geometry, unsigned fill,
+                    const unsigned *sources, unsigned target)
 {
     unsigned data = geometry->data_columns;
     uint8_t generator[MATRIX_BYTES], known[MATRIX_BYTES], inverse[MATRIX_BYTES];
@@ -32,10 +32,24 @@ void parity_decode(const struct geometry *geometry, unsigned fill, const unsigne
     int singular = gf_invert_matrix(known, inverse, fill);
     assert(!singular);
 
-    uint8_t weights[POOL_MAX_WIDTH] = { 0 }, tables[POOL_MAX_WIDTH * TABLE_BYTES];
+    uint8_t weights[POOL_MAX_WIDTH] = { 0 };
     for (unsigned i = 0; i < fill; i++)
         for (unsigned j = 0; j < fill; j++)
             weights[i] ^= gf_mul(generator[target * data + j], inverse[j * fill + i]);
-    ec_init_tables(fill, 1, weights, tables);
-    ec_encode_data(length, fill, 1, tables, cells, &result);
+    static_assert(sizeof decoder->tables == POOL_MAX_WIDTH * TABLE_BYTES, "one for each source");
+    ec_init_tables(fill, 1, weights, decoder->tables);
+    decoder->fill = fill;
+}
+
+void parity_apply(struct parity_decoder *decoder, uint8_t **cells, uint8_t *result, size_t length)
+{
+    ec_encode_data(length, decoder->fill, 1, decoder->tables, cells, &result);
+}
+
+void parity_decode(const struct geometry *geometry, unsigned fill, const unsigned *sources,
+                   uint8_t **cells, unsigned target, uint8_t *result, size_t length)
+{
+    struct parity_decoder decoder;
+    parity_prepare(&decoder, geometry, fill, sources, target);
+    parity_apply(&decoder, cells, result, length);
 }

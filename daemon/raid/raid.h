@@ -1,29 +1,8 @@
-/* The segments of a pool, and the extents that are free for new ones. */
+/* The segments of a pool. */
 #pragma once
 
-#include "raid/segment.h"
+#include "raid/placement.h"
 #include "runtime/buffer.h"
-
-/* How a pool cuts up its drives. */
-struct layout {
-    struct geometry geometry; /* Of a new segment of commits; its rows fill an extent. */
-    unsigned spans;
-};
-
-/* The geometry of a new segment of pages. */
-struct geometry layout_page_geometry(const struct layout *layout);
-
-uint64_t layout_extents_on(const struct layout *layout, uint64_t drive_bytes);
-
-/* How many sets of `width` things, no two from one drive, the drives' stocks make. */
-uint64_t layout_capacity(const uint64_t *stocks, unsigned drive_count, unsigned width);
-
-struct extent_stock {
-    uint64_t *in_use; /* A bit for each extent. */
-    uint64_t total, free;
-    uint64_t first_block;
-    uint32_t extent_rows;
-};
 
 /* The fibers that rebuild blocks, whose stacks the repair buffers do not bound. */
 struct rebuilders {
@@ -37,9 +16,12 @@ struct raid {
 
     struct segment **segments; /* By id. */
     uint32_t id_limit, lowest_unused_id;
-    uint64_t page_segment_count;
+    uint64_t births, stale_below;
+    /* How many there are on the data drives, by their number of data columns. */
+    uint32_t commit_segments[POOL_MAX_WIDTH + 1], page_segments[POOL_MAX_WIDTH + 1];
+    uint32_t trunk_segments;
 
-    struct extent_stock stocks[POOL_MAX_DRIVES];
+    struct placement placement;
     uint64_t free_segments;  /* How many more could be placed. */
     struct condition *freed; /* If set, hears when that rises. */
 
@@ -49,16 +31,15 @@ struct raid {
 
     struct buffer_pool *repair_buffers;
     struct rebuilders for_hosts, in_background;
+    struct condition repaired;
     bool torn_writes_expected; /* During recovery: what is mended is no drive's fault. */
     uint64_t *repaired_blocks; /* Where to count them. Set it. */
+    struct condition *suspected; /* If set, hears when a segment becomes `suspect`. */
 };
 
 /* All of the set's data drives are there, present or not. */
 struct raid *raid_create(struct drive_set *set, const struct layout *layout, size_t repair_bytes);
 void raid_destroy(struct raid *raid);
-
-/* The part of a cache drive that holds segments in write-back mode. It ends at the far end. */
-uint64_t cache_segment_area_bytes(uint64_t drive_bytes);
 
 /* Allows segments on the drives that write back, each with this many copies. */
 void raid_open_cache(struct raid *raid, unsigned copies);
@@ -93,8 +74,18 @@ struct segment *raid_next_segment(const struct raid *raid, uint32_t id);
          segment = segment##_next)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* Places a new, open segment, which lowers the count of free ones of its kind by exactly one. */
+/* Places a new, open segment, which lowers the count of free ones of its kind by exactly one: for
+ * the trunk, by one in each of its spans. */
 struct segment *raid_allocate(struct raid *raid, enum segment_kind kind);
+
+/* Asks for the segments that are open now to be closed soon. Returns the birth of the next. */
+uint64_t raid_seal(struct raid *raid);
+
+/* Takes NULL too. */
+static inline bool raid_is_to_close(const struct raid *raid, const struct segment *segment)
+{
+    return segment && segment->birth < raid->stale_below;
+}
 
 /* Takes a stored segment back into use, or finds it if it already is.
  * NULL if the descriptor makes no sense, or clashes with another. */
@@ -114,10 +105,10 @@ static inline void raid_pin(struct segment *segment)
 
 void raid_unpin(struct raid *raid, struct segment *segment);
 
-/* True if one of its columns lies on a drive that is back, but may have missed its writes. */
-bool raid_needs_healing(const struct raid *raid, const struct segment *segment);
-
 bool raid_lacks_a_drive(const struct raid *raid, const struct segment *segment);
+/* The same, but not counting drives that the pool has given up. */
+bool raid_awaits_a_drive(const struct raid *raid, const struct segment *segment);
 
-/* True once a span has more drives absent or out of date than it can do without. */
+/* True once a span has more drives absent or out of date than it can do without. A set that is
+ * read-only never is: each block then takes its chance. */
 bool raid_is_broken(const struct raid *raid);

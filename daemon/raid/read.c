@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
+#include "drive/watchdog.h"
 
 enum { MAX_RUN_BLOCKS = 256 };
 
@@ -35,7 +36,9 @@ static unsigned column_to_read(const struct raid *raid, const struct segment *se
         return column;
     size_t least = SIZE_MAX;
     for (unsigned copy = 0; copy < geometry_width(&segment->geometry); copy++) {
-        size_t pending = raid_drive(raid, segment, copy)->pending.count;
+        struct drive *drive = raid_drive(raid, segment, copy);
+        bool sluggish = watchdog_spares_read(drive, segment_offset(segment, copy, 0));
+        size_t pending = sluggish ? SIZE_MAX - 1 : drive->pending.count;
         if (pending < least && raid_column_is_current(raid, segment, copy)) {
             least = pending;
             column = copy;
@@ -64,24 +67,30 @@ static void start_run(struct raid *raid, struct run *run, struct block_read *rea
     run->column = column_to_read(raid, segment, cell.column);
     run->io = (struct drive_io){
         .request = { DEVICE_READ, segment_offset(segment, run->column, cell.row),
-                     run->count * BLOCK_BYTES, reads->data },
+                     run->count * BLOCK_BYTES, reads->data,
+                     .hasty = segment->geometry.parity_columns },
         .urgent = count == 1,
     };
     drive_submit_latched(raid_drive(raid, segment, run->column), &run->io, latch);
 }
 
 struct rebuild {
-    struct verifier verifier;
     struct raid *raid;
     struct block_read *read;
     unsigned column;
     bool read_alone; /* Its run failed, which may be a neighbour's fault. */
+    bool write_back;
 };
 
 static bool has_checksum(const struct verifier *verifier, const void *block)
 {
     return checksum_block(block) ==
-           CONTAINER_OF(verifier, struct rebuild, verifier)->read->checksum;
+           CONTAINER_OF(verifier, struct checksum_verifier, verifier)->checksum;
+}
+
+struct checksum_verifier verifier_of_checksum(uint64_t checksum)
+{
+    return (struct checksum_verifier){ { has_checksum }, checksum };
 }
 
 static struct rebuilders *rebuilders_of(struct raid *raid)
@@ -96,11 +105,13 @@ static void WAITS rebuild_block(void *argument)
     struct cell cell = cell_at(read->address);
     const struct segment *segment = raid_segment(rebuild->raid, cell.segment_id);
     cell.column = rebuild->column;
+    struct checksum_verifier wanted = verifier_of_checksum(read->checksum);
     if (!rebuild->read_alone ||
         drive_read(raid_drive(rebuild->raid, segment, cell.column),
                    segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) ||
-        !has_checksum(&rebuild->verifier, read->data))
-        read->result = raid_reconstruct(rebuild->raid, cell, &rebuild->verifier, read->data);
+        !has_checksum(&wanted.verifier, read->data))
+        read->result = raid_reconstruct(rebuild->raid, cell, &wanted.verifier, read->data,
+ rebuild->write_back);
     rebuilders_of(rebuild->raid)->count--;
     condition_signal(&rebuilders_of(rebuild->raid)->ended);
 }
@@ -111,14 +122,18 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
         read->result = 0;
         if (!run->io.result && checksum_block(read->data) == read->checksum)
             continue;
-        if (!run->io.result &&
-            raid_column_is_to_blame(raid, raid_segment_at(raid, read->address), run->column))
+        const struct segment *segment = raid_segment_at(raid, read->address);
+        bool too_slow = run->io.result == -ETIMEDOUT;
+        bool has_moved = run->io.drive != raid_drive(raid, segment, run->column) ||
+                         run->io.request.offset !=
+                             segment_offset(segment, run->column, cell_at(run->first->address).row);
+        if (!run->io.result && !has_moved && raid_column_is_to_blame(raid, segment, run->column))
             run->io.drive->counters->checksum_errors++;
 
         struct rebuild *rebuild = NEW(struct rebuild);
-        *rebuild = (struct rebuild){
-            { has_checksum }, raid, read, run->column, run->io.result && run->count > 1
-        };
+        *rebuild = (struct rebuild){ raid, read, run->column,
+                                     has_moved || (run->io.result && !too_slow && run->count > 1),
+                                     !too_slow };
         struct rebuilders *rebuilders = rebuilders_of(raid);
         while (rebuilders->count == rebuilders->limit)
             condition_wait(&rebuilders->ended);

@@ -21,10 +21,21 @@ struct verifier {
     bool (*accepts)(const struct verifier *verifier, const void *block);
 };
 
-/* Rebuilds a cell that did not verify as read. With a fill of 0, every fill is tried.
- * Results are those of a block_read. */
+/* Takes a block with this checksum. */
+struct checksum_verifier {
+    struct verifier verifier;
+    uint64_t checksum;
+};
+
+struct checksum_verifier verifier_of_checksum(uint64_t checksum);
+
+/* Rebuilds a cell that did not verify as read. With a fill of 0, every fill is tried. With
+ * `write_back`, it is put right on its drive too. Results are those of a block_read. */
 int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct verifier *verifier,
-                           void *data);
+                           void *data, bool write_back);
+
+/* Counts blocks that were wrong by the drive's fault, from `offset` on, and are right again. */
+void raid_note_repair(struct raid *raid, const struct drive *drive, uint64_t offset, unsigned count);
 
 /* False if the column's drive is absent, or may have missed the segment's writes. */
 bool raid_column_is_current(const struct raid *raid, const struct segment *segment,
@@ -35,5 +46,5 @@ bool raid_column_is_to_blame(const struct raid *raid, const struct segment *segm
                              unsigned column);
 
 /* Lists the columns other than `cell`'s own that hold something of its row and can be read, the
- * current ones first. Returns how many. */
+ * best ones first. Returns how many. */
 unsigned raid_list_sources(const struct raid *raid, struct cell cell, unsigned *sources);

@@ -1,8 +1,11 @@
 /* A row with a fill of f is determined by any f of its cells, but nothing says which of the others
  * are right: only the wanted block's checksum is known. So sets of f are tried until one gives a
  * block that verifies. Usually the first does, and nothing more is read. */
+#include <string.h>
+
 #include "raid/parity.h"
 #include "raid/read.h"
+#include "runtime/event.h"
 
 struct row {
     struct raid *raid;
@@ -12,16 +15,25 @@ struct row {
     uint64_t tried, unreadable; /* A bit for each column. */
 };
 
+enum worth { WORTH_LITTLE, WORTH_WAITING_FOR, WORTH_MOST };
+
+static enum worth worth_of(const struct raid *raid, const struct segment *segment, unsigned column)
+{
+    return !raid_column_is_current(raid, segment, column)   ? WORTH_LITTLE
+           : raid_drive(raid, segment, column)->sluggish_ns ? WORTH_WAITING_FOR
+                                                            : WORTH_MOST;
+}
+
 unsigned raid_list_sources(const struct raid *raid, struct cell cell, unsigned *sources)
 {
     const struct segment *segment = raid_segment(raid, cell.segment_id);
     unsigned count = 0;
-    for (int current = true; current >= false; current--)
+    for (int worth = WORTH_MOST; worth >= WORTH_LITTLE; worth--)
         for (unsigned column = 0; column < geometry_width(&segment->geometry); column++)
             if (column != cell.column &&
                 (column < cell.fill || column >= segment->geometry.data_columns) &&
                 raid_drive(raid, segment, column)->state == DRIVE_ONLINE &&
-                raid_column_is_current(raid, segment, column) == current)
+                (int)worth_of(raid, segment, column) == worth)
                 sources[count++] = column;
     return count;
 }
@@ -36,7 +48,7 @@ static bool WAITS load(struct row *row, const unsigned *columns, unsigned count,
         cells[i] = row->cells + column * BLOCK_BYTES;
         reads[i] = (struct drive_io){
             .request = { DEVICE_READ, segment_offset(row->segment, column, row->number),
-                         BLOCK_BYTES, cells[i] },
+                         BLOCK_BYTES, cells[i], .hasty = true },
         };
         if (!(row->tried >> column & 1))
             drive_submit_latched(raid_drive(row->raid, row->segment, column), &reads[i], &latch);
@@ -50,13 +62,6 @@ static bool WAITS load(struct row *row, const unsigned *columns, unsigned count,
         row->unreadable |= (uint64_t)(reads[i].result != 0) << columns[i];
     }
     return !(wanted & row->unreadable);
-}
-
-/* The next larger number with as many bits set. */
-static uint64_t next_subset(uint64_t subset)
-{
-    uint64_t carried = subset + (subset & -subset);
-    return carried | ((subset ^ carried) >> 2 >> __builtin_ctzll(subset));
 }
 
 static bool WAITS search(struct row *row, struct cell cell, const struct verifier *verifier,
@@ -111,8 +116,15 @@ static bool WAITS retry_unreadable(struct row *row)
     return row->unreadable != before;
 }
 
-static void WAITS write_back(struct raid *raid, const struct segment *segment, struct cell cell,
-                             void *data)
+void raid_note_repair(struct raid *raid, const struct drive *drive, uint64_t offset, unsigned count)
+{
+    *raid->repaired_blocks += count;
+    event_note(EVENT_BLOCK_REPAIRED, raid->set->name, drive->path,
+               "Pool %s: repaired %s at byte %ju of drive %u (%s).", raid->set->name,
+               count == 1 ? "a bad block" : "bad blocks", (uintmax_t)offset, drive->id, drive->path);
+}
+
+static void WAITS put_right(struct raid *raid, struct segment *segment, struct cell cell, void *data)
 {
     struct drive *drive = raid_drive(raid, segment, cell.column);
     struct drive_io write = {
@@ -122,18 +134,23 @@ static void WAITS write_back(struct raid *raid, const struct segment *segment, s
         .segment_nonce = segment->nonce,
         .restores = true,
     };
-    if (drive_execute(drive, &write) || !raid_column_is_to_blame(raid, segment, cell.column))
+    segment->repairs++;
+    int err = drive_execute(drive, &write);
+    segment->repairs--;
+    condition_broadcast(&raid->repaired);
+    if (err || !raid_column_is_to_blame(raid, segment, cell.column))
         return;
-    ++*raid->repaired_blocks;
-    if (log_limit_allows(&raid->set->complaints))
-        log_warning("Pool %s: repaired a bad block at byte %ju of drive %u (%s).", raid->set->name,
-                    (uintmax_t)write.request.offset, drive->id, drive->path);
+    raid_note_repair(raid, drive, write.request.offset, 1);
+    if (!segment->use.suspect && raid->suspected)
+        condition_broadcast(raid->suspected);
+    segment->use.suspect = true;
 }
 
 int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct verifier *verifier,
-                           void *data)
+                           void *data, bool write_back)
 {
-    const struct segment *segment = raid_segment(raid, cell.segment_id);
+    struct segment *segment = raid_segment(raid, cell.segment_id);
+    struct column found_wrong = segment->columns[cell.column];
     struct row row = {
         .raid = raid,
         .segment = segment,
@@ -153,6 +170,7 @@ int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct ver
         return 0;
     if (!rebuilt)
         return raid_is_broken(raid) ? -EIO : -EBADMSG;
-    write_back(raid, segment, cell, data);
+    if (write_back && !memcmp(&found_wrong, &segment->columns[cell.column], sizeof found_wrong))
+        put_right(raid, segment, cell, data);
     return 0;
 }

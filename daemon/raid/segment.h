@@ -18,6 +18,9 @@ enum segment_kind {
     SEGMENT_COMMITS = 1, /* Hosts' data, in commits: see commit.h. */
     SEGMENT_PAGES = 2,   /* Metadata, in full rows. Redundant at every level. */
     SEGMENT_CACHE = 3,   /* Commits, mirrored on the drives of a write-back cache. */
+    /* The pages through which all others are found, mirrored on every drive that it touches. So
+     * they outlast more losses than the data does, and what is left of that can be read. */
+    SEGMENT_TRUNK = 4,
 };
 
 struct geometry {
@@ -28,6 +31,12 @@ struct geometry {
 static inline unsigned geometry_width(const struct geometry *geometry)
 {
     return geometry->data_columns + geometry->parity_columns;
+}
+
+static inline bool geometry_equal(const struct geometry *a, const struct geometry *b)
+{
+    return a->data_columns == b->data_columns && a->parity_columns == b->parity_columns &&
+           a->rows == b->rows && a->strip_rows == b->strip_rows;
 }
 
 static inline uint64_t geometry_cells(const struct geometry *geometry)
@@ -66,6 +75,10 @@ struct segment_use {
     bool search_map; /* Its headers do not tell of all that is live in it. */
     bool spared;     /* It has cells that only an absent drive could bring back. */
     bool discarded;  /* It has been given up: its live cells are to be recorded as lost. */
+    bool relocate;   /* Its pages are to move with the next checkpoint. */
+    bool suspect;    /* A read has found damage in it, so there may be more. */
+    bool unmendable; /* Only moving its live blocks will heal it. */
+    bool in_hand;    /* A healer is at work on it. */
 };
 
 struct segment {
@@ -74,12 +87,19 @@ struct segment {
     struct geometry geometry;
     uint64_t nonce; /* Random: tells its headers from those of whatever had its extents before. */
     uint64_t stamp; /* The drive set's clock at its last write. */
+    uint64_t birth; /* Rises with each segment placed; 0 if it is from before the pool opened. */
     unsigned pins;
+    unsigned repairs; /* Writes under way that put a cell right. */
     bool obsolete; /* Only reads that began earlier still use it, and drives need not have it. */
     bool released; /* To be freed with the last pin. */
     struct segment_use use;
     struct column columns[];
 };
+
+static inline bool segment_holds_pages(const struct segment *segment)
+{
+    return segment->kind == SEGMENT_PAGES || segment->kind == SEGMENT_TRUNK;
+}
 
 static inline uint64_t segment_offset(const struct segment *segment, unsigned column, uint32_t row)
 {

@@ -25,10 +25,10 @@ void stripe_begin(struct stripe *stripe, struct segment *segment, uint32_t first
     assert(first_row + stripe->rows <= geometry->rows);
 
     size_t blocks = stripe->rows * distinct_columns(geometry);
-    if (blocks > stripe->capacity_blocks) {
-        free(stripe->memory);
+    if (blocks > stripe->capacity_blocks || stripe->memory->holders > 1) {
+        kept_blocks_drop(stripe->memory);
         stripe->capacity_blocks = round_up(blocks, 64);
-        stripe->memory = alloc_blocks(stripe->capacity_blocks);
+        stripe->memory = kept_blocks_create(stripe->capacity_blocks);
     }
 }
 
@@ -36,7 +36,7 @@ uint8_t *stripe_cell(const struct stripe *stripe, unsigned column, uint32_t row)
 {
     if (stripe->segment->geometry.data_columns == 1)
         column = 0;
-    return stripe->memory + column * stripe->column_bytes + row * BLOCK_BYTES;
+    return stripe->memory->data + column * stripe->column_bytes + row * BLOCK_BYTES;
 }
 
 uint32_t stripe_column_rows(const struct stripe *stripe, unsigned column)
@@ -89,7 +89,8 @@ void stripe_submit(struct raid *raid, struct stripe *stripe)
         struct drive_io *write = &stripe->writes[column];
         *write = (struct drive_io){
             .request = { DEVICE_WRITE, segment_offset(segment, column, stripe->first_row),
-                         rows * BLOCK_BYTES, stripe_cell(stripe, column, 0) },
+                         rows * BLOCK_BYTES, stripe_cell(stripe, column, 0),
+                         .kept = stripe->memory },
             .done = column_written,
             .context = stripe,
             .segment_nonce = segment->nonce,
@@ -145,5 +146,5 @@ int WAITS stripe_mend(struct raid *raid, struct stripe *stripe)
 void WAITS stripe_free(struct stripe *stripe)
 {
     latch_wait(&stripe->writing);
-    free(stripe->memory);
+    kept_blocks_drop(stripe->memory);
 }

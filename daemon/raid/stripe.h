@@ -1,6 +1,7 @@
 /* Consecutive rows of a segment, gathered in memory so that each drive gets one write. */
 #pragma once
 
+#include "drive/kept_blocks.h"
 #include "raid/raid.h"
 
 enum { STRIPE_MAX_CELLS = 384 };
@@ -17,7 +18,7 @@ struct stripe {
     bool starved; /* A column was given up for lack of room under its drive. */
 
     struct raid *raid;
-    uint8_t *memory;
+    struct kept_blocks *memory;
     size_t capacity_blocks, column_bytes;
     struct latch writing;
     struct drive_io writes[POOL_MAX_WIDTH];

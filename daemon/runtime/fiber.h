@@ -17,7 +17,7 @@ struct fiber {
     struct context *scheduler;
     void (*function)(void *); /* NULL once it has returned; the fiber can then take another. */
     void *argument;
-    bool started, parked, background;
+    bool started, parked, background, upkeep;
 };
 
 struct fiber *fiber_create(struct context *scheduler);

@@ -100,6 +100,7 @@ void fiber_spawn(void (*function)(void *), void *argument)
     fiber->function = function;
     fiber->argument = argument;
     fiber->background = fiber_is_background();
+    fiber->upkeep = fiber_is_upkeep();
     loop->live_count++;
     list_append(&loop->ready, &fiber->link);
 }
@@ -113,6 +114,16 @@ struct fiber *fiber_self(void)
 void fiber_enter_background(void)
 {
     fiber_self()->background = true;
+}
+
+void fiber_set_upkeep(bool upkeep)
+{
+    fiber_self()->upkeep = upkeep;
+}
+
+bool fiber_is_upkeep(void)
+{
+    return loop->running && loop->running->upkeep;
 }
 
 bool fiber_is_background(void)

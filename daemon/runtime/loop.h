@@ -57,6 +57,10 @@ void fiber_enter_background(void);
 /* False outside any fiber. */
 bool fiber_is_background(void);
 
+/* The same, for the part of that work which no host will ever wait for: rebuilds and the like. */
+void fiber_set_upkeep(bool upkeep);
+bool fiber_is_upkeep(void);
+
 /* Each park is ended by exactly one wake. Most code wants runtime/sync.h instead. */
 void WAITS fiber_park(void);
 void fiber_wake(struct fiber *fiber);

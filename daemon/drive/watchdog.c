@@ -1,0 +1,139 @@
+#include "drive/watchdog.h"
+
+#include <stdlib.h>
+
+#include "drive/guard.h"
+#include "runtime/event.h"
+
+#define NEVER_SLUGGISH_BELOW_NS (100 * MILLISECOND_NS)
+enum { SLUGGISH_TIMES = 8 };
+
+static struct guard_pace pace_of(const struct drive *drive)
+{
+    const struct guard *guard = guard_of(drive->device);
+    return guard ? guard_pace(guard) : (struct guard_pace){ 0 };
+}
+
+static int compare_times(const void *first, const void *second)
+{
+    const uint64_t *a = first, *b = second;
+    return (*a > *b) - (*a < *b);
+}
+
+/* By the median of the others: under a heavy load all are slow, and more reads would not help. */
+static uint64_t sluggish_from_ns(const struct drive *drive)
+{
+    uint64_t times[POOL_MAX_DRIVES];
+    size_t count = 0;
+    drive_set_for_each(other, drive->set) {
+        if (other == drive || other->role != DRIVE_DATA || other->state != DRIVE_ONLINE)
+            continue;
+        struct guard_pace pace = pace_of(other);
+        times[count++] = MAX(pace.typical_ns, pace.longest_transfer_ns);
+    }
+    qsort(times, count, sizeof *times, compare_times);
+    return count ? MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * times[(count - 1) / 2]) : NEVER;
+}
+
+static bool can_read_without(const struct drive *drive)
+{
+    bool out[POOL_MAX_DRIVES] = { 0 };
+    drive_set_for_each(other, drive->set)
+        out[other->id] = other == drive || (other->state == DRIVE_ONLINE && other->sluggish_ns);
+    return drive_set_can_spare(drive->set, out);
+}
+
+/* Drives on one cable do not hang at the same instant. */
+static bool can_write_without(const struct drive *drive)
+{
+    bool out[POOL_MAX_DRIVES] = { 0 };
+    drive_set_for_each(other, drive->set)
+        out[other->id] = 2 * pace_of(other).longest_wait_ns >= drive->set->stall_ns;
+    return !drive_is_vital(drive) || drive_set_can_spare(drive->set, out);
+}
+
+static bool has_passed(uint64_t waited_ns, uint64_t limit_ns)
+{
+    return limit_ns && waited_ns >= limit_ns;
+}
+
+static void look_at_online(struct drive *drive, struct guard_pace pace)
+{
+    struct drive_set *set = drive->set;
+    if (has_passed(pace.longest_wait_ns, set->stall_ns)) {
+        if (can_write_without(drive) || set->forsaken ||
+            (set->impatient && has_passed(pace.longest_wait_ns, set->fail_ns))) {
+            drive_take_out(drive, TROUBLE_STALLED, "it does not answer");
+            return;
+        }
+        if (!set->held_up)
+            event_note(EVENT_POOL_SUSPENDED, set->name, NULL,
+                       "Pool %s is suspended: more drives hang than it can do without, %s among "
+                       "them. Requests wait until they answer.",
+                       set->name, drive->path);
+        set->held_up = true;
+    } else if (set->held_up && !watchdog_is_held_up(set)) {
+        set->held_up = false;
+        event_note(EVENT_POOL_RESUMED, set->name, NULL, "Pool %s has resumed: its drives answer.",
+                   set->name);
+    }
+
+    if (drive->sluggish_ns || pace.longest_transfer_ns < NEVER_SLUGGISH_BELOW_NS || !set->stall_ns)
+        return;
+    uint64_t from_ns = sluggish_from_ns(drive);
+    if (pace.longest_transfer_ns >= from_ns && can_read_without(drive)) {
+        drive->sluggish_ns = from_ns;
+        guard_give_up(guard_of(drive->device), true);
+    }
+}
+
+static void look(void *context)
+{
+    struct drive *drive = context;
+    struct guard_pace pace = pace_of(drive);
+    if (drive->state == DRIVE_ONLINE)
+        look_at_online(drive, pace);
+    if (drive->state == DRIVE_ONLINE)
+        return;
+
+    guard_give_up(guard_of(drive->device), false);
+    if (drive->trouble == TROUBLE_STALLED && has_passed(pace.longest_wait_ns, drive->set->fail_ns))
+        drive_take_out(drive, TROUBLE_HUNG, "it hangs");
+    else if (watchdog_has_answered(drive) && drive->set->answered)
+        drive->set->answered(drive->set);
+}
+
+void watchdog_adopt(struct drive *drive)
+{
+    drive->sluggish_ns = 0;
+    if (drive->set->bounce && !drive->device->never_hangs)
+        drive->device = guard_wrap(drive->device, drive->set->bounce);
+    if (guard_of(drive->device))
+        guard_watch(guard_of(drive->device), look, drive);
+}
+
+bool watchdog_spares_read(struct drive *drive, uint64_t offset)
+{
+    if (!drive->sluggish_ns)
+        return false;
+    struct guard_pace pace = pace_of(drive);
+    if (MAX(pace.last_read_ns, pace.longest_transfer_ns) < drive->sluggish_ns)
+        drive->sluggish_ns = 0;
+    else
+        guard_probe(guard_of(drive->device), offset);
+    return drive->sluggish_ns;
+}
+
+bool watchdog_is_held_up(const struct drive_set *set)
+{
+    drive_set_for_each(drive, set)
+        if (set->held_up && drive->state == DRIVE_ONLINE &&
+            has_passed(pace_of(drive).longest_wait_ns, set->stall_ns))
+            return true;
+    return false;
+}
+
+bool watchdog_has_answered(const struct drive *drive)
+{
+    return drive->trouble == TROUBLE_STALLED && drive->device && !pace_of(drive).busy;
+}

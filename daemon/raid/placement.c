@@ -1,0 +1,417 @@
+#include "raid/placement.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "raid/raid.h"
+
+/* A span's seated drives, with the extents that each has for new segments. */
+struct span {
+    unsigned count;
+    uint8_t ids[POOL_MAX_DRIVES];
+    uint64_t free[POOL_MAX_DRIVES];
+    uint64_t capacity;
+    double free_share;
+};
+
+enum horizon { NOW, SOON };
+
+static uint64_t free_on(const struct raid *raid, const struct seating *seating, unsigned id,
+                        enum horizon horizon)
+{
+    const struct extent_stock *stocks = raid->placement.stocks, *own = &stocks[id];
+    uint64_t count = own->free + seating->extents[id] - own->total, owed = 0;
+    if (horizon == SOON)
+        count += own->leaving_columns + own->vacated;
+    for (unsigned i = 0; i < seating->unseated_count; i++) {
+        const struct extent_stock *old = &stocks[seating->unseated[i]];
+        if (seating->seats[seating->unseated[i]] == id)
+            owed += old->columns - (horizon == SOON ? MIN(old->columns, old->leaving_columns) : 0);
+    }
+    return count - MIN(count, owed);
+}
+
+uint64_t placement_room_on(const struct raid *raid, unsigned id)
+{
+    const struct seating *seating = &raid->placement.seating;
+    return seating->spans[id] == NO_SPAN ? 0 : free_on(raid, seating, id, NOW);
+}
+
+static void survey(const struct raid *raid, const struct seating *seating, unsigned number,
+                   unsigned width, enum horizon horizon, struct span *span)
+{
+    uint64_t total = 0, unused = 0;
+    span->count = 0;
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
+        if (seating->spans[id] != number)
+            continue;
+        total += seating->extents[id];
+        unused += span->free[span->count] = free_on(raid, seating, id, horizon);
+        span->ids[span->count++] = id;
+    }
+    span->capacity = layout_capacity(span->free, span->count, width);
+    span->free_share = (double)unused / (double)MAX(total, 1);
+}
+
+static unsigned span_width(const struct raid *raid, unsigned number)
+{
+    return geometry_width(number == CACHE_SPAN ? &raid->cache_geometry : &raid->layout.geometry);
+}
+
+static void survey_span(const struct raid *raid, unsigned number, enum horizon horizon,
+                        struct span *span)
+{
+    survey(raid, &raid->placement.seating, number, span_width(raid, number), horizon, span);
+}
+
+static void recount_span(struct raid *raid, unsigned number)
+{
+    struct span span;
+    survey_span(raid, number, NOW, &span);
+    if (number == CACHE_SPAN) {
+        raid->free_cache_segments = span.capacity;
+        return;
+    }
+    raid->free_segments += span.capacity - raid->placement.span_capacities[number];
+    raid->placement.span_capacities[number] = span.capacity;
+}
+
+static unsigned span_of_seat(const struct raid *raid, unsigned id)
+{
+    const struct seating *seating = &raid->placement.seating;
+    return seating->seats[id] == NO_SEAT ? NO_SPAN : seating->spans[seating->seats[id]];
+}
+
+void placement_recount(struct raid *raid, unsigned id)
+{
+    if (span_of_seat(raid, id) != NO_SPAN)
+        recount_span(raid, span_of_seat(raid, id));
+}
+
+static bool is_seated(const struct drive *drive)
+{
+    return drive->role == DRIVE_DATA && !drive->leaving && !drive->shunned && !drive->vacant;
+}
+
+/* Leaves the cache drives as they are. */
+static void seat_drives(struct seating *seating, const struct drive_set *set,
+                        const struct layout *layout)
+{
+    uint8_t by_slot[POOL_MAX_DRIVES];
+    memset(by_slot, NO_SEAT, sizeof by_slot);
+    drive_set_for_each(drive, set)
+        if (is_seated(drive))
+            by_slot[drive->slot] = drive->id;
+
+    seating->unseated_count = 0;
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
+        const struct drive *drive = set->drives[id];
+        if (seating->spans[id] == CACHE_SPAN)
+            continue;
+        bool holds_data = drive && drive->role == DRIVE_DATA;
+        seating->spans[id] = holds_data && is_seated(drive) ? drive->span : NO_SPAN;
+        seating->seats[id] = holds_data ? by_slot[drive->slot] : NO_SEAT;
+        seating->extents[id] = holds_data ? layout_extents_on(layout, drive->size_bytes) : 0;
+        if (seating->seats[id] != id && seating->seats[id] != NO_SEAT)
+            seating->unseated[seating->unseated_count++] = id;
+    }
+}
+
+static void extend_stock(struct extent_stock *stock, uint64_t extents)
+{
+    size_t had = divide_up(stock->total, 64), words = divide_up(extents, 64);
+    stock->in_use = alloc_resize(stock->in_use, MAX(words, 1), sizeof *stock->in_use);
+    memset(&stock->in_use[had], 0, (words - had) * sizeof *stock->in_use);
+    stock->free += extents - stock->total;
+    stock->total = extents;
+}
+
+void placement_set_layout(struct raid *raid, const struct layout *layout)
+{
+    struct placement *placement = &raid->placement;
+    raid->layout = *layout;
+    seat_drives(&placement->seating, raid->set, layout);
+    drive_set_for_each(drive, raid->set) {
+        struct extent_stock *stock = &placement->stocks[drive->id];
+        if (drive->role != DRIVE_DATA)
+            continue;
+        if (!stock->in_use)
+            *stock = (struct extent_stock){ .free = -(uint64_t)drive->retired_count,
+                                            .first_block = DRIVE_RESERVED_BYTES / BLOCK_BYTES,
+                                            .extent_rows = layout->geometry.rows };
+        extend_stock(stock, placement->seating.extents[drive->id]);
+    }
+    raid->free_segments = 0;
+    memset(placement->span_capacities, 0, sizeof placement->span_capacities);
+    for (unsigned number = 0; number < layout->spans; number++)
+        recount_span(raid, number);
+}
+
+void placement_stock_cache(struct raid *raid, const struct drive *drive, uint64_t offset,
+                           uint64_t extents)
+{
+    struct placement *placement = &raid->placement;
+    struct extent_stock *stock = &placement->stocks[drive->id];
+    *stock = (struct extent_stock){ .first_block = offset / BLOCK_BYTES,
+                                    .extent_rows = raid->cache_geometry.rows };
+    extend_stock(stock, extents);
+    placement->seating.spans[drive->id] = CACHE_SPAN;
+    placement->seating.seats[drive->id] = drive->id;
+    placement->seating.extents[drive->id] = extents;
+    recount_span(raid, CACHE_SPAN);
+}
+
+void placement_drop_stock(struct raid *raid, unsigned id)
+{
+    struct placement *placement = &raid->placement;
+    assert(!placement->stocks[id].held);
+    free(placement->stocks[id].in_use);
+    placement->stocks[id] = (struct extent_stock){ 0 };
+    placement->seating.spans[id] = NO_SPAN;
+    placement->seating.seats[id] = NO_SEAT;
+}
+
+void placement_free(struct placement *placement)
+{
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
+        free(placement->stocks[id].in_use);
+    for (struct link *link; (link = list_take_first(&placement->vacated));)
+        free(link);
+}
+
+uint64_t placement_count_free(const struct raid *raid, const struct drive_set *set,
+                              const struct layout *layout)
+{
+    struct seating seating = raid->placement.seating;
+    seat_drives(&seating, set, layout);
+    uint64_t count = 0;
+    for (unsigned number = 0; number < layout->spans; number++) {
+        struct span span;
+        survey(raid, &seating, number, geometry_width(&layout->geometry), NOW, &span);
+        count += span.capacity;
+    }
+    return count;
+}
+
+static uint64_t extent_of(const struct raid *raid, struct column column)
+{
+    const struct extent_stock *stock = &raid->placement.stocks[column.drive_id];
+    return (column.first_block - stock->first_block) / stock->extent_rows;
+}
+
+static bool is_in_use(const struct extent_stock *stock, uint64_t extent)
+{
+    return stock->in_use[extent / 64] >> extent % 64 & 1;
+}
+
+static bool is_retired(const struct drive *drive, uint64_t extent)
+{
+    for (unsigned i = 0; i < drive->retired_count; i++)
+        if (drive->retired[i] == extent)
+            return true;
+    return false;
+}
+
+bool placement_is_retired(const struct raid *raid, struct column column)
+{
+    const struct drive *drive = raid->set->drives[column.drive_id];
+    return drive->retired_count && is_retired(drive, extent_of(raid, column));
+}
+
+bool placement_extent_at(const struct raid *raid, const struct drive *drive, uint64_t offset,
+                         uint32_t *extent)
+{
+    const struct extent_stock *stock = &raid->placement.stocks[drive->id];
+    if (drive->role != DRIVE_DATA || !stock->total || offset / BLOCK_BYTES < stock->first_block)
+        return false;
+    *extent = extent_of(raid, (struct column){ offset / BLOCK_BYTES, drive->id });
+    return *extent < stock->total;
+}
+
+void placement_retire(struct raid *raid, struct drive *drive, uint32_t extent)
+{
+    struct extent_stock *stock = &raid->placement.stocks[drive->id];
+    drive->retired[drive->retired_count++] = extent;
+    stock->free -= !is_in_use(stock, extent);
+    placement_recount(raid, drive->id);
+}
+
+/* False if it was so already. */
+static bool flip(struct raid *raid, struct column column, bool in_use)
+{
+    struct extent_stock *stock = &raid->placement.stocks[column.drive_id];
+    uint64_t extent = extent_of(raid, column);
+    if (is_in_use(stock, extent) == in_use)
+        return false;
+    stock->in_use[extent / 64] ^= UINT64_C(1) << extent % 64;
+    stock->held += in_use ? 1 : -1;
+    if (!placement_is_retired(raid, column))
+        stock->free += in_use ? -1 : 1;
+    return true;
+}
+
+void placement_mark_extent(struct raid *raid, struct column column, bool in_use)
+{
+    flip(raid, column, in_use);
+    placement_recount(raid, column.drive_id);
+}
+
+void placement_mark(struct raid *raid, const struct segment *segment, bool in_use)
+{
+    unsigned width = geometry_width(&segment->geometry);
+    for (unsigned i = 0; i < width; i++)
+        if (flip(raid, segment->columns[i], in_use)) /* Or it is the second half of an extent. */
+            raid->placement.stocks[segment->columns[i].drive_id].columns += in_use ? 1 : -1;
+    for (unsigned i = 0, last = NO_SPAN; i < width; i++) {
+        unsigned number = span_of_seat(raid, segment->columns[i].drive_id);
+        if (number != last && number != NO_SPAN)
+            recount_span(raid, last = number);
+    }
+}
+
+bool placement_is_free(const struct raid *raid, struct column column, uint32_t rows)
+{
+    if (column.drive_id >= POOL_MAX_DRIVES)
+        return false;
+    const struct extent_stock *stock = &raid->placement.stocks[column.drive_id];
+    return rows && rows <= stock->extent_rows && column.first_block >= stock->first_block &&
+           extent_of(raid, column) < stock->total && !is_in_use(stock, extent_of(raid, column));
+}
+
+/* Takes an extent from each of the `width` drives that rank highest, and lists those drives. */
+static void take_best(struct span *span, const double *rank, unsigned width, unsigned *chosen)
+{
+    bool taken[POOL_MAX_DRIVES] = { 0 };
+    for (unsigned place = 0; place < width; place++) {
+        int best = -1;
+        for (unsigned i = 0; i < span->count; i++)
+            if (!taken[i] && span->free[i] && (best < 0 || rank[i] > rank[best]))
+                best = i;
+        assert(best >= 0);
+        taken[best] = true;
+        span->free[best]--;
+        chosen[place] = span->ids[best];
+    }
+}
+
+/* NO_SPAN if no other has room. */
+static unsigned emptiest_span(const struct raid *raid, unsigned except)
+{
+    unsigned emptiest = NO_SPAN;
+    double free_share = 0;
+    for (unsigned number = 0; number < raid->layout.spans; number++) {
+        struct span span;
+        survey_span(raid, number, NOW, &span);
+        if (number != except && span.capacity && span.free_share > free_share) {
+            emptiest = number;
+            free_share = span.free_share;
+        }
+    }
+    return emptiest;
+}
+
+/* Drives fill in proportion, and absent ones are passed over, unless that would strand space.
+ * Taking from those with the most free extents never does. */
+static void choose_drives(const struct raid *raid, unsigned number, unsigned *chosen)
+{
+    unsigned width = span_width(raid, number);
+    struct span span, trial;
+    survey_span(raid, number, NOW, &span);
+    assert(span.capacity);
+
+    double rank[POOL_MAX_DRIVES] = { 0 };
+    for (unsigned i = 0; i < span.count; i++)
+        rank[i] = (raid->set->drives[span.ids[i]]->state == DRIVE_ONLINE) +
+                  (double)span.free[i] / (double)raid->placement.stocks[span.ids[i]].total;
+    trial = span;
+    take_best(&trial, rank, width, chosen);
+    if (layout_capacity(trial.free, trial.count, width) + 1 == span.capacity)
+        return;
+
+    for (unsigned i = 0; i < span.count; i++)
+        rank[i] = (double)span.free[i];
+    take_best(&span, rank, width, chosen);
+}
+
+static uint64_t next_free_extent(const struct extent_stock *stock, uint64_t extent)
+{
+    while (extent < stock->total && is_in_use(stock, extent))
+        extent += stock->in_use[extent / 64] == UINT64_MAX ? 64 - extent % 64 : 1;
+    return extent;
+}
+
+/* The lowest is the fast end of a disk, and the part of a sparse file that is already there. But
+ * where a late write may land, ours would wait. */
+struct column placement_choose_extent(const struct raid *raid, const struct drive *drive)
+{
+    const struct extent_stock *stock = &raid->placement.stocks[drive->id];
+    struct column best = { .drive_id = drive->id };
+    uint64_t best_ns = NEVER;
+    for (uint64_t extent = 0; best_ns && (extent = next_free_extent(stock, extent)) < stock->total;
+         extent++) {
+        uint64_t block = stock->first_block + extent * stock->extent_rows;
+        uint64_t clear_ns = late_writes_end_ns(drive, block * BLOCK_BYTES,
+                                               (uint64_t)stock->extent_rows * BLOCK_BYTES);
+        if (clear_ns < best_ns && !is_retired(drive, extent)) {
+            best.first_block = block;
+            best_ns = clear_ns;
+        }
+    }
+    assert(best_ns != NEVER);
+    return best;
+}
+
+static unsigned choose_in_span(const struct raid *raid, unsigned number, struct column *columns)
+{
+    unsigned width = span_width(raid, number), chosen[POOL_MAX_WIDTH];
+    choose_drives(raid, number, chosen);
+    /* Turning them by chance spreads parity and headers, whatever the order of allocation. */
+    uint64_t turn = loop_random() >> 1;
+    for (unsigned i = 0; i < width; i++)
+        columns[i] = placement_choose_extent(raid, raid->set->drives[chosen[(turn + i) % width]]);
+    return width;
+}
+
+unsigned placement_choose(const struct raid *raid, enum segment_kind kind, struct column *columns)
+{
+    unsigned first = kind == SEGMENT_CACHE ? CACHE_SPAN : emptiest_span(raid, NO_SPAN);
+    unsigned count = choose_in_span(raid, first, columns);
+    unsigned second = kind == SEGMENT_TRUNK && layout_trunk_spans(&raid->layout) > 1
+                          ? emptiest_span(raid, first)
+                          : NO_SPAN;
+    return second == NO_SPAN ? count : count + choose_in_span(raid, second, &columns[count]);
+}
+
+void placement_note_leaving(struct raid *raid, const struct segment *segment)
+{
+    for (unsigned i = 0; i < geometry_width(&segment->geometry); i++)
+        raid->placement.stocks[segment->columns[i].drive_id].leaving_columns +=
+            !placement_is_retired(raid, segment->columns[i]);
+}
+
+void placement_forget_leaving(struct raid *raid)
+{
+    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)
+        raid->placement.stocks[id].leaving_columns = 0;
+}
+
+void placement_foresee(const struct raid *raid, struct prospect *prospect)
+{
+    const struct seating *seating = &raid->placement.seating;
+    *prospect = (struct prospect){ 0 };
+    for (unsigned number = 0; number < raid->layout.spans; number++) {
+        struct span span;
+        survey_span(raid, number, SOON, &span);
+        prospect->free_segments += span.capacity;
+        unsigned places = span_width(raid, number);
+        if (span.count < places)
+            continue;
+        for (unsigned i = 0; i < span.count; i++)
+            places -= span.free[i] > span.capacity;
+        for (unsigned i = 0; i < span.count; i++)
+            prospect->worth[span.ids[i]] = span.free[i] > span.capacity ? 0 : 1.0 / places;
+    }
+    for (unsigned i = 0; i < seating->unseated_count; i++)
+        prospect->worth[seating->unseated[i]] = prospect->worth[seating->seats[seating->unseated[i]]];
+}
