@@ -56,7 +56,8 @@ static void blame_write(const struct drive_io *io, int err)
         if (!io->may_skip)
             lapse(drive);
     } else if (!io->may_skip || drive_is_dispensable(drive)) {
-        drive_fail(drive, io->request.operation == DEVICE_WRITE ? "a write failed" : "a flush failed",
+        drive_fail(drive,
+                   io->request.operation == DEVICE_WRITE ? "a write failed" : "a flush failed",
                    err);
     }
 }

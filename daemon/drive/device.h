@@ -42,7 +42,7 @@ struct device {
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
-    bool unfenced; /* No lock outlasts a dead owner's writes: see late_writes.h. */
+    bool unfenced;    /* No lock outlasts a dead owner's writes: see late_writes.h. */
     bool never_hangs; /* It lies in memory. */
 };
 

@@ -54,11 +54,11 @@ struct drive {
     unsigned span;
     /* Its place among the data drives. One that replaces another shares that one's slot. */
     unsigned slot;
-    bool writes_back; /* A cache drive that may hold the only copies of something. */
-    bool leaving;     /* It is being removed or replaced. */
-    bool vacant;      /* A data drive that holds nothing, and is not counted on. */
-    bool shunned;     /* A data drive that is out, and gets no columns of new segments. */
-    bool displaced;   /* It leaves because a spare took over, and may become a spare in turn. */
+    bool writes_back;     /* A cache drive that may hold the only copies of something. */
+    bool leaving;         /* It is being removed or replaced. */
+    bool vacant;          /* A data drive that holds nothing, and is not counted on. */
+    bool shunned;         /* A data drive that is out, and gets no columns of new segments. */
+    bool displaced;       /* If it leaves in good order, it becomes a spare. */
     unsigned former_span; /* In the layout that a migration started from, or NO_SPAN. */
     uint32_t retired[MAX_RETIRED_EXTENTS];
     unsigned retired_count;
@@ -67,8 +67,9 @@ struct drive {
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
 
     /* On its set's clock: it may lack what was written in [missed_from, missed_until). Both are 0
-     * if it lacks nothing, and the end is NEVER until it is back. */
+     * if it lacks nothing, and the end is NEVER until it is back: see pool/catch_up.h. */
     uint64_t missed_from, missed_until;
+    uint64_t return_birth;   /* While that end is NEVER: the first segment that it has all of. */
     uint64_t durable_before; /* It has flushed what was written before this. */
     unsigned next_root_slot;
     bool labels_due; /* They are to be verified. */
@@ -100,7 +101,8 @@ static inline bool drive_is_vital(const struct drive *drive)
 }
 
 struct drive_io {
-    struct device_io request; /* The caller sets all but `done`, `background` and the device's own. */
+    struct device_io
+        request; /* The caller sets all but `done`, `background` and the device's own. */
 
     /* Runs once, perhaps before drive_submit returns, and must not wait. */
     void (*done)(struct drive_io *io);
@@ -123,8 +125,8 @@ struct drive_io {
     struct link link;
 };
 
-/* Does the whole transfer. A drive that is not online gives -ENODEV, and a hasty read of one that is
- * sluggish -ETIMEDOUT. What an error means for the drive is settled before `done` runs. A write
+/* Does the whole transfer. A drive that is not online gives -ENODEV, and a hasty read of one that
+ * is sluggish -ETIMEDOUT. What an error means for the drive is settled before `done` runs. A write
  * waits while a late one could land on top of it, which is for LATE_WRITE_NS at most. */
 void drive_submit(struct drive *drive, struct drive_io *io);
 

@@ -96,7 +96,8 @@ static void *borrow(struct guard *guard, const struct device_io *io)
 {
     struct bounce_pool *pool = guard->pool;
     size_t bytes = buffer_footprint(io->length);
-    if (!pool || (io->background ? pool->lent_bytes : guard->bounced_bytes) + bytes > pool->bytes / 2)
+    if (!pool ||
+        (io->background ? pool->lent_bytes : guard->bounced_bytes) + bytes > pool->bytes / 2)
         return NULL;
     void *buffer = buffer_try_acquire(pool->buffers, bytes);
     if (buffer) {
@@ -128,7 +129,8 @@ static struct flight *launch(struct guard *guard, const struct device_io *io)
     if (needs_bounce(io) && !buffer && guard->pool && !list_is_empty(&guard->flights))
         return NULL;
 
-    struct flight *flight = list_pop(&guard->idle_flights, struct flight, link) ?: NEW(struct flight);
+    struct flight *flight =
+        list_pop(&guard->idle_flights, struct flight, link) ?: NEW(struct flight);
     keep_ticking(guard);
     *flight = (struct flight){
         .io = { io->operation, io->offset, io->length, io->data, land },
@@ -217,8 +219,7 @@ static void WAITS close_guard(struct device *device)
 
     /* One that is only slow is worth a moment: its lock would keep the next owner out. */
     uint64_t deadline_ns = guard->inner->abort ? NEVER : loop_now_ns() + SECOND_NS;
-    while (!list_is_empty(&guard->flights) &&
-           condition_wait_until(&guard->landed, deadline_ns))
+    while (!list_is_empty(&guard->flights) && condition_wait_until(&guard->landed, deadline_ns))
         continue;
     guard->orphaned = !list_is_empty(&guard->flights);
     if (!guard->orphaned)

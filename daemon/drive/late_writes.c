@@ -105,7 +105,8 @@ uint64_t late_writes_admit(struct drive_io *io)
 void late_writes_note_end(struct drive_io *io, int result)
 {
     if (io->note)
-        io->note->until_ns = result == -ENODEV || result == -ETIMEDOUT ? loop_now_ns() + LATE_WRITE_NS : 0;
+        io->note->until_ns =
+            result == -ENODEV || result == -ETIMEDOUT ? loop_now_ns() + LATE_WRITE_NS : 0;
     io->note = NULL;
 }
 

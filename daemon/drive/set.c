@@ -15,6 +15,14 @@ struct drive *drive_set_next(const struct drive_set *set, unsigned id)
     return NULL;
 }
 
+struct drive *drive_set_holder(const struct drive_set *set, unsigned slot)
+{
+    drive_set_for_each(drive, set)
+        if (drive->role == DRIVE_DATA && drive->slot == slot && !drive->leaving)
+            return drive;
+    return NULL;
+}
+
 static void count_in(struct drive *drive, struct drive_account *account)
 {
     drive->counters = &account->counters;

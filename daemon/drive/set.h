@@ -8,7 +8,7 @@ struct drive_set {
     struct drive *drives[POOL_MAX_DRIVES]; /* By id. */
     char name[NAME_MAX_BYTES + 1];         /* The pool's. */
     unsigned tolerance;                    /* How many data drives each span can do without. */
-    unsigned former_tolerance; /* The same, of each former span. */
+    unsigned former_tolerance;             /* The same, of each former span. */
     unsigned cache_tolerance;              /* The same, of the cache drives that write back. */
 
     /* Ticks as each flush begins. Writes are stamped with it, to tell later who lacks them. */
@@ -40,13 +40,16 @@ struct drive_set {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define drive_set_for_each(drive, set)                                                             \
-    for (struct drive *drive = drive_set_next(set, 0); drive;                                      \
-         drive = drive_set_next(set, drive->id + 1))
+#define drive_set_for_each(each, set)                                                              \
+    for (struct drive *each = drive_set_next(set, 0); each;                                        \
+         each = drive_set_next(set, each->id + 1))
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* The member with the lowest id from `id` on, or NULL. */
 struct drive *drive_set_next(const struct drive_set *set, unsigned id);
+
+/* The data drive in this slot that is not leaving, or NULL. */
+struct drive *drive_set_holder(const struct drive_set *set, unsigned slot);
 
 /* A new member, missing until it is given its device, which it then owns. */
 struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role role);

@@ -227,9 +227,10 @@ static void WAITS merge_children(struct merge *merge, const struct map_page *pag
 static void condemn(struct merge *merge, struct key_range range)
 {
     struct drive_set *set = merge->map->raid->set;
-    event_note(EVENT_BLOCK_LOST, set->name, NULL, "Pool %s: a page of its map is beyond repair. The blocks that it described give "
-                  "errors until they are written again.",
-                  set->name);
+    event_note(EVENT_BLOCK_LOST, set->name, NULL,
+               "Pool %s: a page of its map is beyond repair. The blocks that it described give "
+               "errors until they are written again.",
+               set->name);
     ranges_add(&merge->map->doubtful, range);
     merge->met_damage = true;
 }

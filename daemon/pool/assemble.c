@@ -3,65 +3,9 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "pool/candidate.h"
 #include "pool/internal.h"
-
-struct candidate {
-    struct device *device; /* NULL once a drive has taken it. */
-    int label_error;
-    struct drive_label label;
-    struct root *root; /* Its newest, or NULL. */
-    unsigned next_root_slot;
-};
-
-static void WAITS examine(void *argument)
-{
-    struct candidate *candidate = argument;
-    candidate->label_error = label_read(candidate->device, &candidate->label);
-    if (candidate->label_error)
-        return;
-    AUTO_FREE struct root_head *head =
-        root_read_newest(candidate->device, &candidate->label, &candidate->next_root_slot);
-    candidate->root = head ? root_parse(head) : NULL;
-}
-
-static int refuse_newer_format(const struct candidate *candidate, struct error *error)
-{
-    return error_set(error, -EPROTONOSUPPORT,
-                     "%s belongs to a pool whose format is newer than this program: it has version "
-                     "%u with features %#jx, and this lund knows version %d. Upgrade lund.",
-                     candidate->device->path, candidate->label.version,
-                     (uintmax_t)candidate->label.features_required, FORMAT_VERSION);
-}
-
-int WAITS pool_identify(struct device *device, struct pool_identity *identity, struct error *error)
-{
-    AUTO_FREE struct candidate *candidate = NEW(struct candidate);
-    candidate->device = device;
-    examine(candidate);
-    int err = candidate->label_error;
-    if (err == -EPROTONOSUPPORT)
-        return refuse_newer_format(candidate, error);
-    if (err == -ENOENT)
-        return error_set(error, err, "%s has no lund label.", device->path);
-    if (err)
-        return error_set(error, err, "%s cannot be read: %s.", device->path, strerror(-err));
-
-    const struct drive_label *label = &candidate->label;
-    AUTO_FREE struct root *root = candidate->root;
-    *identity = (struct pool_identity){
-        .id = { { label->pool_id[0], label->pool_id[1] } },
-        .drive_id = label->drive_id,
-        .drive_tag = label->drive_tag,
-        .role = label->role,
-    };
-    if (root) {
-        memcpy(identity->name, root->name, sizeof identity->name);
-        identity->level = root->plan.level;
-        identity->drive_count = root->member_count;
-        identity->abandoned = root->state != ROOT_LIVE;
-    }
-    return 0;
-}
+#include "pool/porch.h"
 
 struct heap {
     struct pool_id id;
@@ -75,10 +19,38 @@ static bool is_of_pool(const struct heap *heap, const struct candidate *candidat
            (!candidate->label_error || candidate->label_error == -EPROTONOSUPPORT);
 }
 
-/* Cache drives come and go without a say in this. */
+static bool holds_data(const struct heap *heap, const struct candidate *candidate)
+{
+    const struct stored_member *member =
+        is_of_pool(heap, candidate) ? candidate_as_member(candidate) : NULL;
+    return member && member->role == DRIVE_DATA;
+}
+
+static bool has_barred(const struct candidate *judge, const struct candidate *candidate)
+{
+    const struct stored_member *member = root_find_member(judge->root, &candidate->label);
+    return member && member->trouble == TROUBLE_DIVERGED;
+}
+
+/* Cache drives and spares come and go without a say in this. Nor has a half of the pool one, once
+ * the user has chosen the other. */
 static bool has_a_vote(const struct heap *heap, const struct candidate *candidate)
 {
-    return is_of_pool(heap, candidate) && candidate->root && candidate->label.role == DRIVE_DATA;
+    if (!holds_data(heap, candidate))
+        return false;
+    for (const struct candidate *other = heap->candidates; other < heap->candidates + heap->count;
+         other++)
+        if (holds_data(heap, other) && has_barred(other, candidate) &&
+            !has_barred(candidate, other))
+            return false;
+    return true;
+}
+
+/* The history cannot vouch for a drive that was removed, while absent, before it begins. */
+static bool is_long_gone(const struct candidate *candidate, const struct root *newest)
+{
+    return !root_find_member(newest, &candidate->label) &&
+           candidate->root->head.epoch + HISTORY_EPOCHS < newest->head.epoch;
 }
 
 static int choose_root(struct pool *pool, const struct heap *heap, struct error *error)
@@ -87,7 +59,7 @@ static int choose_root(struct pool *pool, const struct heap *heap, struct error 
     uint64_t promised = 0;
     for (const struct candidate *candidate = heap->candidates; candidate < end; candidate++) {
         if (is_of_pool(heap, candidate) && candidate->label_error)
-            return refuse_newer_format(candidate, error);
+            return candidate_explain(candidate, error);
         if (!has_a_vote(heap, candidate))
             continue;
         promised = MAX(promised, candidate->root->head.promised_epoch);
@@ -101,7 +73,8 @@ static int choose_root(struct pool *pool, const struct heap *heap, struct error 
                              : "None of these drives holds the pool's data.");
 
     for (const struct candidate *candidate = heap->candidates; candidate < end; candidate++)
-        if (has_a_vote(heap, candidate) && roots_have_diverged(candidate->root, best->root))
+        if (has_a_vote(heap, candidate) && !is_long_gone(candidate, best->root) &&
+            roots_have_diverged(candidate->root, best->root))
             return error_set(error, -ENOTUNIQ,
                              "%s and %s are of pool %s, but each has been used without the other, "
                              "so they hold different data. Nothing was written. Import the pool by "
@@ -115,24 +88,36 @@ static int choose_root(struct pool *pool, const struct heap *heap, struct error 
 
 /* A write of a root that was cut short leaves a drive one behind. One that is further behind has
  * been put back to an earlier time, whatever the others believe of it. */
-static void check_for_old_image(const struct pool *pool, struct drive *drive,
-                                const struct root *own)
+static bool is_old_image(const struct pool *pool, const struct candidate *candidate)
 {
-    if (!drive_is_vital(drive) || (own && own->head.generation + 1 >= pool->root->head.generation))
-        return;
-    drive_mark_absent(drive);
-    drive->missed_from = MIN(drive->missed_from, own ? own->clock : 0);
+    return !candidate->root || candidate->root->head.generation + 1 < pool->root->head.generation;
 }
 
-static int connect_members(struct pool *pool, const struct heap *heap, struct error *error)
+/* One that is barred is still worth reading when all else has failed, unless it has other data. */
+static bool may_connect(const struct pool *pool, const struct drive *drive)
 {
+    bool is_last_hope = (pool->options.read_only || pool->options.accept_damaged_log) &&
+                        drive_set_margin(&pool->set) < 0;
+    return !drive->barred || (is_last_hope && drive->trouble != TROUBLE_DIVERGED);
+}
+
+static int connect_members(struct pool *pool, const struct heap *heap, bool barred,
+                           struct error *error)
+{
+    AUTO_FREE struct drive **places = NEW_ARRAY(struct drive *, heap->count);
+    for (unsigned i = 0; i < heap->count; i++) {
+        const struct candidate *candidate = &heap->candidates[i];
+        places[i] = is_of_pool(heap, candidate) ? candidate_drive(candidate, &pool->set) : NULL;
+        if (places[i] && (places[i]->barred != barred || !may_connect(pool, places[i])))
+            places[i] = NULL;
+    }
+
     for (unsigned i = 0; i < heap->count; i++) {
         struct candidate *candidate = &heap->candidates[i];
-        struct drive *drive =
-            is_of_pool(heap, candidate) ? pool->set.drives[candidate->label.drive_id] : NULL;
-        if (!drive || drive->tag != candidate->label.drive_tag)
+        struct drive *drive = places[i];
+        if (!drive)
             continue;
-        if (candidate->device->size_bytes < round_down(drive->size_bytes, MIB)) {
+        if (candidate_is_too_small(candidate, drive)) {
             log_warning("Pool %s: %s is smaller than when it joined, and counts as missing.",
                         pool->set.name, candidate->device->path);
             continue;
@@ -144,7 +129,8 @@ static int connect_members(struct pool *pool, const struct heap *heap, struct er
                              "naming its drives.",
                              drive->path, candidate->device->path, drive->id, pool->set.name);
         drive_connect(drive, candidate->device);
-        check_for_old_image(pool, drive, candidate->root);
+        if (is_old_image(pool, candidate))
+            candidate_mark_behind(candidate, drive);
         drive->next_root_slot = candidate->next_root_slot;
         candidate->device = NULL;
     }
@@ -152,6 +138,15 @@ static int connect_members(struct pool *pool, const struct heap *heap, struct er
         if (!drive->device)
             drive_mark_absent(drive);
     return 0;
+}
+
+/* Checksums tell what they lack, and the scrub that follows records what that costs. */
+static void forgive_stale_drives(struct pool *pool)
+{
+    drive_set_for_each(drive, &pool->set)
+        if (drive->role == DRIVE_DATA && drive->state == DRIVE_ONLINE)
+            drive->missed_from = drive->missed_until = 0;
+    pool->upkeep.scrub_is_due = true;
 }
 
 void pool_list_casualties(const struct pool *pool, struct error *error)
@@ -171,13 +166,11 @@ void pool_list_casualties(const struct pool *pool, struct error *error)
 
 static int check_members(const struct pool *pool, struct error *error)
 {
-    bool too_few = false, incomplete = false;
-    drive_set_for_each(drive, &pool->set) {
-        too_few |= drive->role == DRIVE_DATA && drive_set_margin(&pool->set, drive->span) < 0;
-        incomplete |= drive->role == DRIVE_DATA && !drive->device;
-    }
+    bool too_few = drive_set_margin(&pool->set) < 0, incomplete = false;
+    drive_set_for_each(drive, &pool->set)
+        incomplete |= drive->role == DRIVE_DATA && !drive->vacant && !drive->device;
     bool stale = incomplete && pool->root->head.generation < pool->options.known_generation;
-    if (!too_few && !stale)
+    if ((!too_few && !stale) || pool->options.read_only)
         return 0;
 
     if (too_few)
@@ -190,6 +183,10 @@ static int check_members(const struct pool *pool, struct error *error)
                   pool->set.name);
     pool_list_casualties(pool, error);
     error_append(error, ". Nothing was written. Bring the missing drives back.");
+    if (too_few)
+        error_append(error,
+                     " To get out what can still be read, run: lunctl pool import %s --read-only",
+                     pool->set.name);
     return too_few ? -ENODEV : -ESTALE;
 }
 
@@ -233,8 +230,8 @@ int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **de
     AUTO_FREE struct candidate *candidates = NEW_ARRAY(struct candidate, count);
     struct latch examinations = { 0 };
     for (unsigned i = 0; i < count; i++) {
-        candidates[i].device = devices[i];
-        latch_spawn(&examinations, examine, &candidates[i]);
+        candidates[i].device = porch_guard(pool, devices[i]);
+        latch_spawn(&examinations, candidate_examine, &candidates[i]);
     }
     latch_wait(&examinations);
 
@@ -242,12 +239,17 @@ int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **de
     int err = choose_root(pool, &heap, error);
     if (!err) {
         pool->plan = root_plan(pool->root);
-
         memcpy(pool->set.name, pool->root->name, sizeof pool->set.name);
         root_load_members(pool->root, &pool->set);
-        err = connect_members(pool, &heap, error) ?: check_members(pool, error);
-        err = err ?: check_cache_roots(pool, &heap, error) ?: write_back_check_drives(pool, error);
+        err =
+            connect_members(pool, &heap, false, error) ?: connect_members(pool, &heap, true, error);
     }
+    if (!err && pool->options.accept_damaged_log && !pool->options.read_only &&
+        drive_set_margin(&pool->set) < 0)
+        forgive_stale_drives(pool);
+    err = err ?: check_members(pool, error);
+    if (!err && !pool->options.read_only)
+        err = check_cache_roots(pool, &heap, error) ?: write_back_check_drives(pool, error);
 
     for (unsigned i = 0; i < count; i++) {
         free(candidates[i].root);

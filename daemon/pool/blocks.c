@@ -19,20 +19,29 @@ static uint64_t key_of(const struct fetch *fetch, const struct block_read *read)
     return fetch->first_key + ((char *)read->data - fetch->data) / BLOCK_BYTES * KEY_STEP;
 }
 
-static int note_unreadable(struct pool *pool, uint64_t key)
+void pool_announce_loss(struct pool *pool, uint64_t key)
 {
-    if (pool->error)
-        return pool->error;
+    const struct volume_record *volume = pool_volume(pool, key_family(key));
+    if (volume)
+        event_note(EVENT_BLOCK_LOST, pool->set.name, volume->settings.name,
+                   "Volume %s/%s: the block at byte %ju is beyond repair. It gives errors until it "
+                   "is written again.",
+                   pool->set.name, volume->settings.name,
+                   (uintmax_t)(key / KEY_STEP % FAMILY_BLOCKS * BLOCK_BYTES));
+}
+
+void pool_note_unreadable(struct pool *pool, uint64_t key)
+{
     if (pool->unreadable.entry_count < MAX_UNREADABLE_KEYS)
         table_put(&pool->unreadable, (struct map_entry){ key });
-    const struct volume_record *volume = pool_volume(pool, key_family(key));
-    if (volume && log_limit_allows(&pool->set.complaints))
-        log_error(
-            "Volume %s/%s: the block at byte %ju is beyond repair. It gives errors until it is "
-            "written again.",
-            pool->set.name, volume->settings.name,
-            (uintmax_t)(key / KEY_STEP % FAMILY_BLOCKS * BLOCK_BYTES));
-    return -EIO;
+    pool_announce_loss(pool, key);
+}
+
+static int note_unreadable(struct pool *pool, uint64_t key)
+{
+    if (!pool->error)
+        pool_note_unreadable(pool, key);
+    return pool->error ?: -EIO;
 }
 
 static int WAITS locate(struct pool *pool, struct fetch *fetch, uint64_t block_count)
@@ -105,10 +114,15 @@ static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool c
     int err = 0;
     raid_read(pool->raid, fetch->reads, fetch->count);
     for (const struct block_read *read = fetch->reads; read < fetch->reads + fetch->count; read++) {
-        if (read->result)
-            err = note_unreadable(pool, key_of(fetch, read));
-        else if (cacheable && pool->cache && !is_dirty(pool, read))
-            cache_offer(pool->cache, key_of(fetch, read), read->data);
+        uint64_t key = key_of(fetch, read);
+        if (read->result) {
+            err = note_unreadable(pool, key);
+            continue;
+        }
+        if (pool->unreadable.entry_count)
+            table_erase(&pool->unreadable, key, key + 1);
+        if (cacheable && pool->cache && !is_dirty(pool, read))
+            cache_offer(pool->cache, key, read->data);
     }
     return err;
 }
@@ -154,8 +168,12 @@ bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
     *range = (struct lost_range){ 0 };
     for (uint64_t count, probes = 1; block < end; block += count, probes++) {
         enum block_state state;
-        if (pool_probe(pool, (struct block_range){ number, block, end - block }, &state, &count) ||
-            (range->length && state != BLOCK_LOST))
+        if (pool_probe(pool, (struct block_range){ number, block, end - block }, &state, &count))
+            break;
+        const struct map_entry *unreadable = table_from(&pool->unreadable, map_key(number, block));
+        if (state == BLOCK_DATA && unreadable && unreadable->key == map_key(number, block))
+            state = BLOCK_LOST;
+        if (range->length && state != BLOCK_LOST)
             break;
         if (state == BLOCK_LOST) {
             range->offset = range->length ? range->offset : block * BLOCK_BYTES;

@@ -35,8 +35,10 @@ static void WAITS see_through(void *argument)
     err = write_log_append(pool, &(struct change){ RECORD_BYPASS, .bypassed = &batch->header });
 
     struct segment *segment = batch->stripe.segment;
-    if (!commit_room(segment, commit_end_row(segment, &batch->header.head)))
+    if (!commit_room(segment, commit_end_row(segment, &batch->header.head))) {
         segment->use.stage = SEGMENT_CLOSED;
+        condition_broadcast(&pool->progress);
+    }
     write_log_answer(&pool->log, &batch->changes, err);
     bypass->answered++;
     condition_signal(&bypass->work);
@@ -75,6 +77,14 @@ static bool has_work(const struct pool *pool)
                        (next->cacheable ? 1 : pool->options.budget.commits_in_flight);
 }
 
+static void close_segment(struct pool *pool)
+{
+    pool->bypass.segment->use.stage = SEGMENT_CLOSED;
+    pool->bypass.segment = NULL;
+    pool->bypass.row = 0;
+    condition_broadcast(&pool->progress);
+}
+
 static void WAITS run_writer(void *argument)
 {
     struct pool *pool = argument;
@@ -86,7 +96,10 @@ static void WAITS run_writer(void *argument)
         if (pool->error)
             write_log_answer(&pool->log, &bypass->queue, pool->error);
 
-        if (!has_work(pool))
+        bool must_close = raid_is_to_close(pool->raid, bypass->segment);
+        if (must_close && bypass->submitted == bypass->answered)
+            close_segment(pool);
+        else if (must_close || !has_work(pool))
             condition_wait(&bypass->work);
         else if (pacing_admits_commit(pool) &&
                  (bypass->segment || (bypass->segment = space_take_segment(pool))))

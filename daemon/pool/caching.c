@@ -5,6 +5,7 @@
 #include "common/alloc.h"
 #include "common/units.h"
 #include "pool/internal.h"
+#include "pool/porch.h"
 
 /* What the read cache is to use. Unused places in `areas` are zeros. */
 static unsigned list_areas(const struct pool *pool, struct cache_area areas[POOL_MAX_CACHE_DRIVES])
@@ -40,100 +41,47 @@ unsigned pool_count_cache_drives(const struct pool *pool)
     return count;
 }
 
-/* No name gives away a volume of this pool behind nbdkit or nbdfuse. But reads of it come back. */
-static const struct volume_record *WAITS find_volume_behind(struct pool *pool,
-                                                            struct device *device)
+static int check_newcomers(const struct porch *porch, unsigned total, struct error *error)
 {
-    AUTO_FREE void *block = alloc_blocks(1);
-    for (int echoes = 0; echoes < 3; echoes++) {
-        pool->echo.block = loop_random() % (device->size_bytes / BLOCK_BYTES);
-        pool->echo.volume = NULL;
-        device_read(device, pool->echo.block * BLOCK_BYTES, BLOCK_BYTES, block);
-        if (!pool->echo.volume)
-            break;
-    }
-    return pool->echo.volume;
-}
-
-static int WAITS check_newcomers(struct pool *pool, struct device **devices, unsigned count,
-                                 unsigned leaver_count, struct error *error)
-{
-    unsigned total = pool_count_cache_drives(pool) + count - leaver_count;
     if (total > POOL_MAX_CACHE_DRIVES)
         return error_set(error, -E2BIG,
                          "A pool has at most %d cache drives, and this would make %u. Nothing was "
                          "written.",
                          POOL_MAX_CACHE_DRIVES, total);
-    for (unsigned i = 0; i < count; i++)
-        if (devices[i]->size_bytes < 4 * DRIVE_RESERVED_BYTES)
+    drive_set_for_each(drive, &porch->set)
+        if (drive->size_bytes < 4 * DRIVE_RESERVED_BYTES)
             return error_set(
                 error, -EINVAL,
                 "%s is too small for a cache drive, which needs %s. Nothing was written.",
-                devices[i]->path, units_size(4 * DRIVE_RESERVED_BYTES).text);
-    int err = pool_check_changeable(pool, error);
-    for (unsigned i = 0; i < count && !err; i++) {
-        const struct volume_record *volume = find_volume_behind(pool, devices[i]);
-        if (volume)
-            return error_set(error, -ELOOP,
-                             "%s leads to %s/%s, a LUN of this very pool. Nothing was written. Use "
-                             "another drive.",
-                             devices[i]->path, pool->set.name, volume->settings.name);
-    }
-    return err;
-}
-
-static void transfer(struct drive *drive, struct drive_set *to)
-{
-    drive->set->drives[drive->id] = NULL;
-    to->drives[drive->id] = drive;
-    drive->set = to;
-}
-
-/* A set for drives that are on their way into the pool or out of it. */
-static struct drive_set *new_lobby(const struct pool *pool)
-{
-    struct drive_set *lobby = NEW(struct drive_set);
-    memcpy(lobby->name, pool->set.name, sizeof lobby->name);
-    lobby->late_writes = pool->set.late_writes;
-    return lobby;
-}
-
-static void WAITS free_lobby(struct drive_set **lobby)
-{
-    drive_set_clear(*lobby);
-    free(*lobby);
+                drive->path, units_size(4 * DRIVE_RESERVED_BYTES).text);
+    return 0;
 }
 
 static bool may_go(const struct drive *drive)
 {
-    return drive->leaving && !drive->writes_back;
+    return drive->role == DRIVE_CACHE && drive->leaving && !drive->writes_back;
 }
 
 static int WAITS let_drives_go(struct pool *pool)
 {
-    CLEANUP(free_lobby) struct drive_set *lobby = new_lobby(pool);
+    WITH_PORCH(porch, pool);
     mutex_lock(&pool->root_mutex);
     drive_set_for_each(drive, &pool->set)
         if (may_go(drive))
-            transfer(drive, lobby);
+            drive_transfer(drive, &porch->set);
     if (!pool_count_cache_drives(pool))
         pool->root->cache = (struct stored_cache){ 0 };
     int err = pool_store_root(pool);
     mutex_unlock(&pool->root_mutex);
-    if (err)
-        return err;
-
-    label_erase_all(lobby);
-    drive_set_for_each(drive, lobby)
-        log_info("Pool %s: cache drive %u (%s) is removed.", pool->set.name, drive->id,
-                 drive->path);
-    pool_report_change(pool);
-    return 0;
+    if (!err)
+        porch_see_off(porch);
+    return err;
 }
 
 static int WAITS reopen_read_cache(struct pool *pool)
 {
     pool_stop_cache(pool);
+    pool->cache_drive_is_back = false;
     unsigned count = list_areas(pool, pool->cache_areas);
     if (!count)
         return 0;
@@ -157,7 +105,7 @@ static arranging_step *next_step(const struct pool *pool)
         return write_back_end;
     struct cache_area areas[POOL_MAX_CACHE_DRIVES];
     list_areas(pool, areas);
-    if (memcmp(areas, pool->cache_areas, sizeof areas) != 0)
+    if (memcmp(areas, pool->cache_areas, sizeof areas) != 0 || pool->cache_drive_is_back)
         return reopen_read_cache;
     drive_set_for_each(drive, &pool->set)
         if (may_go(drive))
@@ -192,8 +140,8 @@ int WAITS pool_arrange_cache(struct pool *pool)
 /* What a command changes, in one root. */
 struct cache_change {
     struct cache_policy policy;
-    struct drive_set *newcomers; /* Or NULL. */
-    const unsigned *leavers;     /* Ids. */
+    struct porch *newcomers; /* Or NULL. */
+    const unsigned *leavers; /* Ids. */
     unsigned leaver_count;
     bool all_leave;
 };
@@ -210,10 +158,7 @@ static int WAITS record_change(struct pool *pool, const struct cache_change *cha
 {
     WITH_MUTEX(&pool->root_mutex);
     if (change->newcomers)
-        drive_set_for_each(drive, change->newcomers) {
-            transfer(drive, &pool->set);
-            drive_carry_account(drive, pool->options.drive_accounts);
-        }
+        porch_admit(change->newcomers);
     unsigned staying = 0;
     drive_set_for_each(drive, &pool->set) {
         if (drive->role != DRIVE_CACHE)
@@ -239,19 +184,12 @@ static int WAITS make_change(struct pool *pool, const struct cache_change *chang
 static int WAITS admit(struct pool *pool, struct device **devices, unsigned count,
                        struct cache_change change, struct error *error)
 {
-    int err = check_newcomers(pool, devices, count, change.leaver_count, error);
-    if (err) {
-        for (unsigned i = 0; i < count; i++)
-            devices[i]->close(devices[i]);
-        return err;
-    }
-
-    CLEANUP(free_lobby) struct drive_set *lobby = new_lobby(pool);
-    for (unsigned i = 0, id = 0; i < count; id++)
-        if (!pool->set.drives[id])
-            pool_enlist(lobby, id, DRIVE_CACHE, devices[i++]);
-    change.newcomers = lobby;
-    return pool_format_drives(pool, lobby, error) ?: make_change(pool, &change, error);
+    WITH_PORCH(porch, pool);
+    change.newcomers = porch;
+    unsigned total = pool_count_cache_drives(pool) + count - change.leaver_count;
+    int err = porch_receive(porch, DRIVE_CACHE, devices, count, error);
+    err = err ?: check_newcomers(porch, total, error);
+    return err ?: porch_format(pool, &porch->set, error) ?: make_change(pool, &change, error);
 }
 
 static struct cache_policy present_policy(const struct pool *pool)

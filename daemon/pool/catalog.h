@@ -11,6 +11,8 @@ struct volume_snapshot {
     struct stored_volume volumes[POOL_MAX_VOLUMES];
 };
 
+enum { CATALOG_MAX_BLOCKS = CATALOG_MAX_INDEXES * (BLOCK_BYTES / sizeof(struct page_reference)) };
+
 uint64_t catalog_max_blocks(uint64_t segment_count, unsigned width);
 
 /* Follows the merge, and fills in the checkpoint's part about the catalog. On 0 the catalog is

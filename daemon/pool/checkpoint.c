@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "pool/catalog.h"
+#include "pool/catch_up.h"
 #include "pool/internal.h"
 
 /* Recovery reads one header for each commit since the last checkpoint. */
@@ -52,34 +53,63 @@ int WAITS checkpoint_settle(struct pool *pool, uint64_t deadline_ns)
 
 static bool holds_old_pages(const struct segment *segment)
 {
-    return segment->kind == SEGMENT_PAGES && segment->use.stage >= SEGMENT_SETTLED &&
+    return segment_holds_pages(segment) && segment->use.stage >= SEGMENT_SETTLED &&
            segment->use.live_cells;
 }
 
 /* Pages die one by one. When more than half of their room is waste, the merge moves them out of
- * the segments that are less than two thirds full; and always out of those that need healing. */
-static enum merge_scope choose_scope(struct pool *pool)
+ * the segments that are less than two thirds full. */
+static bool gather_pages(struct pool *pool, enum segment_kind kind)
 {
     uint64_t room = 0, live = 0;
     raid_for_each_segment(segment, pool->raid) {
-        if (holds_old_pages(segment)) {
+        if (segment->kind == kind && holds_old_pages(segment)) {
             room += geometry_cells(&segment->geometry);
             live += segment->use.live_cells;
         }
     }
 
-    enum merge_scope scope = MERGE_CHANGES;
+    bool any = false;
     raid_for_each_segment(segment, pool->raid) {
-        if (!holds_old_pages(segment))
-            continue;
         uint64_t cells = geometry_cells(&segment->geometry);
-        if ((room > 2 * live + cells && 3 * (uint64_t)segment->use.live_cells < 2 * cells) ||
-            raid_needs_healing(pool->raid, segment)) {
+        if (segment->kind == kind && holds_old_pages(segment) && room > 2 * live + cells &&
+            3 * (uint64_t)segment->use.live_cells < 2 * cells) {
             segment->use.fate = SEGMENT_DUE;
-            scope = MERGE_RELOCATE;
+            any = true;
         }
     }
-    return pool->map->damaged ? MERGE_REWRITE : scope;
+    return any;
+}
+
+/* Only a part at a time, since writers wait for a long checkpoint. */
+static bool relocate_pages(struct pool *pool)
+{
+    int64_t most = MIN(MAX(4, pool->raid->leaf_segments / 8), space_spare_segments(pool) - 1);
+    int64_t count = 0;
+    if (!pool->upkeep.healer.alert || pool->space.reforming)
+        return false;
+    raid_for_each_segment(segment, pool->raid) {
+        if (count < most && holds_old_pages(segment) &&
+            need_of(pool, segment).remedy == REMEDY_RELOCATE) {
+            segment->use.fate = SEGMENT_DUE;
+            count++;
+        }
+    }
+    return count;
+}
+
+static enum merge_scope choose_scope(struct pool *pool)
+{
+    bool relocates = gather_pages(pool, SEGMENT_PAGES);
+    relocates |= gather_pages(pool, SEGMENT_TRUNK);
+    relocates |= relocate_pages(pool);
+    return pool->map->damaged ? MERGE_REWRITE : relocates ? MERGE_RELOCATE : MERGE_CHANGES;
+}
+
+static void heed_seal(struct page_writer *writer)
+{
+    if (raid_is_to_close(writer->raid, writer->segment))
+        page_writer_close_segment(writer);
 }
 
 /* Fixes, in one instant, what the checkpoint will hold. */
@@ -98,6 +128,9 @@ static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
         if (pool->volumes[number])
             snapshot->volumes[snapshot->count++] = volume_store(&pool->volumes[number]->record);
+    heed_seal(&checkpointer->writers.leaves);
+    heed_seal(&checkpointer->writers.trunk);
+    relocation_freeze(pool->raid);
     raid_for_each_segment(segment, pool->raid) {
         if (segment->use.stage == SEGMENT_CLOSED)
             segment->use.stage = SEGMENT_SETTLED;
@@ -115,31 +148,8 @@ static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
     condition_broadcast(&pool->progress);
 }
 
-static bool is_dead(const struct segment *segment)
-{
-    return segment->use.stage >= SEGMENT_SETTLED && !segment->use.live_cells;
-}
-
-/* A drive that is back has caught up once no segment that it missed is left. */
-static void note_healed_drives(struct pool *pool)
-{
-    bool behind[POOL_MAX_DRIVES] = { 0 };
-    raid_for_each_segment(segment, pool->raid) {
-        segment->obsolete = is_dead(segment);
-        for (unsigned i = 0; !segment->obsolete && i < geometry_width(&segment->geometry); i++) {
-            const struct drive *drive = raid_drive(pool->raid, segment, i);
-            behind[drive->id] |= drive_may_lack(drive, segment->stamp);
-        }
-    }
-    drive_set_for_each(drive, &pool->set) {
-        if (drive->state != DRIVE_ONLINE || !drive->missed_until || behind[drive->id])
-            continue;
-        drive->missed_from = drive->missed_until = 0;
-        log_info("Pool %s: drive %u (%s) has caught up.", pool->set.name, drive->id, drive->path);
-    }
-}
-
-static int WAITS publish(struct pool *pool, const struct stored_checkpoint *checkpoint)
+static int WAITS publish(struct pool *pool, const struct stored_checkpoint *checkpoint,
+                         const struct catch_up_verdict *verdict)
 {
     WITH_MUTEX(&pool->root_mutex);
     pool->root->checkpoint = *checkpoint;
@@ -149,14 +159,14 @@ static int WAITS publish(struct pool *pool, const struct stored_checkpoint *chec
         if (segment->kind == SEGMENT_CACHE)
             pool->root->cache.dirty_bytes += (uint64_t)segment->use.live_cells * BLOCK_BYTES;
     if (!pool->error)
-        note_healed_drives(pool);
+        catch_up_apply(pool, verdict);
     return pool_store_root(pool);
 }
 
 /* A segment that was emptied still has live cells: its headers or the counts have misled us. */
 static void suspect(struct pool *pool, struct segment *segment)
 {
-    pool->map->damaged |= segment->use.search_map || segment->kind == SEGMENT_PAGES;
+    pool->map->damaged |= segment->use.search_map || segment_holds_pages(segment);
     segment->use.search_map = true;
     segment->use.fate = SEGMENT_STAYING;
 }
@@ -164,8 +174,10 @@ static void suspect(struct pool *pool, struct segment *segment)
 static void free_dead_segments(struct pool *pool)
 {
     pool->space.leaving_segments = 0;
+    placement_forget_leaving(pool->raid);
+    relocation_free_vacated(pool->raid);
     raid_for_each_segment(segment, pool->raid) {
-        if (is_dead(segment)) {
+        if (segment_is_dead(segment)) {
             raid_release(pool->raid, segment);
             continue;
         }
@@ -173,24 +185,29 @@ static void free_dead_segments(struct pool *pool)
             suspect(pool, segment);
         if (segment->use.stage == SEGMENT_SETTLED)
             segment->use.stage = SEGMENT_COUNTED;
-        pool->space.leaving_segments +=
-            segment->use.fate == SEGMENT_LEAVING && segment->kind == SEGMENT_COMMITS;
+        if (segment->use.fate == SEGMENT_LEAVING)
+            space_note_leaving(pool, segment);
     }
+    if (!pool->space.reforming)
+        space_fit(pool, pool->space.reserves.granted_bytes);
 }
 
 int WAITS checkpoint_take(struct pool *pool)
 {
-    struct page_writer *writer = &pool->checkpointer.writer;
+    struct page_writers *writers = &pool->checkpointer.writers;
+    AUTO_FREE struct catch_up_verdict *verdict = NEW(struct catch_up_verdict);
     AUTO_FREE struct volume_snapshot *snapshot = NEW(struct volume_snapshot);
     AUTO_FREE struct stored_checkpoint *checkpoint = NEW(struct stored_checkpoint);
     freeze(pool, snapshot, checkpoint);
 
-    int err = map_merge(pool->map, writer, choose_scope(pool));
-    if (!err)
+    int err = map_merge(pool->map, writers, choose_scope(pool));
+    if (!err) {
         space_note_merged(pool);
-    err = err ?: catalog_write(pool, snapshot, writer, checkpoint);
+        catch_up_judge(pool, verdict);
+    }
+    err = err ?: catalog_write(pool, snapshot, &writers->trunk, checkpoint);
     err = err ?: drive_set_flush(&pool->set);
-    err = err ?: publish(pool, checkpoint);
+    err = err ?: publish(pool, checkpoint, verdict);
     pool->map_needs_drive = err == -EBADMSG;
     if (err)
         return pool_fail(pool, err == -ENOSPC && pool->set.impatient ? -ESHUTDOWN : -EIO);
@@ -201,7 +218,9 @@ int WAITS checkpoint_take(struct pool *pool)
     pool->log.reachable = checkpoint->log_segment.id;
     write_log_wake(pool);
     pool->checkpointer.finished++;
+    pool->checkpointer.ended_ns = loop_now_ns();
     pool->counters->checkpoints++;
+    steward_call(pool);
     if (pool->map->damaged)
         checkpoint_note_change(pool);
     condition_broadcast(&pool->progress);

@@ -5,12 +5,12 @@
 #include "raid/pages.h"
 
 struct checkpointer {
-    struct page_writer writer;
+    struct page_writers writers;
     uint64_t started, finished;
     uint64_t log_sequence; /* Where the last one began. */
     bool wanted;
     bool dirty; /* Something has changed since then. */
-    uint64_t last_change_ns;
+    uint64_t last_change_ns, ended_ns;
     struct condition wake;
 };
 

@@ -36,6 +36,20 @@ bool evacuator_has_room(const struct evacuator *evacuator, const struct segment 
     return room >= victim->use.live_cells * UINT64_C(100) / CLEANABLE_PERCENT + 4;
 }
 
+static void close_destination(struct evacuator *evacuator)
+{
+    evacuator->destination->use.stage = SEGMENT_CLOSED;
+    evacuator->destination = NULL;
+}
+
+void evacuator_heed_seal(struct evacuator *evacuator)
+{
+    if (!raid_is_to_close(evacuator->pool->raid, evacuator->destination))
+        return;
+    close_destination(evacuator);
+    condition_broadcast(&evacuator->pool->progress);
+}
+
 static bool may_go_on(struct evacuation *evacuation)
 {
     evacuation->incomplete |= !pool_is_running(evacuation->pool);
@@ -102,16 +116,25 @@ static struct segment *WAITS take_destination(struct evacuation *evacuation)
 /* To the data drives, destaging is a write like any other. */
 static bool may_commit(const struct evacuation *evacuation)
 {
-    return checkpoint_table_has_room(evacuation->pool) &&
+    return checkpoint_table_has_room(evacuation->pool) && !evacuation->pool->space.reforming &&
            (evacuation->victim->kind != SEGMENT_CACHE || pacing_admits_commit(evacuation->pool));
+}
+
+/* An errand gives way to the hosts, until they need the mover to make room. */
+static bool gives_way(const struct pool *pool)
+{
+    return fiber_is_upkeep() && space_spare_segments(pool) > pool->space.reserves.floor;
 }
 
 static bool WAITS prepare_destination(struct evacuation *evacuation)
 {
     struct pool *pool = evacuation->pool;
+    while (may_go_on(evacuation) && gives_way(pool) && !healer_await_share(pool))
+        continue;
     while (may_go_on(evacuation) && !may_commit(evacuation))
         condition_wait(&pool->progress);
 
+    evacuator_heed_seal(evacuation->evacuator);
     struct segment **destination = &evacuation->evacuator->destination;
     if (may_go_on(evacuation) && !*destination)
         *destination = take_destination(evacuation);
@@ -137,11 +160,12 @@ static unsigned fill_header(struct header *header, const struct segment *destina
 
 /* Giving a block up is for good. So where an absent drive might bring it back, it is left in its
  * segment the first time, and that segment is not chosen again until there is no other way. */
-static bool spares_bad_block(struct evacuation *evacuation)
+static bool spares_bad_block(struct evacuation *evacuation, uint64_t key)
 {
     struct segment *victim = evacuation->victim;
     if (evacuation->is_last_try || !raid_lacks_a_drive(evacuation->pool->raid, victim))
         return false;
+    pool_note_unreadable(evacuation->pool, key);
     return victim->use.spared = true;
 }
 
@@ -152,17 +176,19 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
     const struct commit_head *head = &evacuation->header->head;
     for (unsigned i = 0; i < head->block_count; i++) {
         struct map_entry moved = cells[i];
-        if (!is_live(pool, &moved) || (reads[i].result && spares_bad_block(evacuation)))
+        if (!is_live(pool, &moved) || (reads[i].result && spares_bad_block(evacuation, moved.key)))
             continue;
         if (reads[i].result) {
             moved = (struct map_entry){ moved.key, ADDRESS_LOST };
-            table_erase(&pool->unreadable, moved.key, moved.key + 1);
+            pool_announce_loss(pool, moved.key);
         } else {
             moved.address = commit_address(evacuation->evacuator->destination, head, i);
             ++*evacuation->evacuator->moved_blocks;
             if (evacuation->victim->kind == SEGMENT_CACHE && pool->cache)
                 cache_offer(pool->cache, moved.key, reads[i].data);
         }
+        if (pool->unreadable.entry_count)
+            table_erase(&pool->unreadable, moved.key, moved.key + 1);
         map_put(pool->map, moved);
         checkpoint_note_change(pool);
     }
@@ -172,7 +198,10 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
 static void note_gain(struct evacuation *evacuation, uint64_t live_cells)
 {
     const struct segment *victim = evacuation->victim;
-    uint64_t copied = evacuation->copied_cells, cells = geometry_cells(&victim->geometry);
+    uint64_t copied = evacuation->copied_cells;
+    uint64_t cells = MAX(MAX(geometry_cells(&victim->geometry),
+                             geometry_cells(&evacuation->pool->raid->layout.geometry)),
+                         copied);
     uint64_t gained = (copied < live_cells ? cells * copied / live_cells : cells) - copied;
     if (victim->kind == SEGMENT_CACHE || gained <= evacuation->gained_cells)
         return;
@@ -212,10 +241,8 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     switch_addresses(evacuation, cells, reads);
     evacuation->copied_cells += count;
     note_gain(evacuation, evacuation->live_cells);
-    if (!commit_room(destination, destination->use.rows_used)) {
-        destination->use.stage = SEGMENT_CLOSED;
-        evacuation->evacuator->destination = NULL;
-    }
+    if (!commit_room(destination, destination->use.rows_used))
+        close_destination(evacuation->evacuator);
     return count;
 }
 
@@ -281,6 +308,7 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     };
 
     raid_pin(victim);
+    victim->use.in_hand = true;
     if (!victim->use.search_map)
         walk_headers(&evacuation);
     if (victim->use.search_map) {
@@ -292,11 +320,12 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     if (may_go_on(&evacuation) && !victim->released &&
         victim->use.spared == evacuation.is_last_try) {
         victim->use.fate = SEGMENT_LEAVING;
-        pool->space.leaving_segments += victim->kind == SEGMENT_COMMITS;
+        space_note_leaving(pool, victim);
         note_gain(&evacuation, evacuation.copied_cells);
         checkpoint_note_change(pool);
-        condition_broadcast(&pool->progress);
     }
+    condition_broadcast(&pool->progress);
+    victim->use.in_hand = false;
     raid_unpin(pool->raid, victim);
 }
 
@@ -304,5 +333,5 @@ void WAITS evacuator_free(struct evacuator *evacuator)
 {
     stripe_free(&evacuator->stripe);
     if (evacuator->destination)
-        evacuator->destination->use.stage = SEGMENT_CLOSED;
+        close_destination(evacuator);
 }

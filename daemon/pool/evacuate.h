@@ -22,4 +22,7 @@ bool evacuator_has_room(const struct evacuator *evacuator, const struct segment 
  * to need an absent drive. */
 void WAITS evacuate(struct evacuator *evacuator, struct segment *victim);
 
+/* Closes its destination, if that has been asked for: see raid_seal. */
+void evacuator_heed_seal(struct evacuator *evacuator);
+
 void WAITS evacuator_free(struct evacuator *evacuator);

@@ -5,12 +5,15 @@
 /* At this much unflushed log a flush starts, and at four times as much writers wait for it. */
 enum { TAIL_COMMITS = 1024, TAIL_BLOCKS = 16384, TAIL_LIMIT = 4 };
 
+enum { TAIL_HEADER_BYTES = TAIL_RING_BYTES / TAIL_LIMIT - 4 * BLOCK_BYTES };
+
 #define MARKER_DELAY_NS (20 * MILLISECOND_NS)
 
 static bool tail_exceeds(const struct write_log *log, unsigned times)
 {
     return log->applied.sequence - log->flushed_below >= times * TAIL_COMMITS ||
-           log->applied_blocks - log->flushed_blocks >= times * TAIL_BLOCKS;
+           log->applied_blocks - log->flushed_blocks >= times * TAIL_BLOCKS ||
+           tail_bytes(log->tail) >= times * TAIL_HEADER_BYTES;
 }
 
 bool write_log_tail_is_full(const struct write_log *log)
@@ -40,6 +43,7 @@ static int WAITS flush_below(struct pool *pool, uint64_t sequence)
         return pool->error;
 
     uint64_t covered = log->applied.sequence, covered_blocks = log->applied_blocks;
+    uint64_t mark = tail_mark(log->tail);
     bool all_in_cache = log->data_drives_below <= log->flushed_below;
     if ((all_in_cache ? drive_set_flush_cache : drive_set_flush)(&pool->set))
         return pool_fail(pool, -ESHUTDOWN);
@@ -50,6 +54,7 @@ static int WAITS flush_below(struct pool *pool, uint64_t sequence)
 
     log->flushed_below = covered;
     log->flushed_blocks = covered_blocks;
+    tail_forget(log->tail, mark);
     timer_start(&log->marker_timer, loop_now_ns() + MARKER_DELAY_NS, ask_for_marker);
     if (log->stalled)
         condition_broadcast(&pool->progress);
@@ -61,11 +66,19 @@ int WAITS pool_flush(struct pool *pool)
     return flush_below(pool, pool->log.content_below);
 }
 
+void pool_owe_flush(struct pool *pool, unsigned number, bool owed)
+{
+    uint8_t *bits = &pool->owed_flushes->bits[number / 8];
+    *bits = (*bits & ~(1 << number % 8)) | owed << number % 8;
+}
+
 int WAITS pool_flush_volume(struct pool *pool, unsigned number)
 {
-    bool lost = pool->volumes[number]->may_have_lost_writes;
-    pool->volumes[number]->may_have_lost_writes = false;
-    return pool_flush(pool) ?: lost ? -EIO : 0;
+    int err = pool_flush(pool);
+    if (err || !(pool->owed_flushes->bits[number / 8] >> number % 8 & 1))
+        return err;
+    pool_owe_flush(pool, number, false);
+    return -EIO;
 }
 
 void WAITS write_log_run_flusher(void *argument)

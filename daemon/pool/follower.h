@@ -9,7 +9,7 @@
 
 /* Memory that both controllers map. Ready when zeroed, and passed on from owner to owner. */
 struct journal;
-#define JOURNAL_BYTES (4 * MIB + BLOCK_BYTES)
+#define JOURNAL_BYTES (6 * MIB + BLOCK_BYTES)
 
 struct follower;
 

@@ -2,7 +2,8 @@
  *
  *     write_log    takes changes, writes them in order, and applies them to the map
  *     checkpoint   merges the map, writes the catalog and a root, and frees segments
- *     mover        empties segments, to clean them or to heal a drive that is back
+ *     mover        empties segments, to clean them or because they are in the wrong place
+ *     upkeep       heals, scrubs and sees to the drives; formation changes their places
  *     write_back   keeps the log on the cache drives, and destages it; bypass goes around it
  *     space        decides whether a write fits
  *     assemble     finds the members and the root; recovery replays the log from there
@@ -16,13 +17,18 @@
 #include "pool/pacing.h"
 #include "pool/root.h"
 #include "pool/space.h"
+#include "pool/upkeep.h"
 #include "pool/write_back.h"
 #include "pool/write_log.h"
+#include "runtime/event.h"
+
+struct porch;
 
 struct pool {
     struct pool_options options;
     struct pool_counters *counters, own_counters; /* The options', or else its own. */
-    struct pool_plan plan;
+    struct pool_plan plan, working;               /* See formation.h. */
+    struct mutex shape_mutex;                     /* For changes to the data drives and spares. */
     struct drive_set set;
     struct raid *raid;
     struct map *map;
@@ -41,15 +47,18 @@ struct pool {
     struct space space;
     struct pacing pacing;
     struct evacuator mover;
+    struct upkeep upkeep;
+    struct owed_flushes *owed_flushes, own_owed_flushes; /* The journal's, or else its own. */
     struct table unreadable; /* Keys that reads have found beyond repair. */
 
     struct cache *cache;
     struct latch cache_readers;
     struct cache_area cache_areas[POOL_MAX_CACHE_DRIVES]; /* What it was opened on. */
     struct mutex cache_mutex; /* For changes to the cache drives, or to their use. */
+    bool cache_drive_is_back;
     struct write_back write_back;
     struct bypass bypass;
-    /* A block being read from a would-be cache drive, and the volume that was then asked for it. */
+    /* A block being read from a would-be drive, and the volume that was then asked for it. */
     struct {
         uint64_t block;
         const struct volume_record *volume;
@@ -58,8 +67,9 @@ struct pool {
     /* -EIO once it has failed, or -ESHUTDOWN if a write was given up so that it could close.
      * From then on nothing is answered and no root is written. */
     int error;
-    bool map_needs_drive; /* Why it failed: see map_merge. */
-    bool taken_over;      /* It was opened from a digest. */
+    bool lost_drives, map_needs_drive; /* Why it failed. For the second, see map_merge. */
+    bool may_lack_last_writes;
+    bool taken_over; /* It was opened from a digest. */
     bool serving, interrupted, stopping;
     /* Broadcast at every event that is rare and may end a wait: a checkpoint begins or ends, a
      * segment is taken, emptied or freed, the pool fails or stops. */
@@ -72,6 +82,9 @@ int pool_fail(struct pool *pool, int err);
 
 /* Has every fiber that waits on the pool look at its state again. */
 void pool_wake_all(struct pool *pool);
+
+/* The drives or the layout have changed, so segments may have new needs. */
+void pool_call_for_upkeep(struct pool *pool);
 
 static inline bool pool_is_running(const struct pool *pool)
 {
@@ -113,12 +126,34 @@ int takeover_apply(struct pool *pool, struct digest *digest, struct error *error
 /* Empties segments for as long as the pool runs. */
 void WAITS mover_run(void *pool);
 
-/* Adds a device to `set` as a new member, not yet labelled. */
-struct drive *pool_enlist(struct drive_set *set, unsigned id, enum drive_role role,
-                          struct device *device);
+/* For the drive set: a drive has dropped out, or has missed a write. */
+void absence_note(struct drive_set *set, struct drive *drive);
 
-/* Labels the drives of `set` as the pool's. They stay free for others until they get a root. */
-int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct error *error);
+/* The caller of these holds the shape's mutex. */
+void WAITS absence_release_device(struct pool *pool, struct drive *drive);
+int WAITS absence_readmit(struct pool *pool, struct device *device, bool by_order,
+                          struct error *error);
+/* `heir` is a spare, or is among the `newcomers`. */
+int WAITS spares_replace(struct pool *pool, const struct drive *drive, const struct drive *heir,
+                         struct porch *newcomers, bool by_order, struct error *error);
+/* Drives that are being replaced stay, and their heirs leave: all of them, or only this heir. */
+int WAITS spares_turn_round(struct pool *pool, const struct drive *only, struct error *error);
+int WAITS reshape_take_growth(struct pool *pool, struct error *error);
+int WAITS reshape_turn_round(struct pool *pool, struct error *error);
+
+/* The smallest online spare that could stand in for the drive, or NULL. */
+struct drive *spares_find(const struct pool *pool, const struct drive *drive);
+/* An online drive that `heir` is replacing, or NULL. */
+struct drive *spares_find_predecessor(const struct drive_set *set, const struct drive *heir);
+uint64_t pool_wanted_spare_bytes(const struct pool *pool);
+
+uint64_t pool_count_lost_blocks(const struct pool *pool);
+/* Tells of a block that is beyond repair. */
+void pool_announce_loss(struct pool *pool, uint64_t key);
+/* The same, for one that the map still names, and that is listed as lost until it reads again. */
+void pool_note_unreadable(struct pool *pool, uint64_t key);
+/* Whether the volume's next flush is to fail. */
+void pool_owe_flush(struct pool *pool, unsigned number, bool owed);
 
 /* Calls the options' `changed`. */
 void pool_report_change(const struct pool *pool);

@@ -7,19 +7,26 @@
 #include <stdatomic.h>
 
 #include "pool/follower.h"
-#include "pool/header.h"
+#include "pool/tail.h"
 
-enum { JOURNAL_RING_BYTES = JOURNAL_BYTES - BLOCK_BYTES };
+enum { JOURNAL_RING_BYTES = 4 * MIB };
+
+/* A bit for each volume whose next flush is to fail. */
+struct owed_flushes {
+    uint64_t pool_id;
+    uint8_t bits[MAP_FAMILIES / 8];
+};
 
 struct journal {
     /* Positions in the endless stream of notes: below the first they are whole, and below the
      * second the ring may have been written. */
     _Atomic uint64_t published, claimed;
     uint64_t answered_below; /* See pool_options. It is kept even while no notes are. */
-    uint8_t unused[BLOCK_BYTES - 3 * sizeof(uint64_t)];
+    struct owed_flushes owed_flushes;
+    struct tail tail;
     uint8_t ring[JOURNAL_RING_BYTES];
 };
-static_assert(sizeof(struct journal) == JOURNAL_BYTES, "follower.h gives its size");
+static_assert(sizeof(struct journal) <= JOURNAL_BYTES, "follower.h gives its size");
 
 enum note_type {
     NOTE_BLOCK = 1,  /* A map_entry. */

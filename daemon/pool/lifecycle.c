@@ -3,20 +3,16 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/guard.h"
 #include "pool/catalog.h"
+#include "pool/catch_up.h"
 #include "pool/digest.h"
+#include "pool/formation.h"
 #include "pool/internal.h"
 
-static void note_drive_failure(struct drive_set *set, struct drive *drive)
+static void note_answer(struct drive_set *set)
 {
-    struct pool *pool = CONTAINER_OF(set, struct pool, set);
-    pool->drive_failures++;
-    /* It will lack commits, and the next owner may find no root that says so. */
-    journal_break(&pool->journal);
-    if (drive_set_margin(set, drive->span) < 0)
-        pool_fail(pool, -EIO);
-    write_back_review(pool);
-    pool_wake_all(pool);
+    steward_call(CONTAINER_OF(set, struct pool, set));
 }
 
 static struct pool *new_pool(const struct pool_options *options)
@@ -25,7 +21,12 @@ static struct pool *new_pool(const struct pool_options *options)
     pool->options = *options;
     pool->counters = options->counters ?: &pool->own_counters;
     pool->root = root_create();
-    pool->set.failed = note_drive_failure;
+    pool->set.failed = absence_note;
+    pool->set.answered = note_answer;
+    pool->set.retire = formation_retire_extent;
+    pool->set.read_only = options->read_only;
+    pool->set.bounce = bounce_pool_create(options->budget.bounce_bytes);
+    pool_set_timeouts(pool, options->timeouts);
     pool->set.impatient = true;
     pool->set.late_writes = options->late_writes;
     late_writes_inherit(options->late_writes);
@@ -43,18 +44,29 @@ static void set_name(struct pool *pool, const char *name)
 /* The set and the plan are complete. */
 static void build_layers(struct pool *pool)
 {
-    struct layout layout = plan_layout(&pool->plan);
+    pool->working = formation_stored_working_plan(pool);
+    pool->space.reserves.granted_bytes = pool->root->plan.granted_bytes;
+    pool->upkeep.stored = pool->root->upkeep;
+    pool->set.traffic.upkeep_percent = pool->upkeep.stored.share_percent;
+    struct journal *journal = pool->options.journal;
+    pool->owed_flushes = journal ? &journal->owed_flushes : &pool->own_owed_flushes;
+    if (pool->owed_flushes->pool_id != pool->root->head.pool_id[0])
+        *pool->owed_flushes = (struct owed_flushes){ pool->root->head.pool_id[0] };
+
+    struct layout layout = plan_layout(&pool->working);
     pool->raid = raid_create(&pool->set, &layout, pool->options.budget.repair_bytes);
-    pool->raid->freed = &pool->progress;
+    pool->raid->freed = pool->raid->suspected = &pool->progress;
     pool->raid->repaired_blocks = &pool->counters->repaired_blocks;
-    drive_set_for_each(drive, &pool->set)
+    drive_set_for_each(drive, &pool->set) {
         drive_carry_account(drive, pool->options.drive_accounts);
+        catch_up_begin(pool, drive);
+    }
     if (pool->root->cache.copies)
         raid_open_cache(pool->raid, pool->root->cache.copies);
     pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);
     pool->map->accepts_loss = pool->options.accept_damaged_log;
-    pool->checkpointer.writer.raid = pool->raid;
-    space_start(pool);
+    pool->checkpointer.writers = page_writers_of(pool->raid);
+    space_fit(pool, pool->root->plan.granted_bytes);
 }
 
 static void WAITS stop(struct pool *pool)
@@ -71,12 +83,14 @@ static void WAITS stop(struct pool *pool)
 
 static void WAITS free_pool(struct pool *pool)
 {
-    page_writer_free(&pool->checkpointer.writer);
+    page_writer_free(&pool->checkpointer.writers.leaves);
+    page_writer_free(&pool->checkpointer.writers.trunk);
     if (pool->map)
         map_destroy(pool->map);
     if (pool->raid)
         raid_destroy(pool->raid);
     drive_set_clear(&pool->set);
+    bounce_pool_drop(pool->set.bounce);
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
         free(pool->volumes[number]);
     table_clear(&pool->unreadable);
@@ -93,14 +107,23 @@ static int WAITS start(struct pool *pool, uint64_t sequence, struct segment *seg
     journal_open(&pool->journal, pool->options.journal, sequence);
     write_log_start(pool, sequence, segment);
     write_back_resume(pool);
+    tasks_resume(pool);
     pool->checkpointer.wanted = pool->checkpointer.dirty = true;
-    if ((!segment && checkpoint_take(pool)) || pool_arrange_cache(pool))
+    if (!segment)
+        pool->root->log_tag = loop_random();
+    if (!segment && checkpoint_take(pool))
+        return pool_explain_failure(pool, error);
+    pool->log.tail = pool->options.journal ? &pool->options.journal->tail : NULL;
+    tail_begin(pool->log.tail, pool->root->log_tag);
+    if (pool_arrange_cache(pool))
         return pool_explain_failure(pool, error);
     pool->options.follower = NULL;
     bypass_start(pool);
     pool->set.impatient = false;
     pool->serving = true;
-    write_log_wake(pool);
+    pool_call_for_upkeep(pool);
+    latch_spawn(&pool->fibers, steward_run, pool);
+    latch_spawn(&pool->fibers, healer_run, pool);
     latch_spawn(&pool->fibers, checkpointer_run, pool);
     latch_spawn(&pool->fibers, mover_run, pool);
     latch_spawn(&pool->fibers, write_back_run, pool);
@@ -115,61 +138,6 @@ static int WAITS hand_over(struct pool *pool, int err, struct pool **result)
     }
     *result = err ? NULL : pool;
     return err;
-}
-
-struct drive *pool_enlist(struct drive_set *set, unsigned id, enum drive_role role,
-                          struct device *device)
-{
-    struct drive *drive = drive_set_add(set, id, role);
-    drive->tag = loop_random();
-    drive->size_bytes = device->size_bytes;
-    drive_connect(drive, device);
-    return drive;
-}
-
-struct formatting {
-    struct root *root;
-    struct error *error;
-};
-
-static int WAITS format_drive(struct drive *drive, void *argument)
-{
-    const struct formatting *formatting = argument;
-    int err = label_format(drive, formatting->root->head.pool_id, &formatting->root->head);
-    if (!err)
-        return 0;
-    return error_set(formatting->error, err == -ENOSPC ? err : -EIO,
-                     "%s cannot be formatted: %s. Put that right, or use another drive.",
-                     drive->path, strerror(-err));
-}
-
-/* Names cannot reveal two paths to one disk, or a file and an NBD export of it. Labels do. */
-static int WAITS check_own_label(struct drive *drive, void *error)
-{
-    AUTO_FREE struct drive_label *label = NEW(struct drive_label);
-    int err = label_read(drive->device, label);
-    if (!err && label->drive_tag == drive->tag)
-        return 0;
-    const struct drive *other = err ? NULL : drive->set->drives[label->drive_id];
-    if (other && other->tag == label->drive_tag)
-        return error_set(error, -ENOTUNIQ,
-                         "%s and %s turn out to be the same drive. Name it only once.", drive->path,
-                         other->path);
-    return error_set(error, -EIO, "%s does not give back what is written to it. Use another drive.",
-                     drive->path);
-}
-
-int WAITS pool_format_drives(struct pool *pool, struct drive_set *set, struct error *error)
-{
-    AUTO_FREE struct root *root = root_create();
-    memcpy(root->head.pool_id, pool->root->head.pool_id, sizeof root->head.pool_id);
-    memcpy(root->name, pool->root->name, sizeof root->name);
-    root->state = ROOT_FORMATTING;
-    root_set_plan(root, &pool->plan);
-    root_set_members(root, set);
-    root_seal(&root->head);
-    return drive_set_apply(set, format_drive, &(struct formatting){ root, error })
-               ?: drive_set_apply(set, check_own_label, error);
 }
 
 static int WAITS create(struct pool *pool, const struct pool_shape *shape, struct device **devices,
@@ -187,13 +155,16 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
 
     pool->set.tolerance = pool->plan.parity_columns;
     for (unsigned i = 0; i < count; i++)
-        pool_enlist(&pool->set, i, DRIVE_DATA, devices[i])->span =
+        porch_enlist(&pool->set, i, DRIVE_DATA, devices[i])->span =
             i / (count / pool->plan.shape.spans);
-    build_layers(pool);
     root_set_plan(pool->root, &pool->plan);
+    pool->root->upkeep =
+        (struct stored_upkeep){ POOL_DEFAULT_UPKEEP.share_percent, POOL_DEFAULT_UPKEEP.scrub_days,
+                                loop_unix_seconds() };
+    build_layers(pool);
     pool->root->head.epoch = pool->root->head.promised_epoch = 1;
     pool->root->epoch_tag = loop_random();
-    return pool_format_drives(pool, &pool->set, error) ?: start(pool, 1, NULL, error);
+    return porch_format(pool, &pool->set, error) ?: start(pool, 1, NULL, error);
 }
 
 int WAITS pool_create(struct pool_id id, const char *name, const struct pool_shape *shape,
@@ -206,6 +177,19 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
     return hand_over(pool, create(pool, shape, devices, count, error), result);
 }
 
+/* An old image of a drive is about to get this root, and would then pass for up to date. */
+static void record_old_images(struct pool *pool)
+{
+    for (unsigned i = 0; i < pool->root->member_count; i++) {
+        struct stored_member *member = &pool->root->members[i];
+        const struct drive *drive = pool->set.drives[member->id];
+        if (drive->state == DRIVE_ONLINE) {
+            member->missed_from = drive->missed_from;
+            member->missed_until = drive->missed_until;
+        }
+    }
+}
+
 /* An absent drive may hold a newer root than we have seen, from a write that was cut short, and we
  * are about to overwrite what only that root names. So ours must outrank it for good. First every
  * drive learns that the new epoch is taken, so that no later owner picks a lower one, whichever
@@ -216,6 +200,7 @@ static int WAITS take_new_epoch(struct pool *pool, struct log_position resumptio
     struct root *root = pool->root;
     WITH_MUTEX(&pool->root_mutex);
     root->head.promised_epoch++;
+    record_old_images(pool);
     root_seal(&root->head);
     if (drive_set_flush(&pool->set) || pool->error || root_store(root, &pool->set, DRIVE_DATA))
         return pool_fail(pool, -ESHUTDOWN);
@@ -225,6 +210,7 @@ static int WAITS take_new_epoch(struct pool *pool, struct log_position resumptio
     root->epoch_tag = loop_random();
     root->head.epoch = root->head.promised_epoch;
     if (resumption.segment) {
+        root->log_tag = loop_random();
         root->checkpoint.resumed_sequence = resumption.sequence;
         root->checkpoint.resumed_segment = segment_describe(resumption.segment);
     }
@@ -233,26 +219,36 @@ static int WAITS take_new_epoch(struct pool *pool, struct log_position resumptio
 
 static void note_drives_at_open(struct pool *pool)
 {
+    const char *name = pool->set.name;
     pool->set.clock++;
     drive_set_for_each(drive, &pool->set) {
-        if (drive->state == DRIVE_MISSING)
-            log_warning("Pool %s: drive %u (%s) is missing.", pool->set.name, drive->id,
-                        drive->path);
-        if (drive->state == DRIVE_ONLINE && drive->missed_until == NEVER) {
-            drive->missed_until = pool->set.clock;
-            log_info("Pool %s: drive %u (%s) is back.", pool->set.name, drive->id, drive->path);
-        }
+        drive->labels_due = !pool->taken_over;
+        if (drive->state == DRIVE_MISSING && !pool->taken_over)
+            event_note(EVENT_DRIVE_ABSENT, name, drive->path, "Pool %s: drive %u (%s) is missing.",
+                       name, drive->id, drive->path);
+        if (drive->state == DRIVE_ONLINE && drive->missed_until == NEVER && !pool->taken_over)
+            event_note(EVENT_DRIVE_RETURNED, name, drive->path, "Pool %s: drive %u (%s) is back.",
+                       name, drive->id, drive->path);
     }
 }
 
 static void note_lost_writes(struct pool *pool)
 {
-    log_error("Pool %s: its drives have lost writes that were answered but not flushed. The next "
-              "flush of each volume will fail: check the file systems on them.",
-              pool->set.name);
+    event_note(EVENT_WRITES_LOST, pool->set.name, NULL,
+               "Pool %s: its drives have lost writes that were answered but not flushed. The next "
+               "flush of each volume will fail: check the file systems on them.",
+               pool->set.name);
     for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            pool->volumes[number]->may_have_lost_writes = true;
+        pool_owe_flush(pool, number, pool->volumes[number]);
+}
+
+static int WAITS open_read_only(struct pool *pool, struct error *error)
+{
+    uint64_t sequence;
+    int err = pool_recover(pool, &sequence, error);
+    pool->options.rename = NULL;
+    pool->serving = !err;
+    return err;
 }
 
 /* Both of these take a new epoch, and say where the log goes on. */
@@ -288,6 +284,11 @@ static int WAITS open_assembled(struct pool *pool, struct error *error)
     if (err)
         return pool_explain_failure(pool, error);
 
+    space_note_merged(pool);
+    space_fit(pool, pool->root->plan.granted_bytes);
+    if (pool->set.read_only)
+        return open_read_only(pool, error);
+
     struct log_position cut = { 0 };
     struct digest *digest = takeover_find_digest(pool);
     err = digest ? take_over(pool, digest, &cut, error) : recover(pool, &cut, error);
@@ -315,6 +316,10 @@ int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
 int WAITS pool_close(struct pool *pool)
 {
     stop(pool);
+    if (pool->set.read_only) {
+        free_pool(pool);
+        return 0;
+    }
     int err = pool->error ?: checkpoint_take(pool);
     /* With nothing dirty, the pool is to open without its cache drives too. */
     if (!err && pool->root->cache.copies && !pool->raid->cache_segment_count)
@@ -328,7 +333,8 @@ int WAITS pool_close(struct pool *pool)
 void WAITS pool_leave(struct pool *pool)
 {
     /* A checkpoint under way may be long, and the next owner has no need of it. */
-    pool->checkpointer.writer.error = pool_fail(pool, -ESHUTDOWN);
+    struct page_writers *writers = &pool->checkpointer.writers;
+    writers->leaves.error = writers->trunk.error = pool_fail(pool, -ESHUTDOWN);
     stop(pool);
     free_pool(pool);
 }
@@ -337,7 +343,7 @@ int WAITS pool_destroy(struct pool *pool, struct error *error)
 {
     stop(pool);
     pool->root->state = ROOT_DESTROYED;
-    int err = pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
+    int err = pool->set.read_only || pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
     /* A label that is left does no harm: its root says that the drive is free. */
     if (!err)
         label_erase_all(&pool->set);

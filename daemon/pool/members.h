@@ -11,8 +11,8 @@
 int WAITS pool_fail_drive(struct pool *pool, unsigned id, struct error *error);
 
 /* From when, on the loop's clock, a drive that is out should be offered if it is found. NEVER if it
- * is online, is barred, or is still held because it may yet answer. The options' `changed` is called
- * when this changes. */
+ * is online, is barred, or is still held because it may yet answer. The options' `changed` is
+ * called when this changes. */
 uint64_t pool_awaits_drive_from(const struct pool *pool, unsigned id);
 
 /* Puts the member that `device` turns out to be back in service, and it catches up. `by_order` also

@@ -6,7 +6,8 @@
 enum {
     DEFAULT_MAX_WIDTH = 16,
     WANTED_SEGMENTS = 1024,
-    MAX_SEGMENTS = 65536, /* They are all in memory, and in each catalog. */
+    MAX_SEGMENTS = 65536,                  /* They are all in memory, and in each catalog. */
+    MAX_GROWN_SEGMENTS = 4 * MAX_SEGMENTS, /* Extents keep their size when a pool grows. */
     /* The log's two, one each for the bypass, the destager and the mover, the mover's reserve, and
      * one for the cleaner to aim at. */
     WORKING_SEGMENTS = 5 + MOVER_RESERVE_SEGMENTS + 1,
@@ -34,7 +35,22 @@ static const struct level_rules {
     [RAID_60] = { 2, 4, .spanned = true },
 };
 
-static int choose_spans(struct pool_shape *shape, unsigned drive_count, struct error *error)
+bool level_is_mirrored(enum raid_level level)
+{
+    return rules_of[level].mirrored;
+}
+
+bool level_is_spanned(enum raid_level level)
+{
+    return rules_of[level].spanned;
+}
+
+unsigned level_min_width(enum raid_level level)
+{
+    return rules_of[level].min_width;
+}
+
+int plan_choose_spans(struct pool_shape *shape, unsigned drive_count, struct error *error)
 {
     const struct level_rules *rules = &rules_of[shape->level];
     const char *level = level_name(shape->level);
@@ -78,12 +94,17 @@ static int choose_spans(struct pool_shape *shape, unsigned drive_count, struct e
     return 0;
 }
 
+unsigned plan_default_width(enum raid_level level, unsigned span_drives)
+{
+    return rules_of[level].mirrored ? span_drives : MIN(span_drives, DEFAULT_MAX_WIDTH);
+}
+
 static int choose_width(struct pool_shape *shape, unsigned span_drives, struct error *error)
 {
     const struct level_rules *rules = &rules_of[shape->level];
     const char *level = level_name(shape->level);
     unsigned widest = MIN(span_drives, POOL_MAX_WIDTH);
-    shape->width = shape->width ?: rules->mirrored ? span_drives : MIN(widest, DEFAULT_MAX_WIDTH);
+    shape->width = shape->width ?: plan_default_width(shape->level, span_drives);
     if (rules->mirrored && span_drives > POOL_MAX_WIDTH)
         return error_set(error, -E2BIG,
                          "A mirror has at most %d drives. Use level 10, with more spans.",
@@ -120,72 +141,130 @@ struct layout plan_layout(const struct pool_plan *plan)
     };
 }
 
-static uint64_t capacity_of_spans(const struct pool_plan *plan, const uint64_t *stocks,
-                                  unsigned drive_count)
+int plan_choose_columns(struct pool_plan *plan, unsigned span_drives, struct error *error)
 {
-    unsigned span_drives = drive_count / plan->shape.spans;
+    int err = choose_width(&plan->shape, span_drives, error) ?: choose_strip(&plan->shape, error);
+    if (err)
+        return err;
+    const struct level_rules *rules = &rules_of[plan->shape.level];
+    plan->parity_columns = rules->mirrored ? plan->shape.width - 1 : rules->parities;
+    plan->data_columns = plan->shape.width - plan->parity_columns;
+    plan->survives_drives = plan->parity_columns;
+    return 0;
+}
+
+typedef uint64_t stock_of_drive(const struct pool_plan *plan, const struct plan_drive *drive);
+
+static uint64_t whole_mibs_of(const struct pool_plan *plan, const struct plan_drive *drive)
+{
+    return round_down(drive->size_bytes, MIB);
+}
+
+static uint64_t extents_of(const struct pool_plan *plan, const struct plan_drive *drive)
+{
+    struct layout layout = plan_layout(plan);
+    uint64_t extents = layout_extents_on(&layout, drive->size_bytes);
+    return extents - MIN(extents, drive->retired_extents);
+}
+
+static uint64_t capacity_of_spans(const struct pool_plan *plan, const struct plan_drives *drives,
+                                  stock_of_drive *stock_of)
+{
     uint64_t capacity = 0;
-    for (unsigned first = 0; first < drive_count; first += span_drives)
-        capacity += layout_capacity(&stocks[first], span_drives, plan->shape.width);
+    for (unsigned span = 0; span < plan->shape.spans; span++) {
+        uint64_t stocks[POOL_MAX_DATA_DRIVES];
+        unsigned count = 0;
+        for (unsigned i = 0; i < drives->count; i++)
+            if (drives->items[i].span == span)
+                stocks[count++] = stock_of(plan, &drives->items[i]);
+        capacity += layout_capacity(stocks, count, plan->shape.width);
+    }
     return capacity;
 }
 
-static uint64_t count_segments(const struct pool_plan *plan, const uint64_t *drive_bytes,
-                               unsigned drive_count)
-{
-    struct layout layout = plan_layout(plan);
-    uint64_t extents[POOL_MAX_DATA_DRIVES];
-    for (unsigned i = 0; i < drive_count; i++)
-        extents[i] = layout_extents_on(&layout, drive_bytes[i]);
-    return capacity_of_spans(plan, extents, drive_count);
-}
-
-static void choose_extent(struct pool_plan *plan, const uint64_t *drive_bytes, unsigned drive_count)
+static void choose_extent(struct pool_plan *plan, const struct plan_drives *drives)
 {
     for (plan->extent_bytes = MIN_EXTENT_BYTES;; plan->extent_bytes *= 2) {
-        plan->segment_count = count_segments(plan, drive_bytes, drive_count);
-        bool could_double = plan->segment_count >= 2 * WANTED_SEGMENTS &&
+        uint64_t segments = capacity_of_spans(plan, drives, extents_of);
+        bool could_double = segments >= 2 * WANTED_SEGMENTS &&
                             2 * plan->extent_bytes * plan->data_columns <= WANTED_MAX_SEGMENT_BYTES;
-        if ((!could_double && plan->segment_count <= MAX_SEGMENTS) ||
+        if ((!could_double && segments <= MAX_SEGMENTS) ||
             plan->extent_bytes / BLOCK_BYTES == MAX_SEGMENT_ROWS)
             return;
     }
 }
 
-uint64_t plan_page_segments(const struct pool_plan *plan)
+static uint64_t catalog_blocks(const struct pool_plan *plan)
 {
-    struct layout layout = plan_layout(plan);
-    struct geometry geometry = layout_page_geometry(&layout);
-    uint64_t pages = plan->usable_bytes / BLOCK_BYTES / (PAGE_ENTRIES / 2 - 1) + MAX_TREE_HEIGHT;
-    uint64_t catalog =
-        catalog_max_blocks(plan->segment_count + MAX_CACHE_SEGMENTS, geometry_width(&geometry));
-    /* Pages may take twice their room before they are gathered up. One checkpoint can then rewrite
-     * them all before that is noticed, and the next one again before anything is freed. */
-    return divide_up(4 * pages + 2 * catalog, geometry_cells(&geometry)) + 4;
+    return catalog_max_blocks(plan->segment_count + MAX_CACHE_SEGMENTS, plan->shape.width);
 }
 
-/* How many segments are left over when the usable space fills them to `percent`. */
-static int64_t segments_to_spare(const struct pool_plan *plan, unsigned percent)
+bool plan_has_too_many_segments(const struct pool_plan *plan)
 {
+    struct layout layout = plan_layout(plan);
+    uint64_t rows = layout_trunk_geometry(&layout, 1).rows;
+    return plan->segment_count > MAX_GROWN_SEGMENTS ||
+           catalog_blocks(plan) > MIN((CATALOG_MAX_SEGMENTS - 1) * rows, CATALOG_MAX_BLOCKS);
+}
+
+/* Pages may take twice their room before they are gathered up. One checkpoint can then rewrite them
+ * all before that is noticed, and the next one again before anything is freed. */
+struct page_allowance plan_page_allowance(const struct pool_plan *plan, uint64_t usable_bytes)
+{
+    struct layout layout = plan_layout(plan);
+    struct geometry leaf_geometry = layout_page_geometry(&layout);
+    uint64_t leaves = usable_bytes / BLOCK_BYTES / (PAGE_ENTRIES / 2) + 1;
+    uint64_t branches = leaves / (PAGE_ENTRIES / 2 - 1) + MAX_TREE_HEIGHT;
+    uint64_t trunk =
+        divide_up(4 * branches + 2 * catalog_blocks(plan), layout_trunk_geometry(&layout, 1).rows);
+    return (struct page_allowance){ divide_up(4 * leaves, geometry_cells(&leaf_geometry)) + 3,
+                                    (trunk + 2) * layout_trunk_spans(&layout) };
+}
+
+/* How many segments are left over when `usable_bytes` fill them to `percent`. */
+static int64_t segments_to_spare(const struct pool_plan *plan, uint64_t usable_bytes,
+                                 unsigned percent)
+{
+    struct page_allowance pages = plan_page_allowance(plan, usable_bytes);
     uint64_t filled_bytes = plan->extent_bytes * plan->data_columns * percent / 100;
-    return (int64_t)(plan->segment_count - WORKING_SEGMENTS - plan_page_segments(plan) -
-                     divide_up(plan->usable_bytes, filled_bytes));
+    return (int64_t)(plan->segment_count - WORKING_SEGMENTS - pages.leaves - pages.trunk -
+                     divide_up(usable_bytes, filled_bytes));
 }
 
 uint64_t plan_slack_segments(const struct pool_plan *plan)
 {
-    return MAX(segments_to_spare(plan, CLEANABLE_PERCENT), 0);
+    return MAX(segments_to_spare(plan, plan->usable_bytes, CLEANABLE_PERCENT), 0);
 }
 
-static void choose_usable_size(struct pool_plan *plan)
+uint64_t plan_usable_bytes(const struct pool_plan *plan, int64_t extra_segments)
 {
     uint64_t fits = 0, too_much = plan->nominal_bytes / 100 * USABLE_PERCENT / MIB + 1;
     while (fits + 1 < too_much) {
         uint64_t middle = (fits + too_much) / 2;
-        plan->usable_bytes = middle * MIB;
-        *(segments_to_spare(plan, MAX_FILL_PERCENT) >= 0 ? &fits : &too_much) = middle;
+        bool leaves_room =
+            segments_to_spare(plan, middle * MIB, MAX_FILL_PERCENT) >= extra_segments;
+        *(leaves_room ? &fits : &too_much) = middle;
     }
-    plan->usable_bytes = fits * MIB;
+    return fits * MIB;
+}
+
+void plan_fit(struct pool_plan *plan, const struct plan_drives *drives)
+{
+    plan->raw_bytes = 0;
+    for (unsigned i = 0; i < drives->count; i++)
+        plan->raw_bytes += drives->items[i].size_bytes;
+    plan->nominal_bytes = capacity_of_spans(plan, drives, whole_mibs_of) * plan->data_columns;
+    plan->segment_count = capacity_of_spans(plan, drives, extents_of);
+    plan->usable_bytes = plan_usable_bytes(plan, 0);
+}
+
+int plan_check_drive_size(uint64_t bytes, struct error *error)
+{
+    if (bytes < 4 * DRIVE_RESERVED_BYTES || bytes > DRIVE_MAX_BYTES)
+        return error_set(error, -EINVAL, "A drive of %s will not do. Use drives from %s to %s.",
+                         units_size(bytes).text, units_size(DRIVE_MIN_BYTES).text,
+                         units_size(DRIVE_MAX_BYTES).text);
+    return 0;
 }
 
 int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsigned drive_count,
@@ -193,26 +272,19 @@ int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsig
 {
     assert(shape->level >= RAID_0 && shape->level < ARRAY_COUNT(rules_of));
     *plan = (struct pool_plan){ .shape = *shape };
-    int err = choose_spans(&plan->shape, drive_count, error);
-    err = err ?: choose_width(&plan->shape, drive_count / plan->shape.spans, error);
-    err = err ?: choose_strip(&plan->shape, error);
+    int err = plan_choose_spans(&plan->shape, drive_count, error);
+    err = err ?: plan_choose_columns(plan, drive_count / plan->shape.spans, error);
+    struct plan_drives drives = { drive_count };
+    for (unsigned i = 0; i < drive_count && !err; i++) {
+        drives.items[i] =
+            (struct plan_drive){ drive_bytes[i], i / (drive_count / plan->shape.spans) };
+        err = plan_check_drive_size(drive_bytes[i], error);
+    }
     if (err)
         return err;
 
-    const struct level_rules *rules = &rules_of[shape->level];
-    plan->parity_columns = rules->mirrored ? plan->shape.width - 1 : rules->parities;
-    plan->data_columns = plan->shape.width - plan->parity_columns;
-    plan->survives_drives = plan->parity_columns;
-    for (unsigned i = 0; i < drive_count; i++) {
-        if (drive_bytes[i] < 4 * DRIVE_RESERVED_BYTES || drive_bytes[i] > DRIVE_MAX_BYTES)
-            return error_set(error, -EINVAL, "A drive of %s will not do. Use drives from %s to %s.",
-                             units_size(drive_bytes[i]).text, units_size(DRIVE_MIN_BYTES).text,
-                             units_size(DRIVE_MAX_BYTES).text);
-        plan->raw_bytes += drive_bytes[i];
-    }
-    plan->nominal_bytes = capacity_of_spans(plan, drive_bytes, drive_count) * plan->data_columns;
-    choose_extent(plan, drive_bytes, drive_count);
-    choose_usable_size(plan);
+    choose_extent(plan, &drives);
+    plan_fit(plan, &drives);
     if (!plan->usable_bytes)
         return error_set(error, -ENOSPC, "These drives are too small for a pool. Use at least %s.",
                          units_size(DRIVE_MIN_BYTES).text);
@@ -227,12 +299,14 @@ struct pool_budget pool_budget(size_t memory_bytes)
     size_t fixed_bytes = (2 * commits + 4) * 5 * MIB / 2 + 5 * MIB;
     size_t percent = (MAX(memory_bytes, POOL_MIN_MEMORY_BYTES) - fixed_bytes) / 100;
     return (struct pool_budget){
-        .export_bytes = 28 * percent,
-        .map_cache_bytes = 28 * percent,
+        .export_bytes = 24 * percent,
+        .map_cache_bytes = 24 * percent,
         .map_table_bytes = 12 * percent,
         .cache_index_bytes = 20 * percent,
         .mover_bytes = 512 * KIB,
         .repair_bytes = 2 * MIB,
+        .mend_bytes = MAX(3 * percent, 2 * MIB),
+        .bounce_bytes = MAX(5 * percent, 2 * MIB),
         .commits_in_flight = commits,
     };
 }

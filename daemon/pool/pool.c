@@ -1,7 +1,9 @@
 /* The state of an open pool as a whole: its health, its root, and what it reports. */
 #include <string.h>
 
+#include "drive/watchdog.h"
 #include "pool/internal.h"
+#include "pool/members.h"
 
 void pool_wake_all(struct pool *pool)
 {
@@ -9,6 +11,13 @@ void pool_wake_all(struct pool *pool)
     condition_signal(&pool->checkpointer.wake);
     write_log_wake(pool);
     pool_wake_claims(pool);
+    steward_call(pool);
+}
+
+void pool_call_for_upkeep(struct pool *pool)
+{
+    pool->upkeep.healer.alert = true;
+    pool_wake_all(pool);
 }
 
 void pool_report_change(const struct pool *pool)
@@ -22,19 +31,39 @@ int pool_fail(struct pool *pool, int err)
     if (pool->error)
         return pool->error;
     pool->error = err;
-    pool->set.impatient = true;
+    pool->set.impatient = pool->set.forsaken = true;
     pool_wake_all(pool);
     if (err == -EIO && pool->serving) {
         struct error error;
         pool_explain_failure(pool, &error);
-        log_error("%s", error.text);
+        event_note(pool->lost_drives ? EVENT_POOL_SUSPENDED : EVENT_POOL_FAILED, pool->set.name,
+                   NULL, "%s", error.text);
         pool_report_change(pool);
     }
     return err;
 }
 
+bool pool_has_lost_its_drives(const struct pool *pool)
+{
+    return pool->lost_drives;
+}
+
+void pool_set_timeouts(struct pool *pool, struct pool_timeouts timeouts)
+{
+    pool->options.timeouts = timeouts;
+    pool->set.stall_ns = timeouts.stall_ns;
+    pool->set.fail_ns = timeouts.fail_ns;
+    steward_call(pool);
+}
+
 int pool_explain_failure(const struct pool *pool, struct error *error)
 {
+    if (pool->set.read_only && !pool->error)
+        return error_set(
+            error, -EROFS,
+            "Pool %s was imported read-only. Nothing was changed. To change it, export "
+            "it and import it again.",
+            pool->set.name);
     if (pool->error == -ESHUTDOWN)
         return error_set(error, -ENOSPC,
                          "Pool %s cannot write, because the file system under one of its drives is "
@@ -50,24 +79,25 @@ int pool_explain_failure(const struct pool *pool, struct error *error)
                      pool->set.name);
         return -EBADMSG;
     }
-    if (!pool->raid || !raid_is_broken(pool->raid))
+    if (!pool->lost_drives)
         return error_set(error, -EIO,
                          "Pool %s has stopped, because it found no room for a checkpoint. Its "
                          "answered writes are on the drives. Open it again.",
                          pool->set.name);
-    if (drive_set_margin(&pool->set, CACHE_SPAN) < 0)
-        error_set(error, 0, "Pool %s has failed, with its write-back cache out: ", pool->set.name);
+    if (drive_set_cache_margin(&pool->set) < 0)
+        error_set(error, 0,
+                  "Pool %s is suspended, with its write-back cache out: ", pool->set.name);
     else
-        error_set(error, 0, "Pool %s has failed, with more drives out than level %s survives: ",
+        error_set(error, 0, "Pool %s is suspended, with more drives out than level %s survives: ",
                   pool->set.name, level_name(pool->plan.shape.level));
     pool_list_casualties(pool, error);
-    error_append(error, ". It writes nothing more, and can be opened again when they are back.");
+    error_append(error, ". It writes nothing more, and resumes when they are back.");
     return -EIO;
 }
 
 int pool_check_changeable(const struct pool *pool, struct error *error)
 {
-    if (pool->error)
+    if (pool->error || pool->set.read_only)
         return pool_explain_failure(pool, error);
     if (pool->set.starved_count)
         return error_set(error, -ENOSPC,
@@ -85,8 +115,29 @@ void pool_start_journal(struct pool *pool)
 
 void pool_interrupt(struct pool *pool)
 {
-    pool->interrupted = pool->set.impatient = true;
+    pool->interrupted = pool->set.impatient = pool->set.forsaken = true;
     pool_wake_claims(pool);
+    condition_broadcast(&pool->progress);
+}
+
+/* It lacks something, and is getting it or being relieved of it. */
+static bool is_being_rebuilt(const struct drive *drive)
+{
+    return drive->missed_until && (drive->state == DRIVE_ONLINE || drive->shunned ||
+                                   (drive->role == DRIVE_DATA && drive->leaving));
+}
+
+static void fill_root(struct pool *pool)
+{
+    struct root *root = pool->root;
+    root->head.generation++;
+    root_set_plan(root, &pool->plan);
+    root->plan.working_width = pool->working.shape.width;
+    root->plan.granted_bytes = pool->space.reserves.granted_bytes;
+    root->upkeep = pool->upkeep.stored;
+    pool->upkeep.root_is_due = false;
+    root_set_members(root, &pool->set);
+    root_seal(&root->head);
 }
 
 int WAITS pool_store_root(struct pool *pool)
@@ -100,14 +151,14 @@ int WAITS pool_store_root(struct pool *pool)
         failures = pool->drive_failures;
         rebuilding = false;
         drive_set_for_each(drive, &pool->set)
-            rebuilding |= drive->state == DRIVE_ONLINE && drive->missed_until;
-        pool->root->head.generation++;
-        root_set_members(pool->root, &pool->set);
-        root_seal(&pool->root->head);
+            rebuilding |= is_being_rebuilt(drive);
+        fill_root(pool);
         /* Cache drives first: if two vanish together, the root must not hold that against one. */
         if (root_store(pool->root, &pool->set, DRIVE_CACHE) ||
             (!pool->error && root_store(pool->root, &pool->set, DRIVE_DATA)))
             pool_fail(pool, -ESHUTDOWN);
+        if (!pool->error)
+            root_store(pool->root, &pool->set, DRIVE_SPARE);
     } while (pool->error || failures != pool->drive_failures);
 
     pool->generation = pool->root->head.generation;
@@ -130,10 +181,14 @@ int WAITS pool_record_failures(struct pool *pool)
 
 static enum pool_state state_of(const struct pool *pool)
 {
-    if (pool->error)
+    if (pool->lost_drives || watchdog_is_held_up(&pool->set))
+        return POOL_SUSPENDED;
+    if (pool->error || drive_set_margin(&pool->set) < 0 || drive_set_cache_margin(&pool->set) < 0)
         return POOL_FAILED;
     drive_set_for_each(drive, &pool->set)
-        if (drive_is_vital(drive) && drive->state != DRIVE_ONLINE)
+        if (drive_is_vital(drive) &&
+            (pool->set.read_only ? drive->missed_until
+                                 : drive->state != DRIVE_ONLINE && !is_being_rebuilt(drive)))
             return POOL_DEGRADED;
     return pool->rebuilding ? POOL_REBUILDING : POOL_HEALTHY;
 }
@@ -149,19 +204,44 @@ static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_rec
     return keys / KEY_STEP;
 }
 
+uint64_t pool_count_lost_blocks(const struct pool *pool)
+{
+    uint64_t count = pool->map->tally.lost_blocks + pool->unreadable.entry_count;
+    for (unsigned number = 0; pool->map->doubtful.entry_count && number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            count += doubtful_blocks(pool, &pool->volumes[number]->record);
+    return count;
+}
+
+uint64_t pool_wanted_spare_bytes(const struct pool *pool)
+{
+    drive_set_for_each(drive, &pool->set)
+        if (steward_spare_due_ns(pool, drive) <= loop_now_ns() && !spares_find(pool, drive))
+            return pool_spare_bytes_for(pool, drive->id);
+    return 0;
+}
+
 void pool_describe(const struct pool *pool, struct pool_report *report)
 {
     *report = (struct pool_report){
         .id = { { pool->root->head.pool_id[0], pool->root->head.pool_id[1] } },
         .plan = pool->plan,
         .state = state_of(pool),
+        .stopped = pool->error,
+        .read_only = pool->set.read_only,
+        .may_lack_last_writes = pool->may_lack_last_writes,
+        .survives_drives = MAX(drive_set_margin(&pool->set), 0),
+        .working_width = pool->working.shape.width,
+        .upkeep = { pool->upkeep.stored.share_percent, pool->upkeep.stored.scrub_days },
+        .next_scrub_at = tasks_next_scrub_at(pool),
+        .wanted_spare_bytes = pool_wanted_spare_bytes(pool),
         .starved = pool->set.starved_count,
         .taken_over = pool->taken_over,
         .generation = pool->generation,
         .answered_below = pool->log.content_below,
         .used_bytes = pool->space.used_blocks * BLOCK_BYTES,
         .repaired_blocks = pool->counters->repaired_blocks,
-        .lost_blocks = pool->map->tally.lost_blocks + pool->unreadable.entry_count,
+        .lost_blocks = pool_count_lost_blocks(pool),
         .checkpoints = pool->counters->checkpoints,
         .moved_blocks = pool->counters->moved_blocks,
         .map_bytes = pool->map->tally.pages * BLOCK_BYTES,
@@ -173,13 +253,9 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .discarded_since = pool->write_back.discarded_since,
     };
     memcpy(report->name, pool->set.name, sizeof report->name);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
-        const struct volume_record *volume = pool_volume(pool, number);
-        if (volume) {
-            report->provisioned_bytes += volume->settings.size_bytes;
-            report->lost_blocks += doubtful_blocks(pool, volume);
-        }
-    }
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            report->provisioned_bytes += pool->volumes[number]->record.settings.size_bytes;
     if (pool->cache)
         cache_describe(pool->cache, &report->cache);
 }
@@ -196,6 +272,6 @@ struct traffic *pool_traffic(struct pool *pool)
 
 void WAITS pool_settle(struct pool *pool, uint64_t deadline_ns)
 {
-    if (list_is_empty(&pool->log.unanswered) && !pool->set.starved_count)
+    if (list_is_empty(&pool->log.unanswered) && !pool->set.starved_count && !pool->set.read_only)
         checkpoint_settle(pool, deadline_ns);
 }

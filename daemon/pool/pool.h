@@ -112,7 +112,7 @@ struct pool_options {
     /* Go on though flushed writes or map pages are beyond repair, or too many drives are out of
      * date. */
     bool accept_damaged_log;
-    bool discard_cache;      /* Open even though the write-back cache is gone; else no effect. */
+    bool discard_cache; /* Open even though the write-back cache is gone; else no effect. */
     /* Where to tell a standby of changes, and the next opening of the writes that were answered
      * but not flushed; or NULL. It lasts as long as the pool. */
     struct journal *journal;

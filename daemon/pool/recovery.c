@@ -3,9 +3,11 @@
  * The chain of headers is followed from the checkpoint to the first that does not verify. A commit
  * that some later header shows to have been flushed is applied unread. The others, the tail, may
  * have been torn anywhere: each is applied only if all its data verifies, and then gets its full
- * redundancy back. The log is cut at the first that does not.
+ * redundancy back. The log is cut at the first that does not, unless that was answered to hosts
+ * which may still be running: see tail.h.
  */
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/alloc.h"
 #include "pool/internal.h"
@@ -13,6 +15,7 @@
 struct unproven_commit {
     struct link link;
     struct segment *segment;
+    bool answered;
     struct header header;
 };
 
@@ -24,6 +27,9 @@ struct replay {
     uint64_t flushed_below;
     struct list unproven;
     uint64_t applied_below;
+    const struct tail *tail; /* Or NULL. */
+    uint64_t tail_position;
+    struct table lost; /* The bad cells of the commit being verified. */
 };
 
 /* A drive that is absent now, or was, has missed what this segment got since the checkpoint. */
@@ -104,7 +110,12 @@ static int WAITS follow_chain(struct replay *replay)
         int err = cross_takeover(replay);
         if (err || !can_read(replay, position->segment))
             return err;
-        err = header_read(&replay->reader, position->segment, position->row, &replay->header->head);
+        bool answered =
+            tail_find(replay->tail, &replay->tail_position, position->sequence, replay->header) &&
+            commit_is_header(position->segment, position->row, replay->header);
+        if (!answered)
+            err = header_read(&replay->reader, position->segment, position->row,
+                              &replay->header->head);
         if (err)
             return err == -EBADMSG ? 0 : err;
         if (replay->header->sequence != position->sequence)
@@ -112,6 +123,7 @@ static int WAITS follow_chain(struct replay *replay)
 
         struct unproven_commit *commit = NEW(struct unproven_commit);
         commit->segment = position->segment;
+        commit->answered = answered;
         commit->header = *replay->header;
         list_append(&replay->unproven, &commit->link);
         err = note_header(replay, position);
@@ -141,9 +153,11 @@ static int WAITS look_past_break(struct replay *replay)
     return 0;
 }
 
-static int WAITS verify_commit(struct pool *pool, struct segment *segment, struct header *header,
-                               struct stripe *stripe)
+/* In a commit that was answered, a bad block does not matter to the others. */
+static int WAITS verify_commit(struct replay *replay, struct segment *segment,
+                               struct header *header, struct stripe *stripe)
 {
+    struct raid *raid = replay->pool->raid;
     struct commit_head *head = &header->head;
     struct map_entry entries[STRIPE_MAX_CELLS];
     struct block_read reads[STRIPE_MAX_CELLS];
@@ -152,37 +166,71 @@ static int WAITS verify_commit(struct pool *pool, struct segment *segment, struc
     for (unsigned i = 0; i < head->block_count; i++)
         reads[i] = (struct block_read){ entries[i].address, entries[i].checksum,
                                         commit_block(stripe, head, i) };
-    int err = raid_read(pool->raid, reads, head->block_count);
-    if (err)
+    int err = raid_read(raid, reads, head->block_count);
+    if (err &&
+        (err != -EBADMSG || !list_first(&replay->unproven, struct unproven_commit, link)->answered))
         return err;
+    for (unsigned i = 0; i < head->block_count; i++) {
+        if (reads[i].result) {
+            table_put(&replay->lost, entries[i]);
+            memset(reads[i].data, 0, BLOCK_BYTES);
+        }
+    }
     commit_seal(stripe, head);
-    return stripe_mend(pool->raid, stripe);
+    return raid->set->read_only ? 0 : stripe_mend(raid, stripe);
 }
 
-static int WAITS verify_with_bypassed(struct pool *pool, struct unproven_commit *commit,
+static int WAITS verify_with_bypassed(struct replay *replay, struct unproven_commit *commit,
                                       struct stripe *stripe)
 {
-    int err = verify_commit(pool, commit->segment, &commit->header, stripe);
+    int err = verify_commit(replay, commit->segment, &commit->header, stripe);
     for (const struct record *record = NULL;
          !err && (record = header_next_record(&commit->header, record));) {
         if (record->type != RECORD_BYPASS)
             continue;
         struct header outside;
         header_from_bypass(record, &outside);
-        err = verify_commit(pool, raid_segment(pool->raid, outside.successor.id), &outside, stripe);
+        err = verify_commit(replay, raid_segment(replay->pool->raid, outside.successor.id),
+                            &outside, stripe);
     }
     return err;
+}
+
+static void record_losses(struct replay *replay)
+{
+    struct pool *pool = replay->pool;
+    for (const struct map_entry *cell = table_from(&replay->lost, 0); cell;
+         cell = table_from(&replay->lost, cell->key + 1)) {
+        const struct volume_record *volume = pool_volume(pool, key_family(cell->key));
+        const struct map_entry *current = table_from(&pool->map->active.entries, cell->key);
+        if (!volume || !current || current->address != cell->address)
+            continue;
+        map_put(pool->map, (struct map_entry){ cell->key, ADDRESS_LOST });
+        pool_owe_flush(pool, volume->number, true);
+        event_note(
+            EVENT_WRITES_LOST, pool->set.name, volume->settings.name,
+            "Volume %s/%s: the drives have lost a write at byte %ju that was answered but not "
+            "flushed. It gives errors until it is written again, and the next flush fails.",
+            pool->set.name, volume->settings.name,
+            (uintmax_t)(cell->key / KEY_STEP % FAMILY_BLOCKS * BLOCK_BYTES));
+    }
+    table_clear(&replay->lost);
 }
 
 static int WAITS apply_tail(struct replay *replay)
 {
     CLEANUP(stripe_free) struct stripe stripe = { 0 };
     while (!list_is_empty(&replay->unproven)) {
-        int err = verify_with_bypassed(
-            replay->pool, list_first(&replay->unproven, struct unproven_commit, link), &stripe);
+        /* Without enough drives, a block that cannot be read says nothing about its commit. */
+        int err =
+            replay->pool->may_lack_last_writes
+                ? 0
+                : verify_with_bypassed(
+                      replay, list_first(&replay->unproven, struct unproven_commit, link), &stripe);
         if (err)
             return err == -EBADMSG ? 0 : err;
         apply_first(replay);
+        record_losses(replay);
     }
     return 0;
 }
@@ -204,7 +252,8 @@ static int WAITS replay_log(struct replay *replay, struct error *error)
         return pool_explain_failure(pool, error);
 
     if (replay->flushed_below > replay->position.sequence) {
-        if (!pool->options.accept_damaged_log)
+        pool->may_lack_last_writes = pool->set.read_only;
+        if (!pool->options.accept_damaged_log && !pool->set.read_only)
             return error_set(error, -EBADMSG,
                              "Part of the log of pool %s is beyond repair, though it had been "
                              "flushed. Its data was not changed. Bring back any missing drive; or, "
@@ -238,10 +287,16 @@ int WAITS pool_recover(struct pool *pool, uint64_t *sequence, struct error *erro
         .flushed_below = pool->write_back.discarded_since ? 0 : checkpoint->resumed_sequence,
         .applied_below = *sequence,
     };
+    const struct journal *journal = pool->options.journal;
+    if (journal && journal->tail.log_tag == pool->root->log_tag)
+        replay.tail = &journal->tail;
+    pool->may_lack_last_writes =
+        drive_set_margin(&pool->set) < 0 || drive_set_cache_margin(&pool->set) < 0;
     pool->raid->torn_writes_expected = true;
     int err = replay_log(&replay, error);
     pool->raid->torn_writes_expected = false;
     header_reader_free(&replay.reader);
+    table_clear(&replay.lost);
     list_for_each(commit, &replay.unproven, struct unproven_commit, link)
         free(commit);
 

@@ -1,5 +1,6 @@
-/* Changing a pool's shape. A change is recorded in one root, and the data follows in the background.
- * One that is given during another changes its target. The usable size is the new one at once.
+/* Changing a pool's shape. A change is recorded in one root, and the data follows in the
+ * background. One that is given during another changes its target. The usable size is the new one
+ * at once.
  *
  * What does not fit is refused with -ENOSPC and the numbers, and nothing is changed. In a pool that
  * is nearly full, a change may first wait up to a minute for room to work in. */

@@ -23,6 +23,7 @@ static bool plan_is_sound(const struct stored_plan *plan)
     return plan->level >= RAID_0 && plan->level <= RAID_60 && plan->spans && plan->data_columns &&
            plan->spans <= POOL_MAX_DATA_DRIVES && plan->strip_bytes >= BLOCK_BYTES &&
            (uint64_t)plan->data_columns + plan->parity_columns <= POOL_MAX_WIDTH &&
+           plan->working_width > plan->parity_columns && plan->working_width <= POOL_MAX_WIDTH &&
            plan->extent_bytes >= BLOCK_BYTES &&
            plan->extent_bytes / BLOCK_BYTES <= MAX_SEGMENT_ROWS;
 }
@@ -38,7 +39,8 @@ struct root *root_parse(const struct root_head *head)
         const struct stored_member *member = &stored->members[i];
         if (member->id >= POOL_MAX_DRIVES || (i && member->id <= member[-1].id) ||
             member->size_bytes < 2 * DRIVE_RESERVED_BYTES || member->path[DRIVE_PATH_MAX_BYTES] ||
-            member->serial[DRIVE_SERIAL_MAX_BYTES])
+            member->serial[DRIVE_SERIAL_MAX_BYTES] || member->slot >= POOL_MAX_DRIVES ||
+            member->retired_count > MAX_RETIRED_EXTENTS)
             return NULL;
     }
     return memcpy(root_create(), head, head->length);
@@ -57,6 +59,8 @@ void root_set_plan(struct root *root, const struct pool_plan *plan)
         .raw_bytes = plan->raw_bytes,
         .nominal_bytes = plan->nominal_bytes,
         .usable_bytes = plan->usable_bytes,
+        .granted_bytes = plan->usable_bytes,
+        .working_width = plan->shape.width,
     };
 }
 
@@ -94,18 +98,39 @@ void root_set_members(struct root *root, const struct drive_set *set)
             .online = drive->state == DRIVE_ONLINE,
             .writes_back = drive->writes_back,
             .leaving = drive->leaving,
+            .slot = drive->slot,
+            .former_span = drive->former_span,
+            .trouble = drive->trouble,
+            .barred = drive->barred,
+            .strikes = drive->strikes,
+            .vacant = drive->vacant,
+            .shunned = drive->shunned,
+            .displaced = drive->displaced,
+            .retired_count = drive->retired_count,
         };
+        memcpy(member->retired, drive->retired, sizeof member->retired);
         memcpy(member->serial, drive->serial, strlen(drive->serial));
         memcpy(member->path, drive->path, strlen(drive->path));
     }
     root->clock = set->clock;
+    root->plan.former_tolerance = set->former_tolerance;
     root->head.length = root_length(root->member_count);
+}
+
+const struct stored_member *root_find_member(const struct root *root,
+                                             const struct drive_label *label)
+{
+    for (unsigned i = 0; i < root->member_count; i++)
+        if (root->members[i].id == label->drive_id && root->members[i].tag == label->drive_tag)
+            return &root->members[i];
+    return NULL;
 }
 
 void root_load_members(const struct root *root, struct drive_set *set)
 {
     set->clock = root->clock + 1;
     set->tolerance = root->plan.parity_columns;
+    set->former_tolerance = root->plan.former_tolerance;
     set->cache_tolerance = MAX(root->cache.copies, 1) - 1;
     for (unsigned i = 0; i < root->member_count; i++) {
         const struct stored_member *member = &root->members[i];
@@ -117,6 +142,18 @@ void root_load_members(const struct root *root, struct drive_set *set)
         drive->span = member->span;
         drive->writes_back = member->writes_back;
         drive->leaving = member->leaving;
+        drive->slot = member->slot;
+        drive->former_span = member->former_span;
+        drive->barred = member->barred;
+        drive->state = member->barred ? DRIVE_FAILED : DRIVE_MISSING;
+        drive->trouble = member->barred ? member->trouble : TROUBLE_NONE;
+        drive->strikes = member->strikes;
+        drive->out_since_ns = loop_now_ns();
+        drive->vacant = member->vacant;
+        drive->shunned = member->shunned;
+        drive->displaced = member->displaced;
+        drive->retired_count = member->retired_count;
+        memcpy(drive->retired, member->retired, sizeof drive->retired);
         memcpy(drive->serial, member->serial, sizeof drive->serial);
         memcpy(drive->path, member->path, sizeof drive->path);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "drive/label.h"
-#include "pool/pool.h"
+#include "pool/tasks.h"
 #include "raid/pages.h"
 
 enum root_state { ROOT_FORMATTING = 1, ROOT_LIVE, ROOT_DESTROYED };
@@ -12,6 +12,26 @@ struct stored_plan {
     le32 level, spans, data_columns, parity_columns;
     le64 strip_bytes, extent_bytes, segment_count;
     le64 raw_bytes, nominal_bytes, usable_bytes;
+    le64 granted_bytes; /* See reserves.h. */
+    le32 working_width, former_tolerance;
+};
+
+struct stored_task {
+    le64 total_bytes, started_at, ended_at, repaired_blocks, lost_blocks;
+    le32 state;
+    le32 unused;
+};
+
+enum reshape_cause { RESHAPE_FOR_GOOD, RESHAPE_MIGRATION, RESHAPE_REMOVAL };
+
+struct stored_upkeep {
+    le32 share_percent, scrub_days;
+    le64 scrubbed_at;  /* When the last scrub began, or the pool was created. */
+    le32 scrub_cursor; /* The segments with lower ids have been scrubbed. */
+    le16 fullness;     /* The last threshold that was announced, in percent. */
+    le16 reshape_cause;
+    le32 former_level, former_spans, former_width, former_strip_bytes; /* To go back to. */
+    struct stored_task tasks[TASK_KINDS];
 };
 
 /* An epoch of this root's past. The next one went on from its root of `last_generation`. */
@@ -41,10 +61,14 @@ struct stored_member {
     le64 missed_from, missed_until;
     le16 id, span;
     uint8_t role, online, writes_back, leaving;
+    le16 slot, former_span;
+    uint8_t trouble, barred, strikes, vacant, shunned, displaced, retired_count;
+    uint8_t unused[5];
+    le32 retired[MAX_RETIRED_EXTENTS];
     char serial[64];
     char path[512];
 };
-static_assert(sizeof(struct stored_member) == 616, "the format fixes a member");
+static_assert(sizeof(struct stored_member) == 888, "the format fixes a member");
 
 struct stored_cache {
     uint8_t write_back, unmirrored;
@@ -60,13 +84,15 @@ struct root {
     le32 state, member_count;
     le64 clock;
     le64 epoch_tag; /* Random: two halves of a mirror can reach the same epoch. */
+    le64 log_tag;   /* Random, and new whenever the log is cut: see tail.h. */
     struct past_epoch history[HISTORY_EPOCHS]; /* The latest first. */
     struct stored_plan plan;
     struct stored_checkpoint checkpoint;
     struct stored_cache cache;
+    struct stored_upkeep upkeep;
     struct stored_member members[POOL_MAX_DRIVES];
 };
-static_assert(offsetof(struct root, members) == 4888, "the format fixes a root");
+static_assert(offsetof(struct root, members) == 5144, "the format fixes a root");
 
 /* Zeroed, aligned, and with room for any root. */
 struct root *root_create(void);
@@ -79,6 +105,10 @@ struct pool_plan root_plan(const struct root *root);
 
 /* Fills in the members and the length. */
 void root_set_members(struct root *root, const struct drive_set *set);
+
+/* NULL unless the root lists the drive that has this label. */
+const struct stored_member *root_find_member(const struct root *root,
+                                             const struct drive_label *label);
 
 /* Gives the set the root's members, all of them missing. */
 void root_load_members(const struct root *root, struct drive_set *set);

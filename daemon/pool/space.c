@@ -3,15 +3,25 @@
 #include "pool/space.h"
 
 #include "common/units.h"
+#include "pool/formation.h"
 #include "pool/internal.h"
 
-void space_start(struct pool *pool)
+void space_fit(struct pool *pool, uint64_t least_bytes)
 {
     struct space *space = &pool->space;
-    int64_t slack = plan_slack_segments(&pool->plan);
-    space->page_segments = plan_page_segments(&pool->plan);
-    space->floor = MOVER_RESERVE_SEGMENTS + slack / 4;
-    space->target = space->floor + 1 + slack / 4;
+    uint64_t granted_bytes = space->reserves.granted_bytes;
+    space->reserves =
+        reserves_work_out(pool->raid, &pool->set, &pool->working, pool->raid->free_segments,
+                          MAX(least_bytes, space_promised_blocks(pool) * BLOCK_BYTES));
+    if (space->reserves.granted_bytes > granted_bytes)
+        pool_wake_claims(pool);
+}
+
+int64_t space_aim(const struct pool *pool)
+{
+    const struct reserves *reserves = &pool->space.reserves;
+    return MAX(pool->space.aim,
+               reserves->ungranted_segments ? reserves->mover + reserves->ungranted_segments : 0);
 }
 
 uint64_t space_of_volume(const struct pool *pool, unsigned number)
@@ -72,12 +82,16 @@ void space_note_merged(struct pool *pool)
     space_recount(pool);
 }
 
+uint64_t space_promised_blocks(const struct pool *pool)
+{
+    const struct space *space = &pool->space;
+    return space->used_blocks + shortfall(pool, space->holder, space->held_blocks);
+}
+
 static uint64_t free_blocks(const struct pool *pool)
 {
-    uint64_t usable = pool->plan.usable_bytes / BLOCK_BYTES;
-    const struct space *space = &pool->space;
-    return usable -
-           MIN(usable, space->used_blocks + shortfall(pool, space->holder, space->held_blocks));
+    uint64_t granted = pool->space.reserves.granted_bytes / BLOCK_BYTES;
+    return granted - MIN(granted, space_promised_blocks(pool));
 }
 
 /* Pays the refunds of every change so far. The caller is a waiter, so no more guesses begin. */
@@ -86,6 +100,20 @@ static int WAITS settle(struct pool *pool)
     latch_wait(&pool->space.guesses);
     write_log_drain(pool);
     return checkpoint_settle(pool, NEVER);
+}
+
+/* A pool may hold back a part of its usable size: see reserves.h and formation.h. True if it has
+ * now given more. */
+static bool WAITS obtain_more(struct pool *pool)
+{
+    const struct space *space = &pool->space;
+    uint64_t granted_bytes = space->reserves.granted_bytes;
+    if (!space->reserves.ungranted_segments)
+        formation_widen(pool);
+    while (space->reserves.granted_bytes <= granted_bytes && space->reserves.ungranted_segments &&
+           !space->exhausted && !pool->error && !pool->interrupted)
+        condition_wait(&pool->progress);
+    return space->reserves.granted_bytes > granted_bytes;
 }
 
 /* Takes `blocks` for the volume if they fit. A volume never costs more than its size. */
@@ -132,6 +160,8 @@ static int WAITS claim_in_full_pool(struct pool *pool, struct block_range range,
             if (err != -ENOSPC)
                 return err;
         }
+        if (obtain_more(pool))
+            continue;
 
         if (loop_now_ns() >= deadline_ns)
             return -ENOSPC;
@@ -147,6 +177,8 @@ static int WAITS claim_in_full_pool(struct pool *pool, struct block_range range,
 int WAITS pool_claim(struct pool *pool, struct block_range range, uint64_t deadline_ns,
                      const bool *cancelled, struct claim *claim)
 {
+    if (pool->set.read_only)
+        return -EROFS;
     /* This always fits. It counts in case the volume is made thin. */
     if (pool->volumes[range.volume]->record.settings.thick &&
         charge(pool, range.volume, range.count, claim))
@@ -182,6 +214,11 @@ int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_set
     if (shortfall(pool, number, blocks) > free_blocks(pool)) {
         pool->space.waiter_count++;
         int err = settle(pool);
+        bool could_fit = pool->space.used_blocks + shortfall(pool, number, blocks) <=
+                         pool->plan.usable_bytes / BLOCK_BYTES;
+        while (!err && could_fit && shortfall(pool, number, blocks) > free_blocks(pool) &&
+               obtain_more(pool))
+            continue;
         pool->space.waiter_count--;
         if (err)
             return pool_explain_failure(pool, error);
@@ -199,16 +236,23 @@ int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_set
     return 0;
 }
 
+void space_note_leaving(struct pool *pool, const struct segment *segment)
+{
+    if (segment->kind != SEGMENT_COMMITS)
+        return;
+    pool->space.leaving_segments++;
+    placement_note_leaving(pool->raid, segment);
+}
+
 int64_t space_spare_segments(const struct pool *pool)
 {
-    uint64_t allowed = pool->space.page_segments;
-    return (int64_t)(pool->raid->free_segments - allowed +
-                     MIN(allowed, pool->raid->page_segment_count));
+    return reserves_spare(&pool->space.reserves, pool->raid, &pool->working,
+                          pool->raid->free_segments);
 }
 
 bool space_admits_segment(const struct pool *pool)
 {
-    return space_spare_segments(pool) > MOVER_RESERVE_SEGMENTS;
+    return !pool->space.reforming && space_spare_segments(pool) > pool->space.reserves.mover;
 }
 
 struct segment *space_take_segment(struct pool *pool)

@@ -3,7 +3,7 @@
  * since the usable size leaves the mover enough to free. */
 #pragma once
 
-#include "pool/plan.h"
+#include "pool/reserves.h"
 #include "pool/volumes.h"
 #include "runtime/sync.h"
 
@@ -13,8 +13,7 @@ struct pool_volume {
     /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
      * active table, and in the frozen one. */
     uint64_t claimed, active, frozen;
-    struct meter *meter;       /* See pool_meter_volume. */
-    bool may_have_lost_writes; /* And no flush has said so yet. */
+    struct meter *meter; /* See pool_meter_volume. */
 };
 
 struct space {
@@ -27,14 +26,22 @@ struct space {
     uint64_t refund_count;
     struct condition changed;
 
-    uint64_t page_segments;
-    /* Writers keep pace with the mover below `floor` spare segments; it works up to `target`. */
-    int64_t floor, target;
+    struct reserves reserves;
     int64_t leaving_segments; /* Emptied by the mover, and waiting for a checkpoint. */
     bool starving;            /* A writer has been refused a segment, and would be again. */
+    bool reforming;           /* The layout is about to change, so none is given. */
+    int64_t aim;              /* The spare segments that a change of shape waits for, or 0. */
+    bool exhausted;           /* More are wanted, and the mover can gain none. */
 };
 
-void space_start(struct pool *pool);
+/* After a change to the layout or the segments. It grants no less than `least_bytes`. */
+void space_fit(struct pool *pool, uint64_t least_bytes);
+
+/* The spare segments that the mover is to reach before all else, or 0. */
+int64_t space_aim(const struct pool *pool);
+
+/* What the volumes use, and what is held for one. */
+uint64_t space_promised_blocks(const struct pool *pool);
 
 uint64_t space_of_volume(const struct pool *pool, unsigned number);
 
@@ -49,6 +56,9 @@ void space_note_merged(struct pool *pool);
 /* Holds what volume `number` needs to have these settings, until `held_blocks` is cleared. */
 int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_settings *settings,
                      struct error *error);
+
+/* The mover has emptied it. */
+void space_note_leaving(struct pool *pool, const struct segment *segment);
 
 /* Free segments that no checkpoint could need. */
 int64_t space_spare_segments(const struct pool *pool);

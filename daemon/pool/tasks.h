@@ -31,9 +31,9 @@ static inline bool task_is_under_way(enum task_state state)
 struct task_report {
     enum task_state state;
     uint64_t done_bytes, total_bytes;
-    uint64_t bytes_per_second; /* Of late. 0 unless it runs, or if that is not known yet. */
-    uint64_t seconds_left;     /* NEVER if that is not known. */
-    uint64_t started_at, ended_at;         /* In Unix seconds, or 0. */
+    uint64_t bytes_per_second;     /* Of late. 0 unless it runs, or if that is not known yet. */
+    uint64_t seconds_left;         /* NEVER if that is not known. */
+    uint64_t started_at, ended_at; /* In Unix seconds, or 0. */
     uint64_t repaired_blocks, lost_blocks; /* That it has found. */
     const char *note;                      /* Why it waits or has failed, as a sentence; or "". */
 };
@@ -52,8 +52,6 @@ int WAITS pool_cancel_task(struct pool *pool, enum task_kind kind, struct error 
 
 /* Starts a scrub now, or resumes the one that is under way. */
 int WAITS pool_start_scrub(struct pool *pool, struct error *error);
-
-#define MAX_SCRUB_DAYS 3650
 
 /* The caller has checked the ranges. */
 int WAITS pool_set_upkeep(struct pool *pool, struct upkeep_settings settings, struct error *error);

@@ -56,6 +56,7 @@ void pool_set_volume(struct pool *pool, unsigned number, const struct stored_vol
 {
     struct pool_volume **volume = &pool->volumes[number];
     if (!stored) {
+        pool_owe_flush(pool, number, false);
         free(*volume);
         *volume = NULL;
         return;

@@ -53,7 +53,7 @@ struct lost_range {
     uint64_t offset, length;
 };
 
-/* Finds the volume's first bytes from `offset` on that are recorded as lost. It reads the map up to
+/* Finds the volume's first bytes from `offset` on that are known to be lost. It reads the map up to
  * there, so it can take long. False if there are none. */
 bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
                           struct lost_range *range);

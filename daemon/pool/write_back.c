@@ -17,7 +17,7 @@
 int write_back_check_drives(struct pool *pool, struct error *error)
 {
     struct root *root = pool->root;
-    bool is_gone = drive_set_margin(&pool->set, CACHE_SPAN) < 0;
+    bool is_gone = drive_set_cache_margin(&pool->set) < 0;
     /* The first root that counts the SSDs out says this too, so that the next open finishes it. */
     if (is_gone && pool->options.discard_cache && !root->cache.discarded_since)
         root->cache.discarded_since = MAX(root->checkpoint.unix_seconds, 1);
@@ -70,7 +70,7 @@ void write_back_resume(struct pool *pool)
         raid_for_each_segment(segment, pool->raid)
             segment->use.discarded = segment->kind == SEGMENT_CACHE;
         drive_set_for_each(drive, &pool->set)
-            drive->leaving = drive->role == DRIVE_CACHE;
+            drive->leaving |= drive->role == DRIVE_CACHE;
         pool->map->damaged = true;
         log_warning("Pool %s: its write-back cache is discarded.", pool->set.name);
     }
@@ -229,6 +229,7 @@ void WAITS write_back_run(void *argument)
     pool->write_back.destager.pool = pool;
     pool->write_back.destager.moved_blocks = &pool->counters->destaged_blocks;
     while (pool_is_running(pool)) {
+        evacuator_heed_seal(&pool->write_back.destager);
         if (!pool_cache_is_arranged(pool))
             pool_arrange_cache(pool);
         else if (pool->root->cache.copies)

@@ -111,6 +111,7 @@ static void apply_next(struct pool *pool, const struct header *header)
         log->content_below = log->applied.sequence;
     if (before.segment->kind != SEGMENT_CACHE || blocks != header->head.block_count)
         log->data_drives_below = log->applied.sequence;
+    tail_append(log->tail, header);
     journal_end_commit(&pool->journal, log->applied.sequence, log->content_below);
     write_log_limit_tail(log);
 }
@@ -152,13 +153,17 @@ static enum segment_kind wanted_kind(const struct pool *pool)
     return pool->write_back.active ? SEGMENT_CACHE : SEGMENT_COMMITS;
 }
 
+static bool is_unwanted(const struct pool *pool, const struct segment *segment)
+{
+    return segment && (segment->kind != wanted_kind(pool) || raid_is_to_close(pool->raid, segment));
+}
+
 /* To change drives, the log hurries through the segments that it has named already. */
 static bool must_leave_segment(const struct pool *pool)
 {
     const struct log_position *head = &pool->log.head;
-    return pool->log.reachable &&
-           (pool->log.segment_must_end || head->segment->kind != wanted_kind(pool) ||
-            (head->successor && head->successor->kind != wanted_kind(pool)));
+    return pool->log.reachable && (pool->log.segment_must_end || is_unwanted(pool, head->segment) ||
+                                   is_unwanted(pool, head->successor));
 }
 
 static void write_commit(struct pool *pool)
@@ -281,8 +286,8 @@ int WAITS write_log_append(struct pool *pool, struct change *change)
 {
     struct write_log *log = &pool->log;
     /* A commit that bypassed the log may land when the writer of a failed pool has gone. */
-    if (pool->error)
-        return pool->error;
+    if (pool->error || pool->set.read_only)
+        return pool->error ?: -EROFS;
     change->fiber = fiber_self();
     change->arrival = log->arrivals++;
     list_append(&log->unanswered, &change->in_arrival_order);

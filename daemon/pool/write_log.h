@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pool/batch.h"
+#include "pool/tail.h"
 
 struct log_position {
     struct segment *segment;   /* NULL if the log has none. */
@@ -34,6 +35,7 @@ struct write_log {
     uint64_t flushed_below, announced_below, content_below;
     uint64_t data_drives_below; /* From this one on, commits are wholly on cache drives. */
     uint64_t applied_blocks, flushed_blocks;
+    struct tail *tail; /* Or NULL. */
     struct mutex flushing;
     struct condition flush_wanted;
     struct timer marker_timer;

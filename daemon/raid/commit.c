@@ -33,8 +33,8 @@ unsigned commit_trim_to_rows(const struct segment *segment, unsigned block_count
 
 uint32_t commit_end_row(const struct segment *segment, const struct commit_head *head)
 {
-    return head->row +
-           divide_up(commit_header_cells(segment) + head->block_count, segment->geometry.data_columns);
+    return head->row + divide_up(commit_header_cells(segment) + head->block_count,
+                                 segment->geometry.data_columns);
 }
 
 struct cell commit_place(const struct segment *segment, const struct commit_head *head,
@@ -78,7 +78,8 @@ void commit_begin(struct stripe *stripe, struct segment *segment, const struct c
 
 void *commit_block(const struct stripe *stripe, const struct commit_head *head, unsigned index)
 {
-    struct cell cell = commit_place(stripe->segment, head, commit_header_cells(stripe->segment) + index);
+    struct cell cell =
+        commit_place(stripe->segment, head, commit_header_cells(stripe->segment) + index);
     return stripe_cell(stripe, cell.column, cell.row);
 }
 

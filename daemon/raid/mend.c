@@ -301,9 +301,9 @@ int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
 
     bool kept_up = mend->only_looks || all_have_kept_up(mend);
     bool is_sound = mend->only_looks || !(findings->bad_extents & mend->in_place);
-    int err = mend->solver.damaged && kept_up                ? -EBADMSG
+    int err = mend->solver.damaged && kept_up             ? -EBADMSG
               : mend->incomplete || !kept_up || !is_sound ? -EAGAIN
-                                                             : 0;
+                                                          : 0;
     if (err) {
         relocation_cancel(raid, relocation);
         return err;

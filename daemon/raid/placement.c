@@ -89,11 +89,6 @@ void placement_recount(struct raid *raid, unsigned id)
         recount_span(raid, span_of_seat(raid, id));
 }
 
-static bool is_seated(const struct drive *drive)
-{
-    return drive->role == DRIVE_DATA && !drive->leaving && !drive->shunned && !drive->vacant;
-}
-
 /* Leaves the cache drives as they are. */
 static void seat_drives(struct seating *seating, const struct drive_set *set,
                         const struct layout *layout)
@@ -101,7 +96,7 @@ static void seat_drives(struct seating *seating, const struct drive_set *set,
     uint8_t by_slot[POOL_MAX_DRIVES];
     memset(by_slot, NO_SEAT, sizeof by_slot);
     drive_set_for_each(drive, set)
-        if (is_seated(drive))
+        if (drive_is_seated(drive))
             by_slot[drive->slot] = drive->id;
 
     seating->unseated_count = 0;
@@ -110,7 +105,7 @@ static void seat_drives(struct seating *seating, const struct drive_set *set,
         if (seating->spans[id] == CACHE_SPAN)
             continue;
         bool holds_data = drive && drive->role == DRIVE_DATA;
-        seating->spans[id] = holds_data && is_seated(drive) ? drive->span : NO_SPAN;
+        seating->spans[id] = holds_data && drive_is_seated(drive) ? drive->span : NO_SPAN;
         seating->seats[id] = holds_data ? by_slot[drive->slot] : NO_SEAT;
         seating->extents[id] = holds_data ? layout_extents_on(layout, drive->size_bytes) : 0;
         if (seating->seats[id] != id && seating->seats[id] != NO_SEAT)
@@ -192,6 +187,17 @@ uint64_t placement_count_free(const struct raid *raid, const struct drive_set *s
         count += span.capacity;
     }
     return count;
+}
+
+double placement_kept_share(const struct drive_set *set, const struct segment *segment)
+{
+    unsigned width = geometry_width(&segment->geometry), kept = 0;
+    for (unsigned i = 0; i < width; i++) {
+        const struct drive *drive = set->drives[segment->columns[i].drive_id];
+        const struct drive *holder = drive->leaving ? drive_set_holder(set, drive->slot) : drive;
+        kept += holder && drive_is_seated(holder);
+    }
+    return (double)kept / width;
 }
 
 static uint64_t extent_of(const struct raid *raid, struct column column)
@@ -413,5 +419,6 @@ void placement_foresee(const struct raid *raid, struct prospect *prospect)
             prospect->worth[span.ids[i]] = span.free[i] > span.capacity ? 0 : 1.0 / places;
     }
     for (unsigned i = 0; i < seating->unseated_count; i++)
-        prospect->worth[seating->unseated[i]] = prospect->worth[seating->seats[seating->unseated[i]]];
+        prospect->worth[seating->unseated[i]] =
+            prospect->worth[seating->seats[seating->unseated[i]]];
 }

@@ -37,6 +37,11 @@ struct placement {
     struct list vacated;
 };
 
+static inline bool drive_is_seated(const struct drive *drive)
+{
+    return drive->role == DRIVE_DATA && !drive->leaving && !drive->shunned && !drive->vacant;
+}
+
 /* Takes the data drives as they now are, new and grown ones too. New segments follow `layout`. */
 void placement_set_layout(struct raid *raid, const struct layout *layout);
 void placement_stock_cache(struct raid *raid, const struct drive *drive, uint64_t offset,
@@ -48,6 +53,9 @@ void placement_free(struct placement *placement);
 /* What `free_segments` would be with these drives, which may be a sketch of the raid's own. */
 uint64_t placement_count_free(const struct raid *raid, const struct drive_set *set,
                               const struct layout *layout);
+
+/* Of a segment's columns, the share that lies in slots which such a set still fills. */
+double placement_kept_share(const struct drive_set *set, const struct segment *segment);
 
 /* The extents that a seated drive has for new segments. */
 uint64_t placement_room_on(const struct raid *raid, unsigned id);

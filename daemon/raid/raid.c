@@ -81,9 +81,7 @@ static void count_segment(struct raid *raid, const struct segment *segment, bool
     else if (segment->kind == SEGMENT_TRUNK)
         raid->trunk_segments += change;
     else if (segment->kind == SEGMENT_PAGES)
-        raid->page_segments[segment->geometry.data_columns] += change;
-    else
-        raid->commit_segments[segment->geometry.data_columns] += change;
+        raid->leaf_segments += change;
 }
 
 static struct segment *new_segment(uint32_t id, enum segment_kind kind, struct geometry geometry)

@@ -17,9 +17,7 @@ struct raid {
     struct segment **segments; /* By id. */
     uint32_t id_limit, lowest_unused_id;
     uint64_t births, stale_below;
-    /* How many there are on the data drives, by their number of data columns. */
-    uint32_t commit_segments[POOL_MAX_WIDTH + 1], page_segments[POOL_MAX_WIDTH + 1];
-    uint32_t trunk_segments;
+    uint32_t leaf_segments, trunk_segments; /* How many there are of these kinds. */
 
     struct placement placement;
     uint64_t free_segments;  /* How many more could be placed. */
@@ -32,9 +30,10 @@ struct raid {
     struct buffer_pool *repair_buffers;
     struct rebuilders for_hosts, in_background;
     struct condition repaired;
-    bool torn_writes_expected; /* During recovery: what is mended is no drive's fault. */
-    uint64_t *repaired_blocks; /* Where to count them. Set it. */
-    struct condition *suspected; /* If set, hears when a segment becomes `suspect`. */
+    bool torn_writes_expected;   /* During recovery: what is mended is no drive's fault. */
+    uint64_t *repaired_blocks;   /* Where to count them. Set it. */
+    uint64_t suspicions;         /* Rises when a segment becomes `suspect`. */
+    struct condition *suspected; /* If set, hears of that. */
 };
 
 /* All of the set's data drives are there, present or not. */

@@ -111,7 +111,7 @@ static void WAITS rebuild_block(void *argument)
                    segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) ||
         !has_checksum(&wanted.verifier, read->data))
         read->result = raid_reconstruct(rebuild->raid, cell, &wanted.verifier, read->data,
- rebuild->write_back);
+                                        rebuild->write_back);
     rebuilders_of(rebuild->raid)->count--;
     condition_signal(&rebuilders_of(rebuild->raid)->ended);
 }

@@ -35,7 +35,8 @@ int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct ver
                            void *data, bool write_back);
 
 /* Counts blocks that were wrong by the drive's fault, from `offset` on, and are right again. */
-void raid_note_repair(struct raid *raid, const struct drive *drive, uint64_t offset, unsigned count);
+void raid_note_repair(struct raid *raid, const struct drive *drive, uint64_t offset,
+                      unsigned count);
 
 /* False if the column's drive is absent, or may have missed the segment's writes. */
 bool raid_column_is_current(const struct raid *raid, const struct segment *segment,

@@ -121,10 +121,12 @@ void raid_note_repair(struct raid *raid, const struct drive *drive, uint64_t off
     *raid->repaired_blocks += count;
     event_note(EVENT_BLOCK_REPAIRED, raid->set->name, drive->path,
                "Pool %s: repaired %s at byte %ju of drive %u (%s).", raid->set->name,
-               count == 1 ? "a bad block" : "bad blocks", (uintmax_t)offset, drive->id, drive->path);
+               count == 1 ? "a bad block" : "bad blocks", (uintmax_t)offset, drive->id,
+               drive->path);
 }
 
-static void WAITS put_right(struct raid *raid, struct segment *segment, struct cell cell, void *data)
+static void WAITS put_right(struct raid *raid, struct segment *segment, struct cell cell,
+                            void *data)
 {
     struct drive *drive = raid_drive(raid, segment, cell.column);
     struct drive_io write = {
@@ -143,6 +145,7 @@ static void WAITS put_right(struct raid *raid, struct segment *segment, struct c
     raid_note_repair(raid, drive, write.request.offset, 1);
     if (!segment->use.suspect && raid->suspected)
         condition_broadcast(raid->suspected);
+    raid->suspicions += !segment->use.suspect;
     segment->use.suspect = true;
 }
 

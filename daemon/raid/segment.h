@@ -75,10 +75,11 @@ struct segment_use {
     bool search_map; /* Its headers do not tell of all that is live in it. */
     bool spared;     /* It has cells that only an absent drive could bring back. */
     bool discarded;  /* It has been given up: its live cells are to be recorded as lost. */
-    bool relocate;   /* Its pages are to move with the next checkpoint. */
     bool suspect;    /* A read has found damage in it, so there may be more. */
-    bool unmendable; /* Only moving its live blocks will heal it. */
-    bool in_hand;    /* A healer is at work on it. */
+    bool damaged;    /* It has damage that cannot be repaired where it is. */
+    bool unmendable; /* Whatever it needs, that takes moving its live blocks. */
+    bool unscrubbed; /* The scrub under way has yet to come to it. */
+    bool in_hand;    /* It is being mended or emptied. */
 };
 
 struct segment {
@@ -90,11 +91,17 @@ struct segment {
     uint64_t birth; /* Rises with each segment placed; 0 if it is from before the pool opened. */
     unsigned pins;
     unsigned repairs; /* Writes under way that put a cell right. */
-    bool obsolete; /* Only reads that began earlier still use it, and drives need not have it. */
-    bool released; /* To be freed with the last pin. */
+    bool obsolete;    /* Only reads that began earlier still use it, and drives need not have it. */
+    bool released;    /* To be freed with the last pin. */
     struct segment_use use;
     struct column columns[];
 };
+
+/* No checkpoint from now on names it. */
+static inline bool segment_is_dead(const struct segment *segment)
+{
+    return segment->use.stage >= SEGMENT_SETTLED && !segment->use.live_cells;
+}
 
 static inline bool segment_holds_pages(const struct segment *segment)
 {

@@ -144,6 +144,11 @@ const char *lun_name(const struct lun *unused)
     return STAND_EXPORT;
 }
 
+bool lun_is_read_only(const struct lun *unused)
+{
+    return false;
+}
+
 int lun_join(struct lun *unused, struct lun_user *user)
 {
     user->lun = &lun;

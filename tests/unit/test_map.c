@@ -11,7 +11,7 @@ enum { BLOCKS = 60000 };
 struct bench {
     struct sim_raid *sim;
     struct map *map;
-    struct page_writer writer;
+    struct page_writers writers;
     uint64_t values[BLOCKS]; /* 0 where there is no entry. */
     bool merging;
 };
@@ -21,13 +21,14 @@ static struct bench *set_up(void)
     struct bench *bench = NEW(struct bench);
     bench->sim = sim_raid_create((struct geometry){ 2, 1, 256, 16 }, 64);
     bench->map = map_create(bench->sim->raid, 256 * KIB);
-    bench->writer.raid = bench->sim->raid;
+    bench->writers = page_writers_of(bench->sim->raid);
     return bench;
 }
 
 static void WAITS tear_down(struct bench **bench)
 {
-    page_writer_free(&(*bench)->writer);
+    page_writer_free(&(*bench)->writers.leaves);
+    page_writer_free(&(*bench)->writers.trunk);
     map_destroy((*bench)->map);
     sim_raid_destroy((*bench)->sim);
     free(*bench);
@@ -68,7 +69,7 @@ static uint64_t WAITS check_block(struct bench *bench, uint64_t block)
 
 static void WAITS merge(struct bench *bench, enum merge_scope scope)
 {
-    assert_int_equal(map_merge(bench->map, &bench->writer, scope), 0);
+    assert_int_equal(map_merge(bench->map, &bench->writers, scope), 0);
     uint64_t pages = 0;
     raid_for_each_segment(segment, bench->sim->raid) {
         pages += segment->use.live_cells;
@@ -151,7 +152,8 @@ VIRTUAL_TEST(relocation_empties_the_segments_that_are_leaving)
     freeze_and_merge(bench, MERGE_CHANGES);
     struct segment *segment = raid_segment_at(bench->sim->raid, bench->map->root.address);
     uint32_t id = segment->id;
-    page_writer_close_segment(&bench->writer);
+    page_writer_close_segment(&bench->writers.leaves);
+    page_writer_close_segment(&bench->writers.trunk);
     segment->use.fate = SEGMENT_DUE;
     freeze_and_merge(bench, MERGE_RELOCATE);
     assert_null(raid_segment(bench->sim->raid, id));

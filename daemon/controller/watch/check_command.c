@@ -323,7 +323,7 @@ static int WAITS check_exported(struct controller *controller, const char *name,
                                 struct error *error)
 {
     struct pool_identity identity;
-    if (scan_drive(name, &identity, error))
+    if (probe_drive(controller, name, &identity, error))
         return 0;
     roster_refresh(&controller->roster);
     const struct kept_pool *kept = roster_by_id(&controller->roster, identity.id);

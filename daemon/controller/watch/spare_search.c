@@ -114,7 +114,7 @@ static bool WAITS find_elsewhere(struct controller *controller, struct spare_sea
 static int WAITS has_arrived(struct controller *controller, const struct spare *spare)
 {
     struct pool_identity identity;
-    if (scan_drive(spare->path, &identity, &(struct error){}) ||
+    if (probe_drive(controller, spare->path, &identity, &(struct error){}) ||
         strcmp(pool_id_text(identity.id).text, spare->taker.text) != 0)
         return 0;
     roster_refresh(&controller->roster);
@@ -212,7 +212,7 @@ uint64_t WAITS spare_named(struct controller *controller, const char *name)
     struct error ignored;
     if (shelf->count && (name[0] == '/' || device_name_is_uri(name)) &&
         !scan_check_not_own(controller, &name, 1, &ignored) &&
-        !scan_drive(name, &identity, &ignored) && spares_own_label(&identity) &&
+        !probe_drive(controller, name, &identity, &ignored) && spares_own_label(&identity) &&
         shelf_find(shelf, identity.drive_tag))
         return identity.drive_tag;
 
