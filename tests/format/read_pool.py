@@ -25,9 +25,13 @@ RESERVED, LOST = 1, 2
 DATA_ROLE, LIVE = 1, 2
 DATA, TRIM, RESERVE, SET_VOLUME, DESTROY_VOLUME, BYPASS = range(1, 7)
 CACHE_KIND = 3
+NO_FORMER_SPAN = 65534
+TASKS = "rebuild", "replace", "reshape", "scrub"
+TASK_STATES = None, "waiting", "running", "paused", "done", "failed", "cancelled"
 
 Label = collections.namedtuple("Label", "drive pool tag size role")
-Member = collections.namedtuple("Member", "tag missed_until drive span role writes_back")
+Member = collections.namedtuple(
+    "Member", "tag missed_until drive span role writes_back slot former_span vacant path")
 Volume = collections.namedtuple("Volume", "name size number")
 Commit = collections.namedtuple(
     "Commit", "segment row blocks records sequence flushed successor ends_segment",
@@ -199,6 +203,25 @@ def read_roots(fd, label):
                 yield root
 
 
+def root_rank(root):
+    return unpack("QQQ", root, 40)
+
+
+def members_of(root):
+    return [Member(*unpack("Q16xQHHBxBxHH3xB328x512s", root, 5144 + 888 * index))
+            for index in range(unpack("I", root, 132))]
+
+
+def is_data_drive(label, root):
+    return any((member.drive, member.tag, member.role) == (label.drive, label.tag, DATA_ROLE)
+               for member in members_of(root))
+
+
+def most_slots_in_a_span(places):
+    """Takes pairs of a span and a slot."""
+    return max(collections.Counter(span for span, _ in set(places)).values(), default=0)
+
+
 def parse_volume(data, offset):
     name, size, number = unpack("64s8xQ32xH", data, offset)
     return Volume(name.rstrip(b"\0").decode(), size, number)
@@ -223,7 +246,9 @@ class Pool:
     def __init__(self, paths):
         self.segments, self.volumes, self.entries, self.doubtful = {}, {}, {}, []
         self.replayed = self.bypassed = self.blocks_from_cache = 0
+        self.stripes = set()
         self.choose_root(paths)
+        self.check_members()
         self.read_catalog()
         self.replay_log()
 
@@ -232,23 +257,27 @@ class Pool:
         labels = {fd: read_label(path, fd) for path, fd in fds.items()}
         if len({label.pool for label in labels.values()}) > 1:
             raise Unreadable("the drives belong to several pools")
-        roots = (root for fd, label in labels.items() if label.role == DATA_ROLE
-                 for root in read_roots(fd, label))
-        self.root = max(roots, key=lambda root: unpack("QQ", root, 40), default=None)
+        newest = {label: max(read_roots(fd, label), key=root_rank, default=None)
+                  for fd, label in labels.items()}
+        roots = (root for label, root in newest.items() if root and is_data_drive(label, root))
+        self.root = max(roots, key=root_rank, default=None)
         if not self.root or unpack("I", self.root, 128) != LIVE:
             raise Unreadable("the drives hold no live root")
 
-        members = [Member(*unpack("Q16xQHHBxB", self.root, 4888 + 616 * index))
-                   for index in range(unpack("I", self.root, 132))]
-        identities = {(member.drive, member.tag) for member in members}
+        identities = {(member.drive, member.tag) for member in members_of(self.root)}
         self.drives = {label.drive: fd for fd, label in labels.items()
                        if (label.drive, label.tag) in identities}
-        absent = [member for member in members
+
+    def check_members(self):
+        absent = [member for member in members_of(self.root)
                   if member.drive not in self.drives or member.missed_until]
-        by_span = collections.Counter(member.span for member in absent if member.role == DATA_ROLE)
-        if max(by_span.values(), default=0) > unpack("I", self.root, 676):
+        out = [member for member in absent if member.role == DATA_ROLE and not member.vacant]
+        now = most_slots_in_a_span((member.span, member.slot) for member in out)
+        formerly = most_slots_in_a_span((member.former_span, member.slot) for member in out
+                                        if member.former_span != NO_FORMER_SPAN)
+        if now > unpack("I", self.root, 684) or formerly > unpack("I", self.root, 748):
             raise Unreadable("too many drives are absent")
-        if 0 < unpack("B", self.root, 4874) <= sum(member.writes_back for member in absent):
+        if 0 < unpack("B", self.root, 4898) <= sum(member.writes_back for member in absent):
             raise Unreadable("the write-back cache is absent")
 
     def add_segment(self, data, offset):
@@ -262,9 +291,9 @@ class Pool:
 
     def read_catalog(self):
         for index in range(8):
-            self.add_segment(self.root, 1320 + 280 * index)
-        blocks = divide_up(unpack("I", self.root, 748), BLOCK)
-        index = b"".join(self.block(*unpack("QQ", self.root, 3560 + 16 * page))
+            self.add_segment(self.root, 1344 + 280 * index)
+        blocks = divide_up(unpack("I", self.root, 772), BLOCK)
+        index = b"".join(self.block(*unpack("QQ", self.root, 3584 + 16 * page))
                          for page in range(divide_up(blocks, 256)))
         catalog = b"".join(self.block(*unpack("QQ", index, 16 * block)) for block in range(blocks))
         if not catalog.startswith(b"LUNDCATA"):
@@ -298,9 +327,9 @@ class Pool:
 
     def log_commits(self):
         """Gives the valid headers of the log, and the sequence below which it was flushed."""
-        first = (Segment(self.drives, self.root, offset) for offset in (752, 1032))
-        commits = list(self.log_headers(*first, unpack("I", self.root, 744)))
-        cut, resumed = unpack("Q", self.root, 4584), Segment(self.drives, self.root, 4592)
+        first = (Segment(self.drives, self.root, offset) for offset in (776, 1056))
+        commits = list(self.log_headers(*first, unpack("I", self.root, 768)))
+        cut, resumed = unpack("Q", self.root, 4608), Segment(self.drives, self.root, 4616)
         if resumed.id:
             commits = [commit for commit in commits if commit.sequence < cut]
             commits += self.log_headers(resumed, Segment(self.drives, ZEROS, 0), 0)
@@ -323,7 +352,7 @@ class Pool:
 
     def replay_log(self):
         commits, flushed = self.log_commits()
-        sequence = unpack("Q", self.root, 736)
+        sequence = unpack("Q", self.root, 760)
         for commit in commits:
             if commit.sequence != sequence:
                 break
@@ -404,8 +433,26 @@ class Pool:
             if address != RESERVED:
                 output.seek(block * BLOCK)
                 output.write(self.block(address, checksum))
-                self.blocks_from_cache += self.segments[address >> 40].kind == CACHE_KIND
+                segment = self.segments[address >> 40]
+                self.blocks_from_cache += segment.kind == CACHE_KIND
+                self.stripes.add(f"{segment.k}+{segment.m}")
         output.truncate(volume.size)
+
+    def describe(self):
+        share, scrub_days = unpack("II", self.root, 4912)
+        return {
+            "map_height": self.map_height,
+            "replayed_commits": self.replayed,
+            "bypassed_commits": self.bypassed,
+            "blocks_from_cache": self.blocks_from_cache,
+            "stripes": " ".join(sorted(self.stripes)),
+            "rebuild_share": share,
+            "scrub_days": scrub_days,
+            "tasks": {name: TASK_STATES[unpack("I", self.root, 4952 + 48 * index + 40)]
+                      for index, name in enumerate(TASKS)},
+            "paths": [member.path.rstrip(b"\0").decode(errors="replace")
+                      for member in members_of(self.root)],
+        }
 
 
 def main():
@@ -420,9 +467,7 @@ def main():
             pool.copy_volume(arguments.volume, output)
     except (Unreadable, OSError) as error:
         sys.exit(f"{parser.prog}: {error}")
-    print(json.dumps({"map_height": pool.map_height, "replayed_commits": pool.replayed,
-                      "bypassed_commits": pool.bypassed,
-                      "blocks_from_cache": pool.blocks_from_cache}))
+    print(json.dumps(pool.describe()))
 
 
 if __name__ == "__main__":

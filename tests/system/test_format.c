@@ -1,11 +1,11 @@
 /* docs/format.md is true: a reader that was written from it alone finds what lund served. */
 #include "tests/support/caches.h"
 #include "tests/support/scatter.h"
-#include "tests/support/workload.h"
+#include "tests/system/upkeep.h"
 
 #define READER "\"$LUND_SOURCE/tests/format/read_pool.py\""
 
-enum { DRIVE_BYTES = 128 * MIB, FAR_END = DRIVE_BYTES - MIB, VOLUME_BYTES = 2 * MIB };
+enum { FAR_END = DRIVE_BYTES - MIB, VOLUME_BYTES = 2 * MIB };
 
 struct layout {
     const char *options;
@@ -15,11 +15,12 @@ struct layout {
 
 struct findings {
     unsigned map_height, commits, bypassed_commits, blocks_from_cache;
+    json_t *all;
 };
 
 static void create_pool(struct daemon *daemon, const struct layout *layout)
 {
-    daemon_start(daemon, NULL);
+    daemon_start(daemon, PATIENT);
     run_ok(daemon, "lunctl pool create tank %s %s", layout->options,
            make_drives(daemon, "d", layout->drives, DRIVE_BYTES));
 }
@@ -34,13 +35,11 @@ static void copy_volume(struct daemon *daemon, const char *volume)
 static struct findings run_reader(struct daemon *daemon, const char *volume, const char *drives)
 {
     const char *out = run_ok(daemon, "rm -f found && " READER " %s found %s", volume, drives);
-    json_t *json = json_loads(out, 0, NULL);
-    struct findings findings = { json_number_at(json, "map_height"),
-                                 json_number_at(json, "replayed_commits"),
-                                 json_number_at(json, "bypassed_commits"),
-                                 json_number_at(json, "blocks_from_cache") };
-    json_decref(json);
-    return findings;
+    json_t *json = parse_json(daemon, out);
+    return (struct findings){ json_number_at(json, "map_height"),
+                              json_number_at(json, "replayed_commits"),
+                              json_number_at(json, "bypassed_commits"),
+                              json_number_at(json, "blocks_from_cache"), json };
 }
 
 static struct findings assert_reader_agrees(struct daemon *daemon, const char *volume,
@@ -212,6 +211,56 @@ static void stale_and_damaged_drives_are_seen_through(void **state)
     run_refused(daemon, "has lost column", READER " db none d?");
 }
 
+static void pool_is_read_in_the_middle_of_a_migration_and_after_it(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, PATIENT);
+    AUTO_WORKLOAD struct workload workload = create_filled_far(daemon, "--level 5", 4);
+    run_ok(daemon, "lunctl pool set tank --rebuild-share 37 --scrub-days 11");
+    slow_down(daemon, true);
+    run_ok(daemon, "lunctl pool migrate tank --level 6 --strip 16K && lunctl task pause tank");
+    slow_down(daemon, false);
+    workload_run(&workload, 2 * MIB);
+    copy_volume(daemon, "db");
+    daemon_kill(daemon);
+
+    json_t *found = assert_reader_agrees(daemon, "db", "far/[013]").all;
+    assert_string_equal(json_text_at(found, "stripes"), "2+2 3+1");
+    assert_string_equal(json_text_at(found, "tasks.reshape"), "paused");
+    assert_int_equal(json_number_at(found, "rebuild_share"), 37);
+    assert_int_equal(json_number_at(found, "scrub_days"), 11);
+    run_refused(daemon, "too many drives are absent", READER " db none far/[03]");
+
+    daemon_start(daemon, NULL);
+    run_ok(daemon, "lunctl task resume tank");
+    await_healthy(daemon);
+    daemon_stop(daemon);
+    found = assert_reader_agrees(daemon, "db", "far/[03]").all;
+    assert_string_equal(json_text_at(found, "stripes"), "2+2");
+    assert_string_equal(json_text_at(found, "tasks.reshape"), "done");
+}
+
+static void pool_is_read_after_rebuilds_onto_a_spare_and_into_free_space(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, EAGER);
+    run_ok(daemon, "lunctl pool create tank --level 5 %s && lunctl volume create tank/db --size 2M",
+           make_drives(daemon, "d", 4, DRIVE_BYTES));
+    scatter_write(daemon_connect(daemon, "tank/db"), 0, 512, 1);
+    copy_volume(daemon, "db");
+    run_ok(daemon, "lunctl spare add --pool tank %s", make_drives(daemon, "s", 1, DRIVE_BYTES));
+    run_ok(daemon, "lunctl drive fail tank d1");
+    await_healthy(daemon);
+    run_ok(daemon, "lunctl drive fail tank d2");
+    await_true(json_is_true(json_at(drive_at(daemon, "d2"), "vacant")));
+    daemon_stop(daemon);
+
+    json_t *found = assert_reader_agrees(daemon, "db", "d0 s0").all;
+    assert_string_equal(json_text_at(found, "stripes"), "2+1");
+    assert_contains(json_text_at(found, "paths.3"), "/s0");
+    run_refused(daemon, "too many drives are absent", READER " db none d[012]");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -227,6 +276,8 @@ int main(void)
         daemon_test(write_back_cache_is_read_from_either_ssd),
         daemon_test(deep_map_is_read),
         daemon_test(stale_and_damaged_drives_are_seen_through),
+        host_test(pool_is_read_in_the_middle_of_a_migration_and_after_it),
+        daemon_test(pool_is_read_after_rebuilds_onto_a_spare_and_into_free_space),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
