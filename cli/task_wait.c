@@ -111,26 +111,44 @@ static bool observe(struct vigil *vigil, const json_t *tasks)
     return true;
 }
 
-/* The rebuild onto a global spare is no task until the controller has handed the spare over. */
+/* A drive that has stalled or vanished gets time to return first. */
+static bool needs_spare_now(const json_t *pool)
+{
+    size_t i;
+    json_t *drive;
+    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
+        if (text_is(drive, "role", "data") && !argument_flag(drive, "leaving") &&
+            *text_of(drive, "trouble") && !text_is(drive, "trouble", "stalled") &&
+            !text_is(drive, "trouble", "vanished"))
+            return true;
+    }
+    return number_of(pool, "wanted_spare_bytes");
+}
+
+/* The rebuild onto a spare is no task until the spare has taken the drive's place. */
 static bool is_about_to_get_spare(struct vigil *vigil, const json_t *pool)
 {
-    uint64_t wanted_bytes = number_of(pool, "wanted_spare_bytes");
-    json_auto_t *spares = NULL;
-    if (!wanted_bytes || argument_flag(pool, "read_only") || vigil->spare_polls++ >= SPARE_POLLS ||
-        ask(vigil, OPERATION_SPARE_LIST, NULL, &spares, &(struct error){}))
+    if (!needs_spare_now(pool) || *text_of(pool, "reason") || argument_flag(pool, "read_only") ||
+        vigil->spare_polls++ >= SPARE_POLLS)
         return false;
+    uint64_t wanted_bytes = number_of(pool, "wanted_spare_bytes");
+    if (!wanted_bytes)
+        return true; /* It has one of its own. */
+
+    json_auto_t *spares = NULL;
+    ask(vigil, OPERATION_SPARE_LIST, NULL, &spares, &(struct error){});
     size_t i;
     json_t *spare;
     json_array_foreach(spares, i, spare) {
-        if (!*text_of(spare, "pool") && text_is(spare, "state", "online") &&
-            number_of(spare, "size_bytes") >= wanted_bytes)
+        if (!*text_of(spare, "pool") && number_of(spare, "size_bytes") >= wanted_bytes &&
+            (text_is(spare, "state", "online") || text_is(spare, "state", "taken")))
             return true;
     }
 
-    /* It may have been handed over since the pool's report. */
-    json_auto_t *arguments = json_pack("{ss}", "pool", text_of(pool, "name")), *tasks = NULL;
-    return !ask(vigil, OPERATION_TASK_LIST, arguments, &tasks, &(struct error){}) &&
-           !json_equal(tasks, json_object_get(pool, "tasks"));
+    /* A global one may have been handed over since the pool's report. */
+    json_auto_t *arguments = json_pack("{ss}", "pool", text_of(pool, "name")), *now = NULL;
+    return !ask(vigil, OPERATION_POOL_SHOW, arguments, &now, &(struct error){}) &&
+           number_of(now, "wanted_spare_bytes") != wanted_bytes;
 }
 
 static int fetch_pools(struct vigil *vigil, json_t **pools, struct error *error)

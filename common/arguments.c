@@ -101,7 +101,7 @@ static int check_choice(const char *const *choices, const char *text, json_t **c
             *checked = json_string(*choice);
             return 0;
         }
-        error_append(error, " %s%s", *choice, choice[1] ? " or" : ".");
+        error_append(error, " %s%s", *choice, !choice[1] ? "." : choice[2] ? "," : " or");
     }
     return -EINVAL;
 }

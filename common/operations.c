@@ -289,7 +289,9 @@ void operation_append_command(enum operation_id id, const json_t *arguments, str
     append_name(operations[id].name, '.', ' ', text);
     parameters_for_each(parameter, operations[id].parameters) {
         const json_t *value = json_object_get(arguments, parameter->name);
-        if (value && !parameter->positional) {
+        if (!value)
+            continue;
+        if (!parameter->positional) {
             error_append(text, " --");
             append_name(parameter->name, '_', '-', text);
         }

@@ -96,12 +96,28 @@ static int WAITS explain_refusal(struct controller *controller, const char *name
     return err;
 }
 
+static bool is_path_in_use(const struct roster *roster, const char *name)
+{
+    list_for_each(kept, &roster->pools, struct kept_pool, link)
+        for (unsigned i = 0; roster_is_open(kept) && i < kept->record.member_count; i++)
+            if (kept->record.members[i].online && !strcmp(kept->record.members[i].path, name))
+                return true;
+    return false;
+}
+
 static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigned index,
                           struct error *error)
 {
     struct roster *roster = &kept->controller->roster;
     const char *name = intake->names[index];
     struct inspection inspection = { name, &intake->devices[index], error };
+    /* There is no use in waiting for the lock of a member. */
+    if (!intake->replaced && is_path_in_use(roster, name) &&
+        !probe_drive(kept->controller, name, &inspection.identity, error) &&
+        !inspection.identity.abandoned &&
+        check_not_member(roster, name, &inspection.identity, error))
+        return -EBUSY;
+
     int err = worker_call(kept->service.worker, inspect, &inspection);
     roster_refresh(roster);
     if (err)

@@ -16,6 +16,7 @@ system_tests = [
   'healing',
   'reshape',
   'upkeep_commands',
+  'upkeep_kills',
   'import',
   'late_writes',
   'lunctl',

@@ -62,6 +62,7 @@ static void pool_rebuilds_into_free_space_and_check_still_names_the_drive(void *
     daemon_start(daemon, EAGER);
     AUTO_WORKLOAD struct workload workload = create_filled(daemon, "--level 5", 5);
     run_ok(daemon, "lunctl drive fail tank 3");
+    await_true(task_of(daemon, "rebuild"));
     await_healthy(daemon);
     assert_true(json_is_true(json_at(drive_at(daemon, "d3"), "vacant")));
     run_refused(daemon, "d3 of pool tank is failed", "lunctl status --check");
@@ -248,7 +249,7 @@ static void wait_draws_a_bar_and_outlasts_a_takeover(void **state)
     assert_survives(&workload, "0");
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(failed_drive_stays_out_until_ordered_back_and_catches_up),
@@ -264,5 +265,7 @@ int main(void)
         daemon_test(pause_outlasts_a_restart_and_wait_says_so),
         daemon_test(wait_draws_a_bar_and_outlasts_a_takeover),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

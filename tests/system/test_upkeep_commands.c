@@ -207,10 +207,11 @@ static void each_change_is_an_event_with_its_user_on_either_controller(void **st
     const char *user = getpwuid(geteuid())->pw_name;
     assert_string_equal(
         run_ok(daemon, "grep -c '%s (pid [0-9].*) ran: pool set tank' followed", user), "2\n");
+    assert_contains(run_ok(daemon, "lunctl events"), "d3 --level 6\n");
     assert_null(strstr(run_ok(daemon, "lunctl events"), "migrate"));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(member_answers_to_any_spelling_of_its_path_and_to_its_id),
@@ -221,5 +222,7 @@ int main(void)
         daemon_test(dump_keeps_the_spans_of_a_pool_whose_drive_was_replaced),
         daemon_test(each_change_is_an_event_with_its_user_on_either_controller),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
