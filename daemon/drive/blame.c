@@ -40,8 +40,7 @@ bool drive_is_dispensable(const struct drive *drive)
     return !drive_is_vital(drive) || drive_set_can_spare(drive->set, out);
 }
 
-/* It stays in service, but has to catch up like one that was away for a moment. */
-static void lapse(struct drive *drive)
+void drive_lapse(struct drive *drive)
 {
     drive->absences++;
     drive_mark_absent(drive);
@@ -54,7 +53,7 @@ static void blame_write(const struct drive_io *io, int err)
     struct drive_set *set = drive->set;
     if (io->segment_nonce && set->retire && set->retire(drive, io->remainder.offset)) {
         if (!io->may_skip)
-            lapse(drive);
+            drive_lapse(drive);
     } else if (!io->may_skip || drive_is_dispensable(drive)) {
         drive_fail(drive,
                    io->request.operation == DEVICE_WRITE ? "a write failed" : "a flush failed",

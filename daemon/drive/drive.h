@@ -150,6 +150,9 @@ void drive_fail(struct drive *drive, const char *cause, int err);
 /* The same, for any trouble. The drive may be out already, for a lesser one. */
 void drive_take_out(struct drive *drive, enum drive_trouble trouble, const char *reason);
 
+/* It stays in service, but has to catch up like one that was away for a moment. */
+void drive_lapse(struct drive *drive);
+
 /* Whether the pool would go on without it. */
 bool drive_is_dispensable(const struct drive *drive);
 

@@ -130,14 +130,23 @@ struct label_findings WAITS label_verify(struct drive *drive, const struct root_
     for (unsigned far = 0; far < 2; far++) {
         uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
         findings.wrong_roots += !has_root(drive, end, root);
-        if (has_label(drive, end, label))
-            continue;
-        findings.wrong_labels++;
-        if (!write_zeros(drive, end + BLOCK_BYTES, FIRST_ROOT_OFFSET - BLOCK_BYTES) &&
-            !drive_write(drive, end, BLOCK_BYTES, label))
-            drive_flush(drive);
+        findings.wrong_labels += !has_label(drive, end, label);
     }
     return findings;
+}
+
+int WAITS label_repair(struct drive *drive, const struct root_head *root)
+{
+    AUTO_FREE struct drive_label *label = new_label(drive, root->pool_id, drive->size_bytes);
+    int err = root_write(drive, root) ?: drive_flush(drive);
+    for (unsigned far = 0; far < 2 && !err; far++) {
+        uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
+        if (has_label(drive, end, label))
+            continue;
+        err = write_zeros(drive, end + BLOCK_BYTES, FIRST_ROOT_OFFSET - BLOCK_BYTES);
+        err = err ?: drive_write(drive, end, BLOCK_BYTES, label) ?: drive_flush(drive);
+    }
+    return err;
 }
 
 static int WAITS erase_label(struct drive *drive, void *zeros)

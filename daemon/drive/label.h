@@ -63,9 +63,10 @@ struct label_findings {
     unsigned wrong_labels, wrong_roots; /* Of its two ends. */
 };
 
-/* Checks that both ends have the label and `root`. Unless the set is read-only, it puts a wrong
- * label right. */
+/* Checks that both ends have the label and `root`. */
 struct label_findings WAITS label_verify(struct drive *drive, const struct root_head *root);
+/* Writes `root` again, and the label at each end where it is wrong. */
+int WAITS label_repair(struct drive *drive, const struct root_head *root);
 
 /* Erases the labels of the set's online drives, as far as that can be done. */
 int WAITS label_erase_all(struct drive_set *set);

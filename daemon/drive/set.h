@@ -25,6 +25,7 @@ struct drive_set {
     struct bounce_pool *bounce;
     uint64_t stall_ns, fail_ns;
     bool held_up;
+    uint64_t held_up_at_ns; /* When it last was. */
     bool forsaken; /* Its pool has stopped, so no drive is worth more than the stall time. */
 
     /* Drives that have been removed. Fibers may still point to them. */

@@ -57,21 +57,36 @@ static bool has_passed(uint64_t waited_ns, uint64_t limit_ns)
     return limit_ns && waited_ns >= limit_ns;
 }
 
+/* Drives on one cable do not come back at the same instant either. */
+static uint64_t blamed_wait_ns(const struct drive *drive, struct guard_pace pace)
+{
+    const struct drive_set *set = drive->set;
+    return set->held_up_at_ns ? MIN(pace.longest_wait_ns, loop_now_ns() - set->held_up_at_ns) : pace.longest_wait_ns;
+}
+
+static void note_hold_up(const struct drive *drive)
+{
+    struct drive_set *set = drive->set;
+    if (!set->held_up)
+        event_note(EVENT_POOL_SUSPENDED, set->name, NULL,
+                   "Pool %s is suspended: more drives hang than it can do without, %s among "
+                   "them. Requests wait until they answer.",
+                   set->name, drive->path);
+    set->held_up = true;
+    set->held_up_at_ns = loop_now_ns();
+}
+
 static void look_at_online(struct drive *drive, struct guard_pace pace)
 {
     struct drive_set *set = drive->set;
     if (has_passed(pace.longest_wait_ns, set->stall_ns)) {
-        if (can_write_without(drive) || set->forsaken ||
-            (set->impatient && has_passed(pace.longest_wait_ns, set->fail_ns))) {
+        bool is_hopeless = set->forsaken || (set->impatient && has_passed(pace.longest_wait_ns, set->fail_ns));
+        if (!is_hopeless && !can_write_without(drive)) {
+            note_hold_up(drive);
+        } else if (is_hopeless || has_passed(blamed_wait_ns(drive, pace), set->stall_ns)) {
             drive_take_out(drive, TROUBLE_STALLED, "it does not answer");
             return;
         }
-        if (!set->held_up)
-            event_note(EVENT_POOL_SUSPENDED, set->name, NULL,
-                       "Pool %s is suspended: more drives hang than it can do without, %s among "
-                       "them. Requests wait until they answer.",
-                       set->name, drive->path);
-        set->held_up = true;
     } else if (set->held_up && !watchdog_is_held_up(set)) {
         set->held_up = false;
         event_note(EVENT_POOL_RESUMED, set->name, NULL, "Pool %s has resumed: its drives answer.",
@@ -97,7 +112,7 @@ static void look(void *context)
         return;
 
     guard_give_up(guard_of(drive->device), false);
-    if (drive->trouble == TROUBLE_STALLED && has_passed(pace.longest_wait_ns, drive->set->fail_ns))
+    if (drive->trouble == TROUBLE_STALLED && has_passed(blamed_wait_ns(drive, pace), drive->set->fail_ns))
         drive_take_out(drive, TROUBLE_HUNG, "it hangs");
     else if (watchdog_has_answered(drive) && drive->set->answered)
         drive->set->answered(drive->set);

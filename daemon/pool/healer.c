@@ -174,6 +174,8 @@ static bool take_stock(struct pool *pool)
 
     healer->alert =
         needs.any || healer->jobs.count || pool->checkpointer.finished < healer->durable_at;
+    for (enum task_kind kind = 0; kind < TASK_KINDS; kind++)
+        healer->alert |= tasks_is_under_way(pool, kind);
     healer->job_ended = false;
     healer->backs_off &= healer->jobs.count != 0;
     bool is_mending = healer->jobs.count || needs.to_mend;

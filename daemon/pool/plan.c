@@ -114,6 +114,11 @@ static int choose_width(struct pool_shape *shape, unsigned span_drives, struct e
                          "Level %s keeps a copy on all %u drives of a mirror, so its width cannot "
                          "be %ju. Leave out --width.",
                          level, span_drives, (uintmax_t)shape->width);
+    if (shape->width != widest && widest == rules->min_width)
+        return error_set(error, -EINVAL,
+                         "A width of %ju does not fit: with these drives, level %s takes a width "
+                         "of %u.",
+                         (uintmax_t)shape->width, level, widest);
     if (shape->width < rules->min_width || shape->width > widest)
         return error_set(error, -EINVAL,
                          "A width of %ju does not fit: with these drives, level %s takes a width "

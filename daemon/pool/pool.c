@@ -163,9 +163,10 @@ int WAITS pool_store_root(struct pool *pool)
 
     pool->generation = pool->root->head.generation;
     pool->recorded_failures = failures;
+    bool was_rebuilding = pool->rebuilding;
     pool->rebuilding = rebuilding;
-    if (failures != recorded_before) {
-        pool_wake_all(pool);
+    if (failures != recorded_before || rebuilding != was_rebuilding) {
+        pool_call_for_upkeep(pool);
         pool_report_change(pool);
     }
     return 0;

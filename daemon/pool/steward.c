@@ -126,21 +126,34 @@ static bool WAITS update_standing(struct round *round, struct drive *drive)
     return !formation_adopt(formation, NULL, &round->error);
 }
 
-static bool WAITS has_current_root(struct pool *pool, struct drive *drive, unsigned *repairs)
+/* What has destroyed a label may have destroyed more, as when a file is cut short and regrown. */
+static int WAITS distrust(struct pool *pool, struct drive *drive)
 {
-    struct label_findings findings = label_verify(drive, &pool->root->head);
-    *repairs += findings.wrong_labels + findings.wrong_roots;
-    return !findings.wrong_roots || drive->state != DRIVE_ONLINE;
+    if (drive->role != DRIVE_DATA || drive->vacant)
+        return 0;
+    if (drive_is_dispensable(drive)) {
+        drive_lapse(drive);
+        drive->missed_from = 0;
+    } else {
+        tasks_begin_scrub(pool);
+    }
+    return pool_store_root(pool);
 }
 
 static void WAITS verify_labels(struct pool *pool, struct drive *drive)
 {
     WITH_MUTEX(&pool->root_mutex);
-    unsigned repairs = 0, again = 0;
-    if (!has_current_root(pool, drive, &repairs) && !pool_store_root(pool) &&
-        !has_current_root(pool, drive, &again) && again > 1 && drive_is_dispensable(drive))
+    const struct root_head *root = &pool->root->head;
+    struct label_findings findings = label_verify(drive, root);
+    if (pool->error || drive->state != DRIVE_ONLINE || (!findings.wrong_labels && !findings.wrong_roots))
+        return;
+    if ((findings.wrong_labels && distrust(pool, drive)) || label_repair(drive, root))
+        return;
+    if (label_verify(drive, root).wrong_roots == 2 && drive_is_dispensable(drive))
         drive_fail(drive, "it does not keep what is written to it", -EIO);
-    if (!repairs || drive->state != DRIVE_ONLINE || pool->error)
+    /* The others may have gone without a root for lack of room under them. */
+    unsigned repairs = findings.wrong_labels + (drive_is_vital(drive) ? findings.wrong_roots : 0);
+    if (!repairs || drive->state != DRIVE_ONLINE)
         return;
     pool->counters->repaired_blocks += repairs;
     event_note(EVENT_BLOCK_REPAIRED, pool->set.name, drive->path,
@@ -236,6 +249,8 @@ void WAITS steward_run(void *argument)
         upkeep->steward_is_called = false;
         if (see_to_drives(&round) || !pool_is_running(pool))
             continue;
+        if (upkeep->healer.alert)
+            condition_broadcast(&pool->progress);
         watch_fullness(pool);
         watch_calendar(&round);
         if (wanted_bytes != pool_wanted_spare_bytes(pool))

@@ -53,6 +53,7 @@ static void begin(struct pool *pool, enum task_kind kind)
         (struct stored_task){ .state = TASK_RUNNING, .started_at = loop_unix_seconds() };
     /* A scrub answers for all that is lost, and the others for what they find. */
     pool->upkeep.progress[kind] = (struct task_progress){
+        .began_ns = loop_now_ns(),
         .lost_before =
             kind == TASK_SCRUB ? 0 : pool_count_lost_blocks(pool) - pool->unreadable.entry_count,
     };
@@ -79,9 +80,9 @@ static const char *note_on_outcome(enum task_kind kind, const struct stored_task
 {
     if (task->state != TASK_FAILED)
         return "";
-    return task->lost_blocks || kind != TASK_REPLACE
-               ? "Some blocks are beyond repair. To list them, run: lunctl volume show"
-               : "The new drive has dropped out, so the old one stays.";
+    return task->lost_blocks      ? "Some blocks are beyond repair. To list them, run: lunctl pool lost POOL"
+           : kind == TASK_REPLACE ? "The new drive has dropped out, so the old one stays."
+                                  : "A drive has dropped out meanwhile, so the pool is still degraded.";
 }
 
 void tasks_end(struct pool *pool, enum task_kind kind, enum task_state outcome)
@@ -122,6 +123,15 @@ static void measure_rate(struct task_progress *progress, uint64_t remaining_byte
     progress->sampled_bytes = remaining_bytes;
 }
 
+static enum task_state outcome_of(const struct pool *pool, enum task_kind kind)
+{
+    bool is_in_vain = false;
+    drive_set_for_each(drive, &pool->set)
+        is_in_vain |= kind == TASK_REBUILD && drive->missed_until && drive->absences &&
+                      drive->out_since_ns > pool->upkeep.progress[kind].began_ns;
+    return is_in_vain || pool->upkeep.stored.tasks[kind].lost_blocks ? TASK_FAILED : TASK_DONE;
+}
+
 void tasks_update(struct pool *pool, const struct needs *needs)
 {
     struct upkeep *upkeep = &pool->upkeep;
@@ -130,7 +140,7 @@ void tasks_update(struct pool *pool, const struct needs *needs)
     upkeep->counted_repairs += repairs;
     upkeep->repairs_since_scrub += repairs;
     upkeep->stored.scrub_cursor = needs->scrub_cursor;
-    if (upkeep->repairs_since_scrub >= REPAIRS_BEFORE_SCRUB)
+    if (repairs && upkeep->repairs_since_scrub >= REPAIRS_BEFORE_SCRUB)
         steward_call(pool);
     bool is_durable =
         !upkeep->healer.jobs.count && pool->checkpointer.finished >= upkeep->healer.durable_at;
@@ -152,8 +162,9 @@ void tasks_update(struct pool *pool, const struct needs *needs)
         bool others_go_on = false;
         for (enum task_kind other = 0; other < TASK_KINDS; other++)
             others_go_on |= other != kind && needs->tasks[other].ready;
-        if (!needs->tasks[kind].due && (is_durable || others_go_on))
-            tasks_end(pool, kind, task->lost_blocks ? TASK_FAILED : TASK_DONE);
+        /* A drive that has just left may not be free yet. */
+        if (!needs->tasks[kind].due && (is_durable || others_go_on) && !pool->shape_mutex.held)
+            tasks_end(pool, kind, outcome_of(pool, kind));
     }
 }
 

@@ -28,7 +28,7 @@ struct healer {
 struct task_progress {
     uint64_t remaining_bytes, bytes_per_second;
     uint64_t sampled_at_ns, sampled_bytes;
-    uint64_t lost_before;
+    uint64_t began_ns, lost_before;
     bool held_up;
 };
 

@@ -310,6 +310,7 @@ int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
     }
     if (!mend->only_looks && (relocation->moving || was_lacking(mend)))
         segment->stamp = raid->set->clock;
+    segment->mendings += !mend->only_looks;
     relocation_finish(raid, relocation);
     return 0;
 }

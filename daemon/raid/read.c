@@ -12,7 +12,7 @@ struct run {
     struct drive_io io;
     struct block_read *first;
     size_t count;
-    unsigned column;
+    unsigned column, mendings;
 };
 
 bool raid_column_is_current(const struct raid *raid, const struct segment *segment, unsigned column)
@@ -61,6 +61,7 @@ static void start_run(struct raid *raid, struct run *run, struct block_read *rea
     const struct segment *segment = raid_segment(raid, cell.segment_id);
     run->first = reads;
     run->count = 1;
+    run->mendings = segment->mendings;
     while (run->count < MIN(count, MAX_RUN_BLOCKS) &&
            continues(&reads[run->count - 1], &reads[run->count]))
         run->count++;
@@ -77,7 +78,7 @@ static void start_run(struct raid *raid, struct run *run, struct block_read *rea
 struct rebuild {
     struct raid *raid;
     struct block_read *read;
-    unsigned column;
+    unsigned column, mendings;
     bool read_alone; /* Its run failed, which may be a neighbour's fault. */
     bool write_back;
 };
@@ -106,7 +107,7 @@ static void WAITS rebuild_block(void *argument)
     const struct segment *segment = raid_segment(rebuild->raid, cell.segment_id);
     cell.column = rebuild->column;
     struct checksum_verifier wanted = verifier_of_checksum(read->checksum);
-    if (!rebuild->read_alone ||
+    if ((!rebuild->read_alone && rebuild->mendings == segment->mendings) ||
         drive_read(raid_drive(rebuild->raid, segment, cell.column),
                    segment_offset(segment, cell.column, cell.row), BLOCK_BYTES, read->data) ||
         !has_checksum(&wanted.verifier, read->data))
@@ -123,17 +124,15 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
         if (!run->io.result && checksum_block(read->data) == read->checksum)
             continue;
         const struct segment *segment = raid_segment_at(raid, read->address);
-        bool too_slow = run->io.result == -ETIMEDOUT;
-        bool has_moved = run->io.drive != raid_drive(raid, segment, run->column) ||
-                         run->io.request.offset !=
-                             segment_offset(segment, run->column, cell_at(run->first->address).row);
-        if (!run->io.result && !has_moved && raid_column_is_to_blame(raid, segment, run->column))
+        bool was_away = run->io.result == -ETIMEDOUT || run->io.result == -ENODEV;
+        if (!run->io.result && run->mendings == segment->mendings &&
+            raid_column_is_to_blame(raid, segment, run->column))
             run->io.drive->counters->checksum_errors++;
 
         struct rebuild *rebuild = NEW(struct rebuild);
-        *rebuild = (struct rebuild){ raid, read, run->column,
-                                     has_moved || (run->io.result && !too_slow && run->count > 1),
-                                     !too_slow };
+        *rebuild = (struct rebuild){ raid, read, run->column, run->mendings,
+                                     .read_alone = run->io.result && !was_away && run->count > 1,
+                                     .write_back = !was_away };
         struct rebuilders *rebuilders = rebuilders_of(raid);
         while (rebuilders->count == rebuilders->limit)
             condition_wait(&rebuilders->ended);

@@ -136,11 +136,12 @@ static void WAITS put_right(struct raid *raid, struct segment *segment, struct c
         .segment_nonce = segment->nonce,
         .restores = true,
     };
+    bool is_to_blame = raid_column_is_to_blame(raid, segment, cell.column);
     segment->repairs++;
     int err = drive_execute(drive, &write);
     segment->repairs--;
     condition_broadcast(&raid->repaired);
-    if (err || !raid_column_is_to_blame(raid, segment, cell.column))
+    if (err || !is_to_blame)
         return;
     raid_note_repair(raid, drive, write.request.offset, 1);
     if (!segment->use.suspect && raid->suspected)
@@ -153,7 +154,8 @@ int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct ver
                            void *data, bool write_back)
 {
     struct segment *segment = raid_segment(raid, cell.segment_id);
-    struct column found_wrong = segment->columns[cell.column];
+    unsigned mendings = segment->mendings;
+    write_back &= raid_drive(raid, segment, cell.column)->state == DRIVE_ONLINE;
     struct row row = {
         .raid = raid,
         .segment = segment,
@@ -173,7 +175,7 @@ int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct ver
         return 0;
     if (!rebuilt)
         return raid_is_broken(raid) ? -EIO : -EBADMSG;
-    if (write_back && !memcmp(&found_wrong, &segment->columns[cell.column], sizeof found_wrong))
+    if (write_back && mendings == segment->mendings)
         put_right(raid, segment, cell, data);
     return 0;
 }

@@ -90,6 +90,7 @@ struct segment {
     uint64_t stamp; /* The drive set's clock at its last write. */
     uint64_t birth; /* Rises with each segment placed; 0 if it is from before the pool opened. */
     unsigned pins;
+    unsigned mendings; /* Rises when one ends: what was read before then may be out of date. */
     unsigned repairs; /* Writes under way that put a cell right. */
     bool obsolete;    /* Only reads that began earlier still use it, and drives need not have it. */
     bool released;    /* To be freed with the last pin. */

@@ -155,7 +155,7 @@ void WAITS admin_add_ssds(struct rig *rig, unsigned most, bool write_back)
     struct device *devices[RIG_SSDS];
     unsigned count = 0;
     for_each_ssd(ssd, rig) {
-        if (count == most || ssd_drive(rig, ssd) || ssd->drive->open_handles)
+        if (count == most || rig_drive(rig, ssd) || ssd->drive->open_handles)
             continue;
         trial_trace("add %s", ssd->drive->path);
         ssd->intended = SSD_IN;
@@ -184,7 +184,7 @@ void WAITS admin_remove_ssds(struct rig *rig, struct member *first, unsigned mos
             continue;
         trial_trace("remove %s", ssd->drive->path);
         ssd->intended = SSD_LEAVING;
-        ids[count++] = ssd_drive(rig, ssd)->id;
+        ids[count++] = rig_drive(rig, ssd)->id;
     }
     conclude_cache(rig, pool_remove_cache(rig->pool, ids, first ? count : 0, &rig->error));
 }

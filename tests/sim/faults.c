@@ -28,6 +28,7 @@ static void disconnect(struct member *member)
     trial_trace("%s vanishes%s", member->drive->path, loses_power ? ", and loses power" : "");
     trial_count(DRIVE_LOSSES, !member->absent);
     member->troubled = member->behind = true;
+    member->mishaps++;
     (loses_power ? sim_drive_cut_power : sim_drive_disconnect)(member->drive);
 }
 
@@ -77,15 +78,16 @@ void faults_fill_file_system(struct rig *rig, uint64_t duration_ns)
     timer_start(&rig->room_returns, loop_now_ns() + duration_ns, return_room);
 }
 
-static void refuse_writes(struct member *member)
+void faults_refuse_writes(struct member *member)
 {
     trial_trace("%s begins to fail writes or flushes", member->drive->path);
     member->troubled = member->behind = true;
+    member->mishaps++;
     *(one_in(2) ? &member->drive->faults.write_errors : &member->drive->faults.flush_errors) =
         skewed(16);
 }
 
-static void deceive(struct sim_drive *drive)
+void faults_deceive(struct sim_drive *drive)
 {
     struct sim_faults *faults = &drive->faults;
     faults->lost_writes = one_in(3) ? skewed(64) : 0;
@@ -146,7 +148,7 @@ static void strike_openly(struct rig *rig)
     } else if (one_in(2) || !is_dispensable(rig, member)) {
         annoy(rig, member->drive);
     } else {
-        (one_in(2) ? refuse_writes : faults_remove)(member);
+        (one_in(2) ? faults_refuse_writes : faults_remove)(member);
         /* The worst time for a cut is before the loss has been recorded. */
         if (rig->cut.countdown && one_in(3))
             rig_cut_later(rig, rig->cut.kind, AT_ANY_IO, skewed(16 * rig->member_count));
@@ -161,7 +163,7 @@ static void strike_with_deceit(struct rig *rig)
         return;
     }
     member->deceitful = true;
-    deceive(member->drive);
+    faults_deceive(member->drive);
 }
 
 void faults_begin(struct rig *rig, unsigned rate, bool deceit)

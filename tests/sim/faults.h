@@ -14,6 +14,10 @@ void faults_end(struct rig *rig);
 /* The drive vanishes, perhaps with what it had not flushed, and stays away. */
 void faults_remove(struct member *member);
 
+void faults_refuse_writes(struct member *member);
+/* It rots, and may lose or misdirect writes, or fail reads. */
+void faults_deceive(struct sim_drive *drive);
+
 /* Removes as many drives as the level still tolerates. */
 void faults_remove_most(struct rig *rig);
 

@@ -1,9 +1,10 @@
 simulator = static_library('simulator',
-  'admin.c', 'dirty.c', 'faults.c', 'host.c', 'model.c', 'rig.c', 'ssds.c', 'standby.c', 'trial.c',
+  'admin.c', 'dirty.c', 'faults.c', 'host.c', 'mechanic.c', 'model.c', 'rig.c', 'ssds.c',
+  'standby.c', 'trial.c',
   dependencies: support)
 
-foreach name : ['chaos', 'damage', 'destaging', 'floor', 'late_writes', 'pacing', 'space',
-                'sweeps', 'takeover', 'write_back']
+foreach name : ['chaos', 'damage', 'destaging', 'floor', 'hangs', 'healing', 'late_writes',
+                'pacing', 'reshape', 'scrub', 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   test(name, program, suite: 'sim', priority: 1, timeout: 1200)

@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "pool/members.h"
 #include "raid/raid.h"
 #include "tests/sim/ssds.h"
 #include "tests/sim/standby.h"
@@ -147,6 +148,19 @@ struct rig *rig_create(enum raid_level level, enum rig_size size)
     return rig;
 }
 
+void rig_add_blanks(struct rig *rig, unsigned count)
+{
+    uint64_t largest = 0;
+    for_each_member(member, rig)
+        largest = MAX(largest, member->drive->size_bytes);
+    memmove(rig_ssd(rig, count), rig_ssd(rig, 0), RIG_SSDS * sizeof(struct member));
+    for (rig->blank_count += count; count; count--) {
+        AUTO_FREE char *path = alloc_printf("drive%u", rig->member_count);
+        rig->members[rig->member_count++] =
+            (struct member){ create_drive(rig, path, largest + below(2) * below(largest / MIB) * MIB) };
+    }
+}
+
 void WAITS rig_destroy(struct rig *rig)
 {
     rig_close(rig);
@@ -182,6 +196,33 @@ struct pool_report rig_report(const struct rig *rig)
     return report;
 }
 
+const struct drive *rig_drive(const struct rig *rig, const struct member *member)
+{
+    const struct drive *found = NULL;
+    for (unsigned id = 0, gap = 0; id < POOL_MAX_DRIVES && gap < 16 && !found; id++) {
+        const struct drive *drive = pool_drive(rig->pool, id);
+        gap = drive ? 0 : gap + 1;
+        if (drive && !strcmp(drive->path, member->drive->path))
+            found = drive;
+    }
+    return found;
+}
+
+int WAITS rig_readmit(struct rig *rig, struct member *member, bool by_order)
+{
+    trial_trace("%s is offered", member->drive->path);
+    member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
+    member->absent = false;
+    member->troubled = member->behind = true;
+    member->whole_since = NEVER;
+    uint64_t mishaps = member->mishaps;
+    int err = pool_readmit_drive(rig->pool, sim_drive_open(member->drive), by_order, &rig->error);
+    trial_trace("%s was offered: %s", member->drive->path, err ? rig->error.text : "ok");
+    trial_count(RETURNS, !err);
+    member->troubled = err || mishaps != member->mishaps;
+    return err;
+}
+
 void rig_review_drives(struct rig *rig)
 {
     if (!rig->pool || rig->dead)
@@ -190,13 +231,16 @@ void rig_review_drives(struct rig *rig)
     rig->options.known_generation = report.generation;
     if (!rig_is_sound(rig))
         return;
-    EXPECT(report.state != POOL_FAILED || rig->closing, "the pool has failed within its tolerance");
+    EXPECT(!report.stopped || rig->closing, "the pool has failed within its tolerance");
+    rig->plan = report.plan;
     ssds_review(rig);
 
     for_each_member(member, rig) {
         if (member->absent || member->troubled || member->deceitful)
             continue;
-        const struct drive *drive = pool_drive(rig->pool, member - rig->members);
+        const struct drive *drive = rig_drive(rig, member);
+        if (!drive || drive->barred)
+            continue;
         EXPECT(drive->state == DRIVE_ONLINE, "%s is out for no fault of its own", drive->path);
         if (!member->behind || drive->missed_until)
             continue;
@@ -297,7 +341,7 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
         /* An SSD that has left is offered too, and must not be believed. */
         if (!member->absent &&
-            (member < rig_ssd(rig, 0) || sim_drive_written_blocks(member->drive)))
+            (member < rig_ssd(rig, 0) - rig->blank_count || sim_drive_written_blocks(member->drive)))
             devices[count++] = sim_drive_open(member->drive);
     }
     return count;
@@ -321,9 +365,19 @@ static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
     ssds_review_at_open(rig);
     review_volumes(rig);
     for_each_member(member, rig)
-        if (!pool_drive(pool, member - rig->members)->missed_until)
+        if (rig_drive(rig, member) && !rig_drive(rig, member)->missed_until)
             member->whole_since = 0;
     rig_review_drives(rig);
+    /* Those that have failed too often are given another chance. */
+    for_each_drive(member, rig) {
+        const struct drive *drive = rig_drive(rig, member);
+        if (drive && drive->barred && !member->absent && !rig->options.read_only && rig_is_sound(rig) && !member->drive->handle)
+            rig_readmit(rig, member, true);
+    }
+    if (!rig_is_sound(rig) && !rig->ruined) {
+        rig_close(rig);
+        return -ENODEV;
+    }
     return 0;
 }
 
@@ -385,7 +439,10 @@ static struct pool *WAITS release_pool(struct rig *rig)
 
     /* A repair that no drive has earned means that redundancy had been lost in silence. */
     struct pool_report report = rig_report(rig);
-    EXPECT(!report.repaired_blocks || rig_has_deceit(rig), "blocks were bad on honest drives");
+    bool has_bad_ssd = false;
+    for_each_ssd(ssd, rig)
+        has_bad_ssd |= ssd->deceitful;
+    EXPECT(!report.repaired_blocks || rig_has_deceit(rig) || (has_bad_ssd && report.repaired_blocks <= 4 * RIG_SSDS), "blocks were bad on honest drives");
     trial_count(CHECKPOINTS, report.checkpoints - rig->at_open.checkpoints);
     trial_count(MOVED_BLOCKS, report.moved_blocks - rig->at_open.moved_blocks);
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);

@@ -17,6 +17,7 @@ struct member {
     bool troubled;        /* Has vanished or given errors since the pool was opened. */
     bool behind;          /* May lack writes, until the pool says that it has caught up. */
     bool deceitful;       /* Has been silently wrong. Some of that may never be found. */
+    uint64_t mishaps;     /* Rises with each trouble. */
     uint64_t whole_since; /* The generation in which it was first seen to lack nothing. */
     enum standing standing, intended; /* Of an SSD. They differ while a change is in doubt. */
 };
@@ -49,6 +50,7 @@ struct rig {
     struct pool_options options;
     struct member members[RIG_MAX_DRIVES + RIG_SSDS]; /* The data drives, and then the SSDs. */
     unsigned member_count;                            /* Of the former. */
+    unsigned blank_count; /* Of those, the last ones, which have no part in the creation. */
     bool may_write_back;                              /* Or else no SSD ever matters. */
     bool write_back, intends_write_back;
     bool lacks_mirror; /* Write-back on a single SSD has been allowed, and may not be over. */
@@ -66,6 +68,8 @@ struct rig {
     bool overwhelmed;   /* More drives are gone than the level tolerates. */
     bool ruined;        /* Anything on the drives may be damaged. */
     bool overcommitted; /* The volumes may not all fit. */
+
+    bool shape_is_changing; /* So it is not known what the pool can spare. */
 
     struct {
         enum cut kind;
@@ -111,6 +115,8 @@ enum rig_size {
 
 /* Blank drives, in a random layout of this level. */
 struct rig *rig_create(enum raid_level level, enum rig_size size);
+/* Adds data drives that the pool is not created with. It has not been created yet. */
+void rig_add_blanks(struct rig *rig, unsigned count);
 /* Replaces its SSDs, before any is used. */
 void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes);
 /* Closes the pool, if it is open. */
@@ -132,6 +138,12 @@ void WAITS rig_destroy_pool(struct rig *rig);
 void rig_cut(struct rig *rig, enum cut kind);
 /* Cuts when the `count`th such I/O from now is in flight. A count of 0 calls that off. */
 void rig_cut_later(struct rig *rig, enum cut kind, enum cut_point point, uint64_t count);
+
+/* What the open pool has made of this drive, or NULL. */
+const struct drive *rig_drive(const struct rig *rig, const struct member *member);
+
+/* Offers the open pool a drive that is out, whose faults are then over. */
+int WAITS rig_readmit(struct rig *rig, struct member *member, bool by_order);
 
 /* Whether this is where labels and roots are. */
 bool rig_is_reserved(const struct sim_drive *drive, uint64_t offset);

@@ -1,17 +1,5 @@
 #include "tests/sim/ssds.h"
 
-#include <string.h>
-
-const struct drive *ssd_drive(const struct rig *rig, const struct member *ssd)
-{
-    for (unsigned id = rig->member_count; id < rig->member_count + RIG_SSDS; id++) {
-        const struct drive *drive = pool_drive(rig->pool, id);
-        if (drive && !strcmp(drive->path, ssd->drive->path))
-            return drive;
-    }
-    return NULL;
-}
-
 static bool others_are_trusted(const struct rig *rig, const struct member *candidate)
 {
     const struct member *ssds = &rig->members[rig->member_count];
@@ -37,9 +25,9 @@ void ssds_review(struct rig *rig)
 {
     uint64_t generation = rig_report(rig).generation;
     for_each_ssd(ssd, rig) {
-        const struct drive *drive = ssd_drive(rig, ssd);
+        const struct drive *drive = rig_drive(rig, ssd);
         bool online = drive && drive->state == DRIVE_ONLINE, hurt = ssd->absent || ssd->troubled;
-        EXPECT(!drive || online || hurt || ssd->deceitful, "%s is out for no fault of its own",
+        EXPECT(!drive || online || hurt || ssd->deceitful || drive->barred, "%s is out for no fault of its own",
                ssd->drive->path);
 
         /* As with a data drive, it counts only once a root says so. */
@@ -56,7 +44,7 @@ static bool explains(enum standing expected, enum standing found)
 
 static enum standing standing_of(const struct rig *rig, const struct member *ssd)
 {
-    const struct drive *drive = ssd_drive(rig, ssd);
+    const struct drive *drive = rig_drive(rig, ssd);
     return !drive ? SSD_OUT : drive->leaving ? SSD_LEAVING : SSD_IN;
 }
 
@@ -95,7 +83,7 @@ static bool is_in_order(struct rig *rig)
     struct write_back_report report = rig_report(rig).write_back;
     unsigned online = 0;
     for_each_ssd(ssd, rig) {
-        const struct drive *drive = ssd_drive(rig, ssd);
+        const struct drive *drive = rig_drive(rig, ssd);
         if (drive && drive->leaving)
             return false;
         online += drive && drive->state == DRIVE_ONLINE;

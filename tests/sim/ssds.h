@@ -3,9 +3,6 @@
 
 #include "tests/sim/rig.h"
 
-/* What the open pool has made of this SSD, or NULL. */
-const struct drive *ssd_drive(const struct rig *rig, const struct member *ssd);
-
 /* Whether an SSD may be taken away, or be made to lie, without loss. */
 bool ssd_is_dispensable(const struct rig *rig, const struct member *ssd);
 bool ssds_are_trusted(const struct rig *rig);

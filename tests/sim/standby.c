@@ -12,7 +12,7 @@ struct standby {
     uint64_t longest_sleep_ns;
 
     bool owner_died, lost_power;
-    char head_at_death[offsetof(struct journal, ring)];
+    char head_at_death[offsetof(struct journal, tail.ring)];
     bool known_out[RIG_MAX_DRIVES + RIG_SSDS]; /* To the owner, when it died. */
 };
 
@@ -59,12 +59,8 @@ void standby_note_open(struct rig *rig)
 
 static bool is_thought_online(struct rig *rig, const struct member *member)
 {
-    for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
-        const struct drive *drive = pool_drive(rig->pool, id);
-        if (drive && !strcmp(drive->path, member->drive->path))
-            return drive->state == DRIVE_ONLINE;
-    }
-    return false;
+    const struct drive *drive = rig_drive(rig, member);
+    return drive && drive->state == DRIVE_ONLINE;
 }
 
 void standby_note_death(struct rig *rig, enum cut kind)

@@ -137,7 +137,7 @@ static void WAITS without_its_ssds_a_dirty_pool_waits_for_a_current_one(struct t
             sim_drive_disconnect(ssd->drive);
         latch_wait(&rig->hosts);
         fiber_sleep(LONG_IDLE_NS);
-        EXPECT(rig_report(rig).state == POOL_FAILED, "the pool goes on without what was dirty");
+        EXPECT(rig_report(rig).state == POOL_SUSPENDED, "the pool goes on without what was dirty");
         rig_close(rig);
     } else {
         crash(rig);
@@ -348,7 +348,7 @@ static void WAITS a_pool_that_fails_amid_long_bypassed_writes_can_be_closed(stru
         ssd->behind = true;
         sim_drive_disconnect(ssd->drive);
     }
-    while (rig_report(rig).state != POOL_FAILED)
+    while (rig_report(rig).state != POOL_SUSPENDED)
         fiber_sleep(100 * MICROSECOND_NS);
     rig_close(rig);
     rig_open(rig);

@@ -38,6 +38,14 @@ static const char *const event_names[EVENT_KINDS] = {
     [UNREADABLE_RANGES] = "unreadable ranges",
     [REFUSED_OPENS] = "refused opens",
     [LATE_WRITES] = "late writes",
+    [RETURNS] = "drives taken back while open",
+    [REBUILDS] = "rebuilds",
+    [REPLACEMENTS] = "replacements",
+    [RESHAPES] = "changes of shape",
+    [SCRUBS] = "scrubs",
+    [REFUSED_CHANGES] = "refused changes",
+    [RETIRED_EXTENTS] = "retired extents",
+    [LOST_WRITES] = "writes lost with the drives' power",
 };
 
 static const struct scenario *scenario;

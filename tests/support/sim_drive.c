@@ -211,6 +211,8 @@ static int perform(struct sim_drive *drive, const struct pending *pending)
     if (io->operation == DEVICE_FLUSH)
         return do_flush(drive, pending->first_uncovered_write);
 
+    if (io->offset < drive->faults.bad_until && drive->faults.bad_from < io->offset + io->length)
+        return -EIO;
     size_t blocks = io->length / BLOCK_BYTES;
     if (one_in(drive->faults.short_transfers))
         blocks = 1 + loop_random() % blocks;
@@ -275,6 +277,18 @@ static void close_handle(struct device *device)
     free(handle);
 }
 
+static void abort_requests(struct device *device)
+{
+    struct sim_handle *handle = CONTAINER_OF(device, struct sim_handle, device);
+    if (is_live(handle))
+        sim_drive_disconnect(handle->drive);
+}
+
+static void measure(struct device *device)
+{
+    device->size_bytes = CONTAINER_OF(device, struct sim_handle, device)->drive->size_bytes;
+}
+
 struct device *sim_drive_open(struct sim_drive *drive)
 {
     assert(!drive->handle);
@@ -282,6 +296,8 @@ struct device *sim_drive_open(struct sim_drive *drive)
     handle->drive = drive;
     handle->device.submit = submit;
     handle->device.close = close_handle;
+    handle->device.abort = drive->faults.cannot_abort ? NULL : abort_requests;
+    handle->device.measure = measure;
     handle->device.size_bytes = drive->size_bytes;
     handle->device.unfenced = drive->faults.late_by_ns;
     snprintf(handle->device.path, sizeof handle->device.path, "%s", drive->path);
@@ -389,6 +405,17 @@ struct sim_drive *sim_drive_clone(const struct sim_drive *drive, const char *pat
         *page_to_change(clone->medium, block) = *find_page(drive->medium, block);
     }
     return clone;
+}
+
+void sim_drive_grow(struct sim_drive *drive, uint64_t size_bytes)
+{
+    struct sim_medium *medium = drive->medium;
+    size_t had = divide_up(drive->size_bytes, PAGES_PER_TABLE * BLOCK_BYTES);
+    size_t count = divide_up(size_bytes, PAGES_PER_TABLE * BLOCK_BYTES);
+    medium->tables = alloc_resize(medium->tables, count, sizeof *medium->tables);
+    while (had < count)
+        medium->tables[had++] = NULL;
+    drive->size_bytes = size_bytes;
 }
 
 void sim_drive_destroy(struct sim_drive *drive)

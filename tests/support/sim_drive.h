@@ -20,11 +20,13 @@ struct sim_faults {
     unsigned read_errors, write_errors, flush_errors; /* -EIO. A failed write may land in part. */
     unsigned lost_writes;                             /* Answered, but not done. */
     unsigned misdirected_writes;                      /* Done, on top of some other data. */
+    uint64_t bad_from, bad_until; /* Reads and writes that touch these bytes give -EIO. */
     enum sim_room room;
     uint64_t hung_until_ns; /* Nothing is answered before then. */
     /* If set when it is opened, the drive has no fence: the writes in flight when it is
      * disconnected are carried out this much later. */
     uint64_t late_by_ns;
+    bool cannot_abort; /* Likewise: its requests have to be waited for. */
 };
 
 struct sim_drive {
@@ -51,6 +53,7 @@ struct sim_drive {
 struct sim_drive *sim_drive_create(const char *path, uint64_t size_bytes);
 /* A second drive with what this one would now read, all of it stable. */
 struct sim_drive *sim_drive_clone(const struct sim_drive *drive, const char *path);
+void sim_drive_grow(struct sim_drive *drive, uint64_t size_bytes);
 /* Every handle has been closed. */
 void sim_drive_destroy(struct sim_drive *drive);
 
