@@ -83,3 +83,17 @@ const char *fingerprint(struct daemon *daemon, const char *files)
                   "cksum || exit; done",
                   files);
 }
+
+size_t count_events(struct daemon *daemon, const char *pool, const char *type)
+{
+    json_t *events = lunctl_json(daemon, "events %s", pool);
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(events); i++)
+        count += strcmp(json_text_at(json_array_get(events, i), "type"), type) == 0;
+    return count;
+}
+
+const char *checksum_files(struct daemon *daemon, const char *files)
+{
+    return run_ok(daemon, "cksum %s && stat -c %%y %s", files, files);
+}

@@ -21,3 +21,8 @@ size_t count_pools(struct daemon *daemon);
 
 /* Changes if any of the files, a list for sh, is written to. */
 const char *fingerprint(struct daemon *daemon, const char *files);
+/* The same, and it reads every byte. */
+const char *checksum_files(struct daemon *daemon, const char *files);
+
+/* How many of a pool's events are of a type such as "drive.failed". */
+size_t count_events(struct daemon *daemon, const char *pool, const char *type);

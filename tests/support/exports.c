@@ -43,6 +43,13 @@ void assert_nbd_result(int64_t result, int err, const char *file, int line)
     _fail(file, line);
 }
 
+int await_outcome(struct nbd_handle *nbd, int64_t cookie)
+{
+    int outcome;
+    await_true((nbd_poll(nbd, 0), outcome = nbd_aio_command_completed(nbd, cookie)));
+    return outcome;
+}
+
 struct nbd_handle *export_connect(const char *uri, bool structured)
 {
     struct nbd_handle *nbd = nbd_create();

@@ -20,6 +20,9 @@ size_t count_users(struct daemon *daemon, const char *volume);
 #define assert_nbd_fails(call, err) assert_nbd_result(call, err, __FILE__, __LINE__)
 void assert_nbd_result(int64_t result, int err, const char *file, int line);
 
+/* Waits for a request that was sent with nbd_aio_*. 1 if it succeeded, and -1 if it failed. */
+int await_outcome(struct nbd_handle *nbd, int64_t cookie);
+
 /* Sends even invalid requests. With `structured` it has base:allocation too. Free it with
  * nbd_close. */
 struct nbd_handle *export_connect(const char *uri, bool structured);

@@ -5,6 +5,7 @@ support_sources = files(
   'cache_stand.c',
   'daemon.c',
   'devices.c',
+  'enclosure.c',
   'exports.c',
   'host.c',
   'paced_device.c',

@@ -28,10 +28,13 @@ system_tests = [
   'peers',
   'plugin',
   'qos',
+  'read_only',
   'refusals',
   'restart',
+  'returns',
   'startup',
   'stats',
+  'suspension',
   'write_back',
   'write_back_loss',
 ]

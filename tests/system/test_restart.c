@@ -102,9 +102,9 @@ static void pool_without_enough_drives_names_them_and_opens_when_they_return(voi
     assert_marked(daemon, "tank/db", 1);
 }
 
-/* Serves far/d0 as the only drive of a pool, and then kills its server. */
-static void fail_pool_in_use(struct daemon *daemon)
+static void import_resumes_a_suspended_pool_on_the_drives_that_it_names(void **state)
 {
+    struct daemon *daemon = *state;
     daemon_start(daemon, NULL);
     run_ok(daemon, "mkdir far && truncate -s 128M far/d0");
     struct nbdkit server = host_nbdkit(daemon, "drive.sock", "file far/d0");
@@ -113,27 +113,13 @@ static void fail_pool_in_use(struct daemon *daemon)
     mark_volume(daemon, "tank/db", 1);
 
     reap(daemon, server.pid, SIGKILL);
-    char block[BLOCK_BYTES] = { 1 };
-    assert_nbd_fails(nbd_pwrite(daemon_connect(daemon, "tank/db"), block, sizeof block, MIB, 0),
-                     EIO);
-    assert_true(pool_is(daemon, "tank", "failed"));
-}
+    static const char block[BLOCK_BYTES] = { 1 };
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");
+    int64_t cookie = nbd_aio_pwrite(nbd, block, sizeof block, MIB, NBD_NULL_COMPLETION, 0);
+    await_true(pool_is(daemon, "tank", "suspended"));
 
-static void pool_that_failed_in_use_reopens_when_its_drives_return(void **state)
-{
-    struct daemon *daemon = *state;
-    fail_pool_in_use(daemon);
-    unlink("drive.sock");
-    host_nbdkit(daemon, "drive.sock", "file far/d0");
-    await_true(pool_is(daemon, "tank", "healthy"));
-    assert_marked(daemon, "tank/db", 1);
-}
-
-static void import_reopens_a_failed_pool_on_the_drives_that_it_names(void **state)
-{
-    struct daemon *daemon = *state;
-    fail_pool_in_use(daemon);
     run_ok(daemon, "lunctl pool import far/d0");
+    assert_int_equal(await_outcome(nbd, cookie), 1);
     assert_marked(daemon, "tank/db", 1);
 }
 
@@ -289,8 +275,7 @@ int main(void)
         daemon_test(strangers_and_copies_are_left_alone),
         daemon_test(member_that_was_formatted_since_is_left_alone),
         daemon_test(pool_without_enough_drives_names_them_and_opens_when_they_return),
-        host_test(pool_that_failed_in_use_reopens_when_its_drives_return),
-        host_test(import_reopens_a_failed_pool_on_the_drives_that_it_names),
+        host_test(import_resumes_a_suspended_pool_on_the_drives_that_it_names),
         daemon_test(locked_member_is_never_taken_for_missing),
         daemon_test(stale_half_of_a_mirror_opens_only_when_asked),
         host_test(late_block_device_is_waited_for),

@@ -411,7 +411,7 @@ static void shared_layouts_change_only_with_the_version(void **state)
     assert_int_equal(LOCKER_KINDS, 7);
     assert_int_equal(sizeof(struct nbd_entry), 53248);
     assert_int_equal(sizeof(struct estate_counters), 62354496);
-    assert_int_equal(sizeof(struct journal), 4198400);
+    assert_int_equal(sizeof(struct journal), 6292024);
     assert_int_equal(sizeof(struct note_head), 8);
     assert_int_equal(sizeof(struct volume_note), 136);
     assert_int_equal(sizeof(struct segment_note), 288);
