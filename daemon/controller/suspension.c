@@ -45,14 +45,19 @@ void suspension_consider(struct kept_pool *kept, int err, const struct error *ca
                kept->controller->name, cause->text);
 }
 
-static int interrupt_if_suspended(struct service *service, void *unused)
+static int check_held_up(struct service *service, void *unused)
 {
     struct pool_report report;
     pool_describe(service->pool, &report);
-    if (report.state != POOL_SUSPENDED && !report.starved)
-        return -EAGAIN;
-    service_interrupt(service);
-    return 0;
+    return report.state == POOL_SUSPENDED || report.starved ? 0 : -EAGAIN;
+}
+
+static int interrupt_if_suspended(struct service *service, void *unused)
+{
+    int err = check_held_up(service, NULL);
+    if (!err)
+        service_interrupt(service);
+    return err;
 }
 
 static int WAITS fail_waiting_requests(struct kept_pool *kept, struct error *error)
@@ -92,7 +97,7 @@ int WAITS suspension_lock_for_export(struct command *command)
 
     if (force && (interrupted || !kept->open))
         err = fail_waiting_requests(kept, &command->error);
-    else if (kept->suspended)
+    else if (kept->suspended || !service_visit(&kept->service, check_held_up, NULL))
         err = check_nobody_waits(kept, &command->error);
     if (err)
         mutex_unlock(&kept->changes);

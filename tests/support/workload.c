@@ -1,6 +1,7 @@
 #include "tests/support/workload.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +13,13 @@ enum { DEPTH = 16, REQUEST_MAX_SECTORS = 512, BLOCK_SECTORS = BLOCK_BYTES / SECT
 enum { SECTOR_WORDS = SECTOR_BYTES / sizeof(uint64_t), SILENCE_MS = 120 * 1000 };
 
 enum { LARGE_SECTORS = 3 * MIB / SECTOR_BYTES };
+
+/* cmocka would cut a message with the log in it short. */
+#define fail_with_log(workload, ...)                                                               \
+    do {                                                                                           \
+        fprintf(stderr, "lund's log:\n%s", daemon_log((workload)->daemon));                        \
+        fail_msg(__VA_ARGS__);                                                                     \
+    } while (0)
 
 enum action { READ, WRITE, WRITE_FUA, TRIM, ZERO };
 
@@ -142,7 +150,7 @@ static void send_request(struct connection *connection, struct request *request,
     request->cookie =
         send_to(connection->nbd, request, request->first * SECTOR_BYTES * workload->stride);
     if (request->cookie < 0)
-        fail_msg("%s. lund's log:\n%s", nbd_get_error(), daemon_log(workload->daemon));
+        fail_with_log(workload, "%s.", nbd_get_error());
 }
 
 static enum action random_change(uint64_t *random)
@@ -157,8 +165,8 @@ static void collect(struct connection *connection, struct request *request)
         return;
     request->cookie = 0;
     if (outcome < 0 && !connection->killed)
-        fail_msg("A request for sector %ju failed: %s. lund's log:\n%s", request->first,
-                 nbd_get_error(), daemon_log(connection->workload->daemon));
+        fail_with_log(connection->workload, "A request for sector %ju failed: %s.", request->first,
+                      nbd_get_error());
 
     struct workload *workload = connection->workload;
     for (uint64_t i = 0; outcome > 0 && i < request->count; i++) {
@@ -178,7 +186,7 @@ static void await_progress(struct connection *connection)
 {
     if (nbd_aio_peek_command_completed(connection->nbd) <= 0 &&
         !nbd_poll(connection->nbd, SILENCE_MS))
-        fail_msg("lund does not answer. Its log:\n%s", daemon_log(connection->workload->daemon));
+        fail_with_log(connection->workload, "lund does not answer.");
     for (unsigned i = 0; i < DEPTH; i++)
         if (connection->requests[i].cookie)
             collect(connection, &connection->requests[i]);

@@ -60,7 +60,8 @@ static void no_spare_takes_over_and_no_drive_catches_up(void **state)
     daemon_start(daemon, PATIENT);
     AUTO_WORKLOAD struct workload workload = create_filled(daemon, "--level 6", 4);
     run_ok(daemon, "truncate -s 128M own global && lunctl spare add --pool tank own");
-    run_ok(daemon, "lunctl pool export tank && mkdir away && mv d0 away && lunctl pool import tank");
+    run_ok(daemon,
+           "lunctl pool export tank && mkdir away && mv d0 away && lunctl pool import tank");
     workload_fill(&workload);
     run_ok(daemon, "lunctl pool export tank && mv away/d0 . && rm d3 && lunctl spare add global");
     const char *before = checksum_files(daemon, MEMBERS " own global");
@@ -79,10 +80,9 @@ static void drives_that_cannot_be_written_will_do(void **state)
     daemon_start(daemon, PATIENT);
     AUTO_WORKLOAD struct workload workload = create_filled(daemon, "--level 0", 2);
     run_ok(daemon, "lunctl pool export tank && mkdir far && mv d0 d1 far");
-    const char *drives =
-        format_text(daemon, "%s '%s'",
-                    host_loop(daemon, "far/d0", (struct loop_options){ .read_only = true }),
-                    host_nbdkit(daemon, "drive.sock", "--readonly file far/d1").uri);
+    const char *drives = format_text(
+        daemon, "%s '%s'", host_loop(daemon, "far/d0", (struct loop_options){ .read_only = true }),
+        host_nbdkit(daemon, "drive.sock", "--readonly file far/d1").uri);
 
     run_refused(daemon, "read-only", "lunctl pool import %s", drives);
     run_ok(daemon, "lunctl pool import %s --read-only", drives);

@@ -118,8 +118,8 @@ static void requests_outlast_a_takeover_while_drives_hang(void **state)
 static int64_t begin_write(struct nbd_handle *nbd)
 {
     static const char block[BLOCK_BYTES] = "waits";
-    int64_t cookie = nbd_aio_pwrite(nbd, block, sizeof block, 0, NBD_NULL_COMPLETION,
-                                    LIBNBD_CMD_FLAG_FUA);
+    int64_t cookie =
+        nbd_aio_pwrite(nbd, block, sizeof block, 0, NBD_NULL_COMPLETION, LIBNBD_CMD_FLAG_FUA);
     assert_true(cookie > 0);
     return cookie;
 }

@@ -230,7 +230,7 @@ static size_t list_exports(struct nbd_directory *directory, struct nbd_export **
 static int find_export(struct nbd_directory *directory, const char *name, struct nbd_export *export,
                        struct error *error)
 {
-    *export = (struct nbd_export){ STAND_EXPORT, VOLUME_TAG, STAND_BYTES };
+    *export = (struct nbd_export){ STAND_EXPORT, .tag = VOLUME_TAG, .size_bytes = STAND_BYTES };
     return strcmp(name, STAND_EXPORT) ? -ENOENT : 0;
 }
 
