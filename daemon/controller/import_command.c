@@ -177,8 +177,6 @@ static int WAITS open_pool(struct command *command, const struct sightings *memb
     struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
                                         argument_flag(command->arguments, "discard_cache") };
     int err = opening_open(kept, members, accepted, &command->error);
-    if (err == -ENODEV && !kept->record.read_only && !kept->suspended)
-        error_append(&command->error, " To read what is left without them, add --read-only.");
     if (err)
         return err;
     if (json_object_get(command->arguments, "drives"))

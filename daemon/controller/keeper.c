@@ -46,8 +46,11 @@ static void set_reason(struct keeper *keeper, const struct error *cause)
     kept->reason = reason;
     if (kept->awaited && news)
         log_info("Pool %s is not open yet. %s", kept->record.name, reason.text);
-    else if (!kept->awaited && (news || !keeper->complained))
+    else if (kept->suspended && news)
         log_error("Pool %s cannot be opened. %s", kept->record.name, reason.text);
+    else if (!kept->awaited && !kept->suspended && (news || !keeper->complained))
+        event_note(EVENT_POOL_FAILED, kept->record.name, NULL, "Pool %s cannot be opened. %s",
+                   kept->record.name, reason.text);
     keeper->complained = !kept->awaited;
 }
 

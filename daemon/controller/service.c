@@ -8,6 +8,8 @@
 #include "common/alloc.h"
 #include "controller/crash.h"
 #include "controller/scan.h"
+#include "drive/guard.h"
+#include "drive/label.h"
 #include "drive/open.h"
 #include "pool/members.h"
 #include "runtime/ring.h"
@@ -99,6 +101,24 @@ struct locking {
     struct error error;
 };
 
+/* Closes the device unless it has this pool's label. */
+static int WAITS check_label(struct locking *locking, const char *path)
+{
+    const struct opening *opening = locking->opening;
+    struct device *device = locking->device;
+    if (!device->never_hangs)
+        device = locking->device = guard_with_patience(device, opening->options.timeouts.stall_ns);
+
+    struct drive_label label;
+    int err = label_read(device, &label);
+    if (!err && memcmp(label.pool_id, opening->id.words, sizeof opening->id.words) == 0)
+        return 0;
+    device->close(device);
+    locking->device = NULL;
+    return err == -ETIMEDOUT ? error_set(&locking->error, err, "%s does not answer.", path)
+                             : error_set(&locking->error, -EAGAIN, "%s has changed.", path);
+}
+
 static void WAITS lock_member(void *argument)
 {
     struct locking *locking = argument;
@@ -107,13 +127,16 @@ static void WAITS lock_member(void *argument)
     const char *path = drives->paths[locking->index];
     int err = device_open_within(path, options->read_only ? DEVICE_READ_ONLY : DEVICE_EXCLUSIVE,
                                  options->timeouts.stall_ns, &locking->device, &locking->error);
+    bool is_expected = locking->index < drives->expected_count;
+    if (!err && is_expected)
+        err = check_label(locking, path);
 
     if (err == -EBUSY && drives->former_owner && device_is_locked_by(path, drives->former_owner))
         error_set(&locking->error, 0, "%s still has requests of the pool's last owner, pid %d.",
                   path, drives->former_owner);
     else if (scan_leaves_doubt(err))
         locking->result = err;
-    else if (err && err != -ETIMEDOUT && locking->index < drives->expected_count)
+    else if (err && err != -ETIMEDOUT && is_expected)
         locking->result = -EAGAIN;
 }
 

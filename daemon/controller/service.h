@@ -47,7 +47,7 @@ int WAITS service_create(struct service *service, const struct pool_record *reco
 struct service_drives {
     const char *const *paths;
     unsigned count;
-    /* The first so many give -EAGAIN if they are gone or unfit: they may have moved. */
+    /* The first so many give -EAGAIN if they are gone or are others: they may have moved. */
     unsigned expected_count;
     pid_t former_owner; /* If not 0, a drive that is still under this one's lock is left out. */
 };

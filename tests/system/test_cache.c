@@ -153,8 +153,7 @@ static void cache_drive_that_fails_in_use_loses_nothing(void **state)
 {
     struct daemon *daemon = *state;
     struct nbd_handle *nbd = start_pool(daemon);
-    make_drives(daemon, "ssd", 1, 16 * MIB);
-    pid_t server = spawn(daemon, "nbdkit -f -U ssd.sock -P ssd.pid file ssd0");
+    pid_t server = spawn(daemon, "nbdkit -f -U ssd.sock -P ssd.pid memory 16M");
     await_true(run(daemon, "test -s ssd.pid").status == 0);
     run_ok(daemon, "lunctl cache add tank --mode write-through 'nbd+unix:///?socket=%s/ssd.sock'",
            daemon->dir);

@@ -250,6 +250,7 @@ static void takeover_finds_a_member_that_has_moved(void **state)
     controllers_fail_over(daemon, "p", SIGKILL);
     assert_whole(daemon, "p");
     assert_contains(pool_text(daemon, "p", "drives.0.path"), "/moved");
+    assert_null(strstr(daemon_log(daemon), "is missing"));
 }
 
 static void pool_that_cannot_be_opened_has_an_owner_that_keeps_trying(void **state)
@@ -260,7 +261,7 @@ static void pool_that_cannot_be_opened_has_an_owner_that_keeps_trying(void **sta
     run_ok(daemon, "mkdir -p far/away && mv p0 p1 far/away");
     run_refused(daemon, "b now has pool p, but cannot open it", "lunctl pool handover p");
     controllers_fail_over(daemon, "p", SIGKILL);
-    assert_string_equal(pool_text(daemon, "p", "state"), "failed");
+    assert_string_equal(pool_text(daemon, "p", "state"), "suspended");
     controllers_fail_over(daemon, "p", SIGTERM);
     assert_string_equal(owners(daemon), "b");
     run_ok(daemon, "mv far/away/* .");

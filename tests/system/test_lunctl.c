@@ -112,7 +112,7 @@ static void status_points_at_a_missing_drive(void **state)
     run_refused(daemon, "Pool tank is degraded.", "lunctl status --check");
     const char *status = shown(daemon, "status");
     assert_contains(status, "\ntank 1 data missing ");
-    assert_null(strstr(status, "online"));
+    assert_null(strstr(status, " data online "));
 }
 
 static void report_goes_on_after_being_suspended(void **state)

@@ -90,6 +90,7 @@ static void pool_without_enough_drives_names_them_and_opens_when_they_return(voi
     assert_string_equal(json_text_at(pool, "state"), "failed");
     assert_contains(json_text_at(pool, "reason"), "/d0");
     assert_contains(json_text_at(pool, "reason"), "/d2");
+    await_true(count_events(daemon, "tank", "pool.failed"));
     assert_string_equal(json_text_at(pool, "drives.0.state"), "missing");
     assert_string_equal(json_text_at(pool, "drives.1.state"), "online");
     run_refused(daemon, "is not open", "lunctl volume create tank/x --size 1M");
