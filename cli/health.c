@@ -5,6 +5,8 @@
 #include "cli/output.h"
 #include "common/units.h"
 
+enum { NEARLY_FULL_PERCENT = 90 };
+
 static bool predicts_failure(const json_t *drive)
 {
     return text_is(json_object_get(drive, "smart"), "health", "failing");
@@ -88,6 +90,9 @@ static void append_remedy(const json_t *drive, const char *pool, struct error *t
         error_append(text, " Its data is on the other drives.");
     if (text_is(drive, "trouble", "stalled"))
         error_append(text, " It catches up by itself if it answers in time.");
+    else if (!argument_flag(drive, "barred") &&
+             (text_is(drive, "state", "missing") || text_is(drive, "trouble", "vanished")))
+        error_append(text, " It catches up by itself if it returns.");
     else if (!text_is(drive, "state", "online") && !text_is(drive, "trouble", "diverged"))
         error_append(text, "\n  If it is sound:    lunctl drive online %s %" PRIu64, pool, id);
 
@@ -117,6 +122,12 @@ static void advise_on_drives(const json_t *pool)
     }
 }
 
+/* Only a change of shape leaves a healthy pool short of its level's protection. */
+static bool is_reshaping(const json_t *pool)
+{
+    return text_is(pool, "state", "healthy");
+}
+
 static void advise_on_protection(const json_t *pool)
 {
     uint64_t now = number_of(pool, "survives_drives"),
@@ -129,11 +140,23 @@ static void advise_on_protection(const json_t *pool)
                      now > 1 ? "s" : "");
     else
         error_append(&text, "The loss of one more drive can lose data");
-    error_append(&text, "; level %s survives %" PRIu64 ".", text_of(pool, "level"), full);
+    error_append(&text, "; level %s survives %" PRIu64 "%s.", text_of(pool, "level"), full,
+                 is_reshaping(pool) ? " once the reshape is done" : "");
     if (number_of(pool, "wanted_spare_bytes") && !argument_flag(pool, "read_only"))
         error_append(&text, " A spare of %s would take over: lunctl spare add DRIVE",
                      units_size(number_of(pool, "wanted_spare_bytes")).text);
     output_line(stdout, "%s: %s", text_of(pool, "name"), text.text);
+}
+
+static void advise_on_space(const json_t *pool)
+{
+    const char *name = text_of(pool, "name");
+    uint64_t percent =
+        number_of(pool, "used_bytes") / MAX(number_of(pool, "usable_bytes") / 100, 1);
+    if (percent >= NEARLY_FULL_PERCENT && !argument_flag(pool, "read_only"))
+        printf("%s: It is %" PRIu64
+               "%% full. Free some space, or add drives: lunctl pool grow %s DRIVE...\n",
+               name, percent, name);
 }
 
 void health_advise(const json_t *pool)
@@ -144,6 +167,7 @@ void health_advise(const json_t *pool)
                argument_flag(pool, "may_lack_last_writes") ? ", and may lack its last writes" : "");
     advise_on_protection(pool);
     advise_on_drives(pool);
+    advise_on_space(pool);
     if (number_of(pool, "lost_blocks"))
         printf("%s: %" PRIu64 " blocks are beyond repair. To list them: lunctl pool lost %s\n",
                name, number_of(pool, "lost_blocks"), name);

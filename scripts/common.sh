@@ -102,8 +102,9 @@ parse_benchmark_arguments() {
 begin_benchmark() {
     scripts/install-packages bench
     build_programs
-    ninja -C build --quiet tests/bench/nbdload
-    PATH=$PWD/build/tests/bench:$PATH
+    ninja -C build --quiet tests/bench/{nbdload,nbdkit-disk-plugin.so}
+    bench_dir=$PWD/build/tests/bench
+    PATH=$bench_dir:$PATH
 
     LUND_DIR=$(mktemp -d "$(realpath "${TMPDIR:-/var/tmp}")/lund-bench-XXXXXX")
     export LUND_DIR
@@ -127,18 +128,31 @@ write_through() {
     dd if=/dev/zero of="$1" bs=1M count="$2" oflag=direct conv=fsync status=none
 }
 
-# start_slow_drives PREFIX COUNT MIB: sets slow_drives to the URIs of stand-ins for hard disks. Each
-# serves one request at a time, in 4 ms and at 150 MiB/s. It has no seek, and keeps its data in
-# memory, so a flush is free.
-start_slow_drives() {
+peak_mib() {
+    awk '$1 == "VmHWM:" { printf "%.0f", $2 / 1024 }' "/proc/$1/status"
+}
+
+# start_nbd_drives PREFIX COUNT NBDKIT_ARGUMENT...: sets slow_drives to their URIs.
+start_nbd_drives() {
     local i
     slow_drives=()
     for ((i = 0; i < $2; i++)); do
-        nbdkit --foreground --unix "$1$i.sock" --pidfile "$1$i.pid" \
-            --filter=noparallel --filter=rate --filter=delay memory "$3M" \
-            serialize=all-requests rate=1200M rdelay=4ms wdelay=4ms &
+        nbdkit --foreground --unix "$1$i.sock" --pidfile "$1$i.pid" "${@:3}" &
         server_pids+=($!)
         await $! test -s "$1$i.pid" || die "nbdkit did not start."
         slow_drives+=("nbd+unix:///?socket=$PWD/$1$i.sock")
     done
+}
+
+# start_slow_drives PREFIX COUNT MIB: stand-ins for hard disks. Each serves one request at a time, in
+# 4 ms and at 150 MiB/s. It has no seek, and keeps its data in memory, so a flush is free.
+start_slow_drives() {
+    start_nbd_drives "$1" "$2" --filter=noparallel --filter=rate --filter=delay memory "$3M" \
+        serialize=all-requests rate=1200M rdelay=4ms wdelay=4ms
+}
+
+# start_disks PREFIX COUNT MIB: the same for measuring transfers. Each request takes 4 ms, and then
+# its bytes' time at 50 MiB/s, so that six busy ones leave two cores mostly idle.
+start_disks() {
+    start_nbd_drives "$1" "$2" "$bench_dir/nbdkit-disk-plugin.so" size="$3M" request-us=4000 rate=50M
 }

@@ -1,1 +1,3 @@
 nbdload = executable('nbdload', 'nbdload.c', 'zipf.c', dependencies: common)
+shared_module('nbdkit-disk-plugin', 'disk_plugin.c', name_prefix: '',
+  dependencies: [common, nbdkit])
