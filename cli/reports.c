@@ -245,11 +245,21 @@ void print_destroyed(const struct invocation *invocation, json_t *result)
     printf("Destroyed %s.\n", text_of(result, "name"));
 }
 
+/* "0 B" would read as if the pool had lost its data. */
+static void hide_unknown_figures(json_t *pool)
+{
+    for (const struct field *field = pool_columns; !pool_is_open(pool) && field->key; field++)
+        if (field->format != FIELD_TEXT)
+            json_object_del(pool, field->key);
+}
+
 void print_pools(const struct invocation *invocation, json_t *pools)
 {
-    output_list(pools, pool_columns, NO_POOLS);
     size_t i;
     json_t *pool;
+    json_array_foreach(pools, i, pool)
+        hide_unknown_figures(pool);
+    output_list(pools, pool_columns, NO_POOLS);
     json_array_foreach(pools, i, pool) {
         if (*text_of(pool, "reason"))
             output_line(stdout, "%s: %s", text_of(pool, "name"), text_of(pool, "reason"));
@@ -259,6 +269,7 @@ void print_pools(const struct invocation *invocation, json_t *pools)
 
 void print_pool(const struct invocation *invocation, json_t *pool)
 {
+    hide_unknown_figures(pool);
     output_record(pool, pool_fields);
     health_advise(pool);
     print_section(invocation, print_tasks, json_object_get(pool, "tasks"));

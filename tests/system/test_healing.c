@@ -157,19 +157,40 @@ static void replacement_takes_a_named_spare_or_finds_one(void **state)
     assert_survives(&workload, "own0 any1");
 }
 
+static void overwrite(struct daemon *daemon, const char *drive, unsigned from_mib, unsigned mib)
+{
+    run_ok(daemon,
+           "tr '\\0' x </dev/zero | dd of=%s bs=1M seek=%u count=%u iflag=fullblock "
+           "conv=notrunc,fsync",
+           drive, from_mib, mib);
+}
+
 static void scrub_repairs_a_corrupted_member(void **state)
 {
     struct daemon *daemon = *state;
     daemon_start(daemon, PATIENT);
     AUTO_WORKLOAD struct workload workload = create_filled(daemon, "--level 5", 3);
     daemon_restart(daemon, SIGTERM);
-    run_ok(daemon,
-           "tr '\\0' x </dev/zero | dd of=d1 bs=1M count=40 iflag=fullblock conv=notrunc,fsync");
+    overwrite(daemon, "d1", 2, 40);
 
     run_ok(daemon, "lunctl pool scrub tank");
     await_healthy(daemon);
     assert_true(json_number_at(task_of(daemon, "scrub"), "repaired_blocks") >
                 DATA_BYTES / BLOCK_BYTES / 4);
+    run_ok(daemon, "lunctl pool export tank && lunctl pool check d? && lunctl pool import d?");
+    assert_survives(&workload, "d0");
+}
+
+static void member_that_lost_its_head_is_repaired_without_an_order(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, PATIENT);
+    AUTO_WORKLOAD struct workload workload = create_filled(daemon, "--level 5", 3);
+    daemon_stop(daemon);
+    overwrite(daemon, "d1", 0, 40);
+    daemon_start(daemon, NULL);
+    await_true(task_of(daemon, "scrub"));
+    await_healthy(daemon);
     run_ok(daemon, "lunctl pool export tank && lunctl pool check d? && lunctl pool import d?");
     assert_survives(&workload, "d0");
 }
@@ -261,6 +282,7 @@ int main(int argc, char **argv)
         daemon_test(new_drive_may_sit_at_the_old_path_or_be_the_old_drive),
         daemon_test(replacement_takes_a_named_spare_or_finds_one),
         daemon_test(scrub_repairs_a_corrupted_member),
+        daemon_test(member_that_lost_its_head_is_repaired_without_an_order),
         daemon_test(scrub_lists_what_is_beyond_repair),
         daemon_test(pause_outlasts_a_restart_and_wait_says_so),
         daemon_test(wait_draws_a_bar_and_outlasts_a_takeover),

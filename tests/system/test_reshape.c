@@ -42,8 +42,7 @@ static void capacity_arrives_after_growing_by_one_and_by_many(void **state)
     assert_contains(run_ok(daemon, "lunctl pool grow tank e0"), "RAID 5, 3+1");
     await_healthy(daemon);
     assert_has_capacity_of(daemon, 4, DRIVE_BYTES);
-    if (getenv("LUND_TEST_FULL"))
-        assert_can_be_filled(daemon);
+    assert_can_be_filled(daemon);
 
     run_ok(daemon, "lunctl pool grow tank e1 e2");
     await_healthy(daemon);
@@ -51,6 +50,18 @@ static void capacity_arrives_after_growing_by_one_and_by_many(void **state)
     assert_can_be_filled(daemon);
     assert_dump_applies(daemon);
     daemon_restart(daemon, SIGKILL);
+    assert_survives(&workload, "d0");
+}
+
+static void capacity_arrives_after_growing_a_small_pool(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, PATIENT);
+    AUTO_WORKLOAD struct workload workload = create_filled(daemon, "--level 5", 3);
+    run_ok(daemon, "lunctl pool grow tank %s", make_drives(daemon, "e", 1, DRIVE_BYTES));
+    await_healthy(daemon);
+    assert_has_capacity_of(daemon, 4, DRIVE_BYTES);
+    assert_can_be_filled(daemon);
     assert_survives(&workload, "d0");
 }
 
@@ -176,6 +187,7 @@ static void what_does_not_fit_is_refused_with_the_numbers(void **state)
     run_ok(daemon, "lunctl pool create tank --level 5 %s",
            make_drives(daemon, "d", 4, DRIVE_BYTES));
     run_ok(daemon, "lunctl volume create tank/db --size 300M --thick");
+    assert_contains(run_ok(daemon, "lunctl status"), "% full. Free some space");
     const char *before = run_ok(daemon, "lunctl dump");
     const char *cases[][2] = {
         { "pool migrate tank --level 6", "300 MiB" },
@@ -213,7 +225,7 @@ static void write_back_stays_on(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        daemon_test(capacity_arrives_after_growing_by_one_and_by_many),
+        daemon_test(capacity_arrives_after_growing_a_small_pool),
         daemon_test(larger_replacements_give_their_space),
         daemon_test(drives_that_have_grown_give_their_space),
         daemon_test(removed_drives_are_emptied_and_free_to_use),
@@ -222,7 +234,10 @@ int main(int argc, char **argv)
         daemon_test(what_does_not_fit_is_refused_with_the_numbers),
         daemon_test(write_back_stays_on),
     };
-    const struct CMUnitTest long_tests[] = { daemon_test(pool_migrates_between_any_two_levels) };
+    const struct CMUnitTest long_tests[] = {
+        daemon_test(capacity_arrives_after_growing_by_one_and_by_many),
+        daemon_test(pool_migrates_between_any_two_levels),
+    };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL) +

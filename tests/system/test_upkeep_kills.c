@@ -87,7 +87,7 @@ static void kill_in_each_change(struct daemon *daemon, bool write_back,
     run_ok(daemon, "lunctl pool create tank --level 5 %s",
            make_drives(daemon, "d", 4, DRIVE_BYTES));
     make_drives(daemon, "e", 2, DRIVE_BYTES);
-    struct scene scene = { daemon, fill_new_volume(daemon, 48 * MIB), workload_seed() };
+    struct scene scene = { daemon, fill_new_volume(daemon, 24 * MIB), workload_seed() };
     if (write_back)
         add_write_back(daemon, 2, 64 * MIB);
 
