@@ -53,12 +53,12 @@ static int WAITS readmit(struct service *service, void *argument)
                ?: pool_readmit_drive(service->pool, device, offer->by_order, offer->error);
 }
 
-/* The record says where the drive is before any root counts on it. */
+/* The record says where the drive is before any root counts on it. One that is set aside stays so
+ * until the engine has judged it: after a kill, both halves of a mirror would be opened. */
 static void WAITS note_place(struct kept_pool *kept, const struct sighting *sighting)
 {
     struct member *member = record_find_member(&kept->record, &sighting->identity);
     memcpy(member->path, sighting->path, sizeof member->path);
-    member->set_aside = false;
     opening_save(kept);
 }
 
@@ -261,6 +261,7 @@ static int WAITS find_ordered(struct command *command, const char *name, struct 
 static int WAITS open_with(struct kept_pool *kept, const struct sighting *sighting,
                            struct error *error)
 {
+    record_find_member(&kept->record, &sighting->identity)->set_aside = false;
     note_place(kept, sighting);
     int err = opening_open(kept, NULL, (struct accepted_losses){}, error);
     roster_wake(kept);

@@ -98,7 +98,7 @@ static void await_refusal_to_open(struct daemon *daemon)
     assert_int_not_equal(run(daemon, "nbdinfo '%s'", daemon_uri(daemon, "tank/db")).status, 0);
 }
 
-static void pool_fails_with_all_ssds_and_opens_whole_when_they_return(void **state)
+static void pool_suspends_without_its_ssds_and_resumes_whole_when_they_return(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
@@ -107,14 +107,16 @@ static void pool_fails_with_all_ssds_and_opens_whole_when_they_return(void **sta
     run_ok(daemon, "lunctl cache add tank --mode write-back 'nbd+unix:///0?socket=far.sock' "
                    "'nbd+unix:///1?socket=far.sock'");
     keep_writing(daemon, 10);
-    scatter_write(daemon_connect(daemon, "tank/db"), 0, BLOCKS, 1);
+    struct nbd_handle *nbd = daemon_connect(daemon, "tank/db");
+    scatter_write(nbd, 0, BLOCKS, 1);
 
     reap(daemon, server, SIGKILL);
-    await_refusal_to_open(daemon);
+    await_true(strstr(run_ok(daemon, "lunctl status"), AT_STAKE));
+    assert_true(pool_is(daemon, "tank", "suspended"));
+    assert_contains(pool_text(daemon, "tank", "reason"), "lunctl pool import tank --discard-cache");
     run_ok(daemon, "rm far.sock*");
     host_nbdkit(daemon, "far.sock", "file dir=far");
-    await_true(!run(daemon, "lunctl volume show tank/db").status);
-    scatter_read(daemon_connect(daemon, "tank/db"), 0, BLOCKS, 1);
+    scatter_read(nbd, 0, BLOCKS, 1);
 }
 
 /* Leaves lund stopped and the SSDs in away/. Version 1 of tank/db is on the data drives. Version 2
@@ -262,7 +264,7 @@ int main(void)
         host_test(one_ssd_that_fails_in_use_loses_nothing),
         daemon_test(either_ssd_alone_has_every_answered_write),
         daemon_test(drain_that_needs_an_absent_ssd_says_so),
-        host_test(pool_fails_with_all_ssds_and_opens_whole_when_they_return),
+        host_test(pool_suspends_without_its_ssds_and_resumes_whole_when_they_return),
         daemon_test(pool_without_its_ssds_stays_closed_until_one_returns),
         daemon_test(discard_spares_a_cache_that_is_there),
         daemon_test(discard_lists_what_is_lost_until_it_is_rewritten),
