@@ -135,6 +135,8 @@ int WAITS shelf_load(struct controller *controller, struct error *error)
         adopt(controller, file);
     else if (!shelf->unreadable)
         event_note(EVENT_SPARE_MISSING, NULL, file->path, "%s", error->text);
+    if (!err && shelf->unreadable)
+        watch_notice(controller);
     shelf->unreadable = err;
     return err;
 }

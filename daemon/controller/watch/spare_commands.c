@@ -12,7 +12,8 @@
 
 static json_t *describe(struct watch *watch, const struct spare *spare)
 {
-    const char *state = spare->state != SPARE_READY                        ? "missing"
+    const char *state = spare->state == SPARE_LEAVING                      ? "taken"
+                        : spare->state != SPARE_READY                      ? "missing"
                         : smart_predicts_failure(watch->smart, spare->tag) ? "failing"
                                                                            : "online";
     return json_pack("{so so sI sn ss}", "path", text_to_json(spare->path), //

@@ -230,7 +230,7 @@ static uint64_t WAITS look_around(struct warden *warden)
         latch_spawn(&warden->fibers, survey, warden);
     }
 
-    uint64_t next_ns = NEVER;
+    uint64_t next_ns = watch->shelf.unreadable ? loop_now_ns() + LAST_RETRY_NS : NEVER;
     if (!watch->shelf.count && !smart_predicts_any_failure(watch->smart))
         return next_ns;
     list_for_each(kept, &controller->roster.pools, struct kept_pool, link) {
