@@ -179,11 +179,14 @@ VIRTUAL_TEST(an_outage_during_replay_is_not_the_end_of_the_log)
     }
 }
 
-/* Rots a cell, and returns the bit of the drive with its row's last parity. */
+/* Rots a cell beyond repair without the drive that has its row's last parity, whose bit it returns.
+ */
 static unsigned rot_cell(struct array *array, const struct segment *segment, struct cell cell)
 {
-    sim_drive_rot(array->drives[segment->columns[cell.column].drive_id],
-                  segment_offset(segment, cell.column, cell.row));
+    for (unsigned column = 0; column + 1 < geometry_width(&segment->geometry); column++)
+        if (column == cell.column || column >= segment->geometry.data_columns)
+            sim_drive_rot(array->drives[segment->columns[column].drive_id],
+                          segment_offset(segment, column, cell.row));
     return 1u << segment->columns[geometry_width(&segment->geometry) - 1].drive_id;
 }
 
@@ -287,7 +290,7 @@ VIRTUAL_TEST(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_neede
     assert_int_equal(report(array).state, POOL_DEGRADED);
     write.may_skip = false;
     assert_int_equal(drive_execute(needed, &write), -EIO);
-    assert_int_equal(report(array).state, POOL_FAILED);
+    assert_int_equal(report(array).state, POOL_SUSPENDED);
 }
 
 VIRTUAL_TEST(trimming_what_was_never_written_writes_nothing)
