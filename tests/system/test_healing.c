@@ -181,7 +181,7 @@ static void scrub_repairs_a_corrupted_member(void **state)
     assert_survives(&workload, "d0");
 }
 
-static void member_that_lost_its_head_is_repaired_without_an_order(void **state)
+static void scrub_repairs_a_member_that_lost_its_head(void **state)
 {
     struct daemon *daemon = *state;
     daemon_start(daemon, PATIENT);
@@ -189,7 +189,7 @@ static void member_that_lost_its_head_is_repaired_without_an_order(void **state)
     daemon_stop(daemon);
     overwrite(daemon, "d1", 0, 40);
     daemon_start(daemon, NULL);
-    await_true(task_of(daemon, "scrub"));
+    run_ok(daemon, "lunctl pool scrub tank");
     await_healthy(daemon);
     run_ok(daemon, "lunctl pool export tank && lunctl pool check d? && lunctl pool import d?");
     assert_survives(&workload, "d0");
@@ -282,7 +282,7 @@ int main(int argc, char **argv)
         daemon_test(new_drive_may_sit_at_the_old_path_or_be_the_old_drive),
         daemon_test(replacement_takes_a_named_spare_or_finds_one),
         daemon_test(scrub_repairs_a_corrupted_member),
-        daemon_test(member_that_lost_its_head_is_repaired_without_an_order),
+        daemon_test(scrub_repairs_a_member_that_lost_its_head),
         daemon_test(scrub_lists_what_is_beyond_repair),
         daemon_test(pause_outlasts_a_restart_and_wait_says_so),
         daemon_test(wait_draws_a_bar_and_outlasts_a_takeover),

@@ -148,6 +148,22 @@ static void released_spare_is_free_to_use(void **state)
     run_ok(daemon, "lunctl pool create other --level 0 s0");
 }
 
+/* An empty pool is rebuilt at once, so the drive leaves before, during or after the command. */
+static void drive_may_leave_under_a_command_that_names_it(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, PATIENT);
+    run_ok(daemon, "lunctl pool create tank --level 1 %s",
+           make_drives(daemon, "d", 2, DRIVE_BYTES));
+    run_ok(daemon, "truncate -s 128M d2");
+    for (unsigned i = 0; i < (getenv("LUND_TEST_FULL") ? 60 : 6); i++) {
+        run_ok(daemon, "lunctl spare add --pool tank d%u --force", (i + 2) % 3);
+        run_refused(daemon, "Nothing was changed",
+                    "lunctl drive fail tank d%u && lunctl drive replace tank d%u", i % 3, i % 3);
+        await_healthy(daemon);
+    }
+}
+
 static void dump_and_apply_carry_spares_and_upkeep(void **state)
 {
     struct daemon *daemon = *state;
@@ -218,6 +234,7 @@ int main(int argc, char **argv)
         daemon_test(bad_input_is_refused_and_changes_nothing),
         daemon_test(read_only_pool_takes_no_change),
         daemon_test(released_spare_is_free_to_use),
+        daemon_test(drive_may_leave_under_a_command_that_names_it),
         daemon_test(dump_and_apply_carry_spares_and_upkeep),
         daemon_test(dump_keeps_the_spans_of_a_pool_whose_drive_was_replaced),
         daemon_test(each_change_is_an_event_with_its_user_on_either_controller),

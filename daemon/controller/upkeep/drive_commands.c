@@ -51,6 +51,11 @@ static int WAITS replace_with_own_spare(struct pool *pool, struct change *change
 
 static int find_spare_bytes(struct pool *pool, struct change *change)
 {
+    if (!pool_drive(pool, change->ids[0]))
+        return error_set(
+            &change->command->error, -ENOENT,
+            "Drive %u has just left the pool, and needs no replacement. Nothing was changed.",
+            change->ids[0]);
     change->intake.min_bytes = pool_spare_bytes_for(pool, change->ids[0]);
     return 0;
 }
@@ -65,7 +70,8 @@ static int WAITS replace_with_any_spare(struct change *change, const struct memb
     err = spares_take(command->kept, NULL, old->id, &command->error);
     if (err != NO_SUCH_SPARE)
         return err;
-    change_visit(change, find_spare_bytes);
+    if ((err = change_visit(change, find_spare_bytes)))
+        return err;
     return error_set(&command->error, -ENOENT,
                      "There is no spare of %s or more to replace %s. Nothing was changed. Name a "
                      "new drive: lunctl drive replace %s %u NEW",
