@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "cli/output.h"
+#include "cli/tasks.h"
 #include "common/units.h"
 
 enum { NEARLY_FULL_PERCENT = 90 };
@@ -122,10 +123,16 @@ static void advise_on_drives(const json_t *pool)
     }
 }
 
-/* Only a change of shape leaves a healthy pool short of its level's protection. */
-static bool is_reshaping(const json_t *pool)
+static bool is_only_reshaping(const json_t *pool)
 {
-    return text_is(pool, "state", "healthy");
+    json_auto_t *tasks = unfinished_tasks(pool);
+    size_t i;
+    json_t *task;
+    json_array_foreach(tasks, i, task) {
+        if (text_is(task, "kind", "reshape"))
+            return text_is(pool, "state", "healthy");
+    }
+    return false;
 }
 
 static void advise_on_protection(const json_t *pool)
@@ -141,7 +148,7 @@ static void advise_on_protection(const json_t *pool)
     else
         error_append(&text, "The loss of one more drive can lose data");
     error_append(&text, "; level %s survives %" PRIu64 "%s.", text_of(pool, "level"), full,
-                 is_reshaping(pool) ? " once the reshape is done" : "");
+                 is_only_reshaping(pool) ? " once the reshape is done" : "");
     if (number_of(pool, "wanted_spare_bytes") && !argument_flag(pool, "read_only"))
         error_append(&text, " A spare of %s would take over: lunctl spare add DRIVE",
                      units_size(number_of(pool, "wanted_spare_bytes")).text);

@@ -248,7 +248,7 @@ void print_destroyed(const struct invocation *invocation, json_t *result)
 /* "0 B" would read as if the pool had lost its data. */
 static void hide_unknown_figures(json_t *pool)
 {
-    for (const struct field *field = pool_columns; !pool_is_open(pool) && field->key; field++)
+    for (const struct field *field = pool_fields; !pool_is_open(pool) && field->key; field++)
         if (field->format != FIELD_TEXT)
             json_object_del(pool, field->key);
 }
