@@ -363,6 +363,7 @@ int main(int argc, char **argv)
         if (is_over("nbd"))
             failed += run_over(argv[i], for_nbd, ARRAY_COUNT(for_nbd));
         failed += run_failover_tests(argv[i]);
+        failed += run_outage_tests(argv[i]);
         if (getenv("LUND_TEST_FULL"))
             failed += run_over(argv[i], long_ones, ARRAY_COUNT(long_ones));
     }
