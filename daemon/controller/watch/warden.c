@@ -42,13 +42,19 @@ struct need {
     struct error error;
 };
 
-static unsigned choose_own_spare(const struct pool *pool, uint64_t min_bytes)
+static struct smart *smart_of(const struct ward *ward)
+{
+    return ward->warden->controller->watch->smart;
+}
+
+static unsigned choose_own_spare(const struct pool *pool, struct smart *smart, uint64_t min_bytes)
 {
     const struct drive *best = NULL;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
         const struct drive *drive = pool_drive(pool, id);
         if (drive && drive->role == DRIVE_SPARE && drive->state == DRIVE_ONLINE &&
-            drive->size_bytes >= min_bytes && (!best || drive->size_bytes < best->size_bytes))
+            drive->size_bytes >= min_bytes && !smart_predicts_failure(smart, drive->tag) &&
+            (!best || drive->size_bytes < best->size_bytes))
             best = drive;
     }
     return best ? best->id : AS_SPARE;
@@ -61,7 +67,7 @@ static const struct drive *find_failing(const struct pool *pool, const struct wa
         const struct drive *drive = pool_drive(pool, id);
         if (drive && drive->role == role && drive->state == DRIVE_ONLINE && !drive->leaving &&
             ward->replaced_tags[id] != drive->tag &&
-            smart_predicts_failure(ward->warden->controller->watch->smart, drive->tag))
+            smart_predicts_failure(smart_of(ward), drive->tag))
             return drive;
     }
     return NULL;
@@ -88,7 +94,7 @@ static int find_need(struct service *service, void *argument)
     need->drive_tag = drive->tag;
     if (of_data) {
         need->min_bytes = pool_spare_bytes_for(service->pool, drive->id);
-        need->spare_id = choose_own_spare(service->pool, need->min_bytes);
+        need->spare_id = choose_own_spare(service->pool, smart_of(need->ward), need->min_bytes);
     }
     return 0;
 }
@@ -128,6 +134,9 @@ static bool WAITS meet_if_still_needed(struct ward *ward, struct need *need)
 {
     struct kept_pool *kept = ward->kept;
     WITH_MUTEX(&kept->changes);
+    /* A spare that has just joined may be no better than the drive that it is to replace. */
+    if (need->kind == NEEDS_REPLACEMENT)
+        smart_await_newcomers(smart_of(ward));
     if (!is_ours(kept) || service_visit(&kept->service, find_need, need))
         return false;
     int err = meet(kept, need);
@@ -144,11 +153,6 @@ static bool WAITS meet_if_still_needed(struct ward *ward, struct need *need)
 /* True if one is left that is worth another try. */
 static bool WAITS meet_needs(struct ward *ward)
 {
-    struct smart *smart = ward->warden->controller->watch->smart;
-    /* A spare that has just joined may be no better than the drive that it is to replace. */
-    if (smart_predicts_any_failure(smart))
-        smart_await_newcomers(smart);
-
     bool again = false;
     for (unsigned kind = NEEDS_SPARE_BARRED; kind <= NEEDS_REPLACEMENT; kind++)
         for (struct need need = { ward, kind };
