@@ -74,9 +74,12 @@ static int read_file(void *argument)
     json_t *spares = json_object_get(json, "spares");
     if (!json_is_array(spares) || json_array_size(spares) > MAX_GLOBAL_SPARES)
         return refuse_file(file, json ? "\"spares\" is not a list of spares" : problem.text);
-    for (; file->count < json_array_size(spares); file->count++)
-        if (!parse_spare(json_array_get(spares, file->count), &file->spares[file->count]))
-            return refuse_file(file, "a spare's entry is damaged");
+    for (; file->count < json_array_size(spares); file->count++) {
+        if (parse_spare(json_array_get(spares, file->count), &file->spares[file->count]))
+            continue;
+        AUTO_FREE char *cause = alloc_printf("entry %u is not as lund wrote it", file->count + 1);
+        return refuse_file(file, cause);
+    }
     return 0;
 }
 
