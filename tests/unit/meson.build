@@ -34,3 +34,8 @@ endforeach
 test('nbd_kills',
   executable('test_nbd_kills', 'test_nbd_kills.c', 'nbd_stand.c', dependencies: support),
   suite: 'unit', timeout: 300)
+
+test('event_file',
+  executable('test_event_file', 'test_event_file.c',
+    meson.project_source_root() / 'daemon/controller/watch/event_file.c', dependencies: support),
+  suite: 'unit', timeout: 300)
