@@ -196,6 +196,7 @@ static void take_seat(struct pool *pool, struct drive *drive, const struct drive
     bool was_vital = drive_is_vital(drive);
     if (copy->role != DRIVE_DATA)
         placement_drop_stock(pool->raid, drive->id);
+    drive->labels_due |= drive->role != copy->role;
     drive->role = copy->role;
     drive->size_bytes = copy->size_bytes;
     drive->slot = copy->slot;

@@ -9,13 +9,14 @@ enum { MOVE_BELOW_ONE_IN = 8 };
 static bool has_geometry_of(const struct pool_plan *plan, const struct segment *segment)
 {
     struct layout layout = plan_layout(plan);
-    struct geometry geometry = layout.geometry;
+    struct geometry one = layout.geometry, other = one;
     if (segment->kind == SEGMENT_PAGES)
-        geometry = layout_page_geometry(&layout);
-    if (segment->kind == SEGMENT_TRUNK)
-        geometry = layout_trunk_geometry(
-            &layout, geometry_width(&segment->geometry) == 2 * plan->shape.width ? 2 : 1);
-    return geometry_equal(&geometry, &segment->geometry);
+        one = other = layout_page_geometry(&layout);
+    if (segment->kind == SEGMENT_TRUNK) {
+        one = layout_trunk_geometry(&layout, 1);
+        other = layout_trunk_geometry(&layout, layout_trunk_spans(&layout));
+    }
+    return geometry_equal(&one, &segment->geometry) || geometry_equal(&other, &segment->geometry);
 }
 
 static bool fits_plan(const struct pool *pool, const struct pool_plan *plan,

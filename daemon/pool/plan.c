@@ -304,13 +304,13 @@ struct pool_budget pool_budget(size_t memory_bytes)
     size_t fixed_bytes = (2 * commits + 4) * 5 * MIB / 2 + 5 * MIB;
     size_t percent = (MAX(memory_bytes, POOL_MIN_MEMORY_BYTES) - fixed_bytes) / 100;
     return (struct pool_budget){
-        .export_bytes = 24 * percent,
-        .map_cache_bytes = 24 * percent,
+        .export_bytes = 23 * percent,
+        .map_cache_bytes = 23 * percent,
         .map_table_bytes = 12 * percent,
         .cache_index_bytes = 20 * percent,
         .mover_bytes = 512 * KIB,
         .repair_bytes = 2 * MIB,
-        .mend_bytes = MAX(3 * percent, 2 * MIB),
+        .mend_bytes = MAX(5 * percent, 2 * MIB),
         .bounce_bytes = MAX(5 * percent, 2 * MIB),
         .commits_in_flight = commits,
     };

@@ -97,6 +97,19 @@ static int find_predecessor(const struct pool *pool, unsigned id, const struct d
                      id, drive->path, *result ? "replaced" : "removed", pool->set.name);
 }
 
+/* It has been idle, and may have died unnoticed. */
+static int WAITS try_spare(struct pool *pool, const struct drive *spare, struct error *error)
+{
+    WITH_MUTEX(&pool->root_mutex);
+    if (pool_store_root(pool))
+        return pool_explain_failure(pool, error);
+    if (spare->state != DRIVE_ONLINE)
+        return error_set(error, -ENODEV,
+                         "Spare %u (%s) is not online. Nothing was changed. Use another drive.",
+                         spare->id, spare->path);
+    return 0;
+}
+
 int WAITS spares_replace(struct pool *pool, const struct drive *drive, const struct drive *heir,
                          struct porch *newcomers, bool by_order, struct error *error)
 {
@@ -108,7 +121,13 @@ int WAITS spares_replace(struct pool *pool, const struct drive *drive, const str
     formation_succeed(copy, formation_add(formation, heir));
     copy->displaced = !by_order;
     bool was_spare = heir->role == DRIVE_SPARE;
-    err = (by_order ? formation_order : formation_adopt)(formation, newcomers, error);
+    /* A refusal writes no root, or the steward would try again for ever. */
+    err = formation_check(formation, error);
+    if (err == -EAGAIN && by_order)
+        err = 0;
+    if (!err && was_spare)
+        err = try_spare(pool, heir, error);
+    err = err ?: (by_order ? formation_order : formation_adopt)(formation, newcomers, error);
     if (!err && was_spare)
         event_note(EVENT_SPARE_TAKEN, pool->set.name, heir->path,
                    "Pool %s: spare %u (%s) takes over from drive %u (%s).", pool->set.name,
@@ -141,10 +160,6 @@ int WAITS pool_replace_with_spare(struct pool *pool, unsigned id, unsigned spare
     const struct drive *drive = NULL, *spare = pool->set.drives[spare_id];
     int err =
         check_role(pool, spare_id, DRIVE_SPARE, error) ?: find_predecessor(pool, id, &drive, error);
-    if (!err && spare->state != DRIVE_ONLINE)
-        return error_set(error, -ENODEV,
-                         "Spare %u (%s) is not online. Nothing was changed. Use another drive.",
-                         spare_id, spare->path);
     return err ?: spares_replace(pool, drive, spare, NULL, true, error);
 }
 

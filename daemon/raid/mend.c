@@ -6,7 +6,7 @@
 #include "common/alloc.h"
 
 enum {
-    WINDOWS = 4,
+    WINDOWS = 3,
     WINDOWS_BESIDE_HOSTS = 2, /* Their requests queue behind ours. */
     MAX_WINDOW_ROWS = 256,
     BAD_REGION_CELLS = 8, /* Each try of a bad sector can take seconds. */
@@ -19,8 +19,9 @@ struct mend {
     struct mend_findings *findings;
     struct segment *segment;
     bool only_looks, incomplete;
-    uint32_t in_place; /* The columns that are to be put right where they are. */
-    uint64_t absences[POOL_MAX_WIDTH];
+    uint32_t in_place;                 /* The columns that are to be put right where they are. */
+    uint64_t absences[POOL_MAX_WIDTH]; /* Of the drives that are written. */
+    uint64_t began_ns;
 
     struct latch windows;
     uint32_t solved_rows;
@@ -171,13 +172,14 @@ static void WAITS note_faults(struct window *window, unsigned column)
         last = i;
         garbled += !has(window->unread[i], column);
     }
-    if (!count || !raid_column_is_to_blame(raid, mend->segment, column))
+    struct drive *drive = raid_drive(raid, mend->segment, column);
+    if (!count || !raid_column_is_to_blame(raid, mend->segment, column) ||
+        drive->online_since_ns > mend->began_ns)
         return;
     mend->findings->wrong_blocks[column] += count;
     if (mend->only_looks || mend->incomplete)
         return;
 
-    struct drive *drive = raid_drive(raid, mend->segment, column);
     drive->counters->checksum_errors += garbled;
     if (has(mend->in_place, column) &&
         (!keeps(window, column, first) || (last != first && !keeps(window, column, last))))
@@ -237,8 +239,8 @@ static void WAITS start_windows(struct mend *mend)
     struct mender *mender = mend->mender;
     struct traffic *traffic = &mender->raid->set->traffic;
     uint32_t fit = window_blocks(mender) / rows_columns(&mend->segment->geometry);
-    uint32_t step = MIN(UINT32_C(1) << (31 - __builtin_clz(fit)), MAX_WINDOW_ROWS);
     uint32_t end = mend->segment->use.rows_used;
+    uint32_t step = end ? divide_up(end, divide_up(end, MIN(fit, MAX_WINDOW_ROWS))) : 0;
 
     WITH_MUTEX(&mender->reading);
     for (uint32_t row = 0; row < end && is_worth_going_on(mend); row += step) {
@@ -281,6 +283,7 @@ int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
     struct segment *segment = relocation->segment;
     AUTO_FREE struct mend *mend = NEW(struct mend);
     mend->mender = mender;
+    mend->began_ns = loop_now_ns();
     mend->relocation = relocation;
     mend->findings = memset(findings, 0, sizeof *findings);
     mend->solver.segment = mend->segment = segment;

@@ -13,7 +13,8 @@ void WAITS mechanic_set_up(struct rig *rig, unsigned blanks, unsigned percent_fu
     rig->options.timeouts = POOL_DEFAULT_TIMEOUTS;
     rig->options.budget.mend_bytes = 512 * KIB << below(4);
     rig_format(rig);
-    uint64_t bytes = round_down(rig->plan.usable_bytes * percent_full / 100, BLOCK_BYTES) ?: TINY_VOLUME_BYTES;
+    uint64_t bytes =
+        round_down(rig->plan.usable_bytes * percent_full / 100, BLOCK_BYTES) ?: TINY_VOLUME_BYTES;
     admin_create(&rig->slots[0], bytes, true);
     host_fill(&rig->slots[0], 0, bytes);
 }
@@ -25,7 +26,8 @@ struct rig *WAITS mechanic_start(enum raid_level level, unsigned blanks, unsigne
     return rig;
 }
 
-static struct member *pick(struct rig *rig, bool (*is_wanted)(const struct member *, const struct drive *))
+static struct member *pick(struct rig *rig,
+                           bool (*is_wanted)(const struct member *, const struct drive *))
 {
     for (unsigned i = 0, first = below(rig->member_count); i < rig->member_count; i++) {
         struct member *member = &rig->members[(first + i) % rig->member_count];
@@ -117,7 +119,8 @@ int WAITS mechanic_replace(struct rig *rig, struct member *old, struct member *b
     if (!may_begin(rig))
         return -EIO;
     trial_trace("replace %s", old->drive->path);
-    int err = pool_replace_drive(rig->pool, rig_drive(rig, old)->id, blank ? open_blank(blank) : NULL, &rig->error);
+    int err = pool_replace_drive(rig->pool, rig_drive(rig, old)->id,
+                                 blank ? open_blank(blank) : NULL, &rig->error);
     return conclude(rig, err, REPLACEMENTS);
 }
 
@@ -128,7 +131,8 @@ int WAITS mechanic_remove(struct rig *rig, struct member *member)
     const struct drive *first = rig_drive(rig, member);
     unsigned ids[RIG_MAX_DRIVES], count = 0;
     drive_set_for_each(drive, &rig->pool->set)
-        if (drive == first || (rig->plan.shape.level == RAID_10 && is_data(NULL, drive) && drive->span == first->span))
+        if (drive == first || (rig->plan.shape.level == RAID_10 && is_data(NULL, drive) &&
+                               drive->span == first->span))
             ids[count++] = drive->id;
     trial_trace("remove %s, and %u more", first->path, count - 1);
     return conclude(rig, pool_remove_drives(rig->pool, ids, count, &rig->error), RESHAPES);
@@ -170,13 +174,16 @@ static bool is_unknown_risk(const struct member *member, const struct drive *dri
 bool mechanic_may_lose(struct rig *rig, const struct member *candidate)
 {
     const struct pool *pool = rig->pool;
-    if (!pool || !rig_is_sound(rig) || rig->closing || rig->shape_is_changing || pool->space.reforming ||
-        !rig_drive(rig, candidate))
+    if (!pool || !rig_is_sound(rig) || rig->closing || rig->shape_is_changing ||
+        pool->space.reforming || !rig_drive(rig, candidate))
         return false;
     rig_review_drives(rig);
     bool out[POOL_MAX_DRIVES] = { 0 };
     for_each_member(member, rig) {
         const struct drive *drive = rig_drive(rig, member);
+        /* It may be counted on at any moment. */
+        if (drive && member->deceitful && !drive_is_vital(drive))
+            return false;
         if (drive)
             out[drive->id] = member == candidate || is_a_risk(member, drive) ||
                              (member->behind && pool->root_mutex.held);
@@ -205,6 +212,7 @@ static void strike(struct rig *rig, bool deceit)
         return;
     member->troubled = member->behind = true;
     member->mishaps++;
+    deceit &= drive_is_seated(rig_drive(rig, member));
     if (deceit && one_in(3)) {
         member->deceitful = true;
         faults_deceive(member->drive);
@@ -213,9 +221,12 @@ static void strike(struct rig *rig, bool deceit)
         member->deceitful = true;
         faults->bad_from = sim_drive_pick_written(member->drive);
         faults->bad_until = faults->bad_from + skewed(512) * BLOCK_BYTES;
+    } else if (!drive_is_vital(rig_drive(rig, member))) {
+        faults_remove(member);
     } else if (one_in(3)) {
         faults->hung_until_ns = loop_now_ns() + between(1, 40) * SECOND_NS;
-        trial_trace("%s hangs until %" PRIu64, member->drive->path, faults->hung_until_ns / SECOND_NS);
+        trial_trace("%s hangs until %" PRIu64, member->drive->path,
+                    faults->hung_until_ns / SECOND_NS);
     } else {
         (one_in(3) ? faults_refuse_writes : faults_remove)(member);
     }
@@ -248,7 +259,9 @@ static void WAITS change_shape(struct rig *rig, struct member *member)
     else if (one_in(2))
         mechanic_remove(rig, member);
     else
-        mechanic_migrate(rig, mechanic_any_shape(rig, one_in(8) ? rig_level(loop_random()) : rig_redundant_level(loop_random())));
+        mechanic_migrate(rig,
+                         mechanic_any_shape(rig, one_in(8) ? rig_level(loop_random())
+                                                           : rig_redundant_level(loop_random())));
     rig->shape_is_changing = false;
 }
 
@@ -281,11 +294,13 @@ void WAITS mechanic_do_something(struct rig *rig)
     } else if (one_in(3)) {
         mechanic_replace(rig, member, one_in(4) ? NULL : blank);
     } else if (spare && one_in(8)) {
-        conclude(rig, pool_remove_spare(rig->pool, rig_drive(rig, spare)->id, &rig->error), REQUESTS);
+        conclude(rig, pool_remove_spare(rig->pool, rig_drive(rig, spare)->id, &rig->error),
+                 REQUESTS);
     } else if (one_in(6) && mechanic_may_lose(rig, member)) {
         member->troubled = member->behind = member->absent = true;
         sim_drive_disconnect(member->drive);
-        conclude(rig, pool_fail_drive(rig->pool, rig_drive(rig, member)->id, &rig->error), DRIVE_LOSSES);
+        conclude(rig, pool_fail_drive(rig->pool, rig_drive(rig, member)->id, &rig->error),
+                 DRIVE_LOSSES);
     } else {
         change_task(rig);
     }
@@ -299,7 +314,8 @@ bool mechanic_is_under_way(struct rig *rig, enum task_kind kind)
 void WAITS mechanic_await_tasks(struct rig *rig)
 {
     uint64_t deadline_ns = loop_now_ns() + LONGEST_TASK_NS;
-    for (uint64_t pause_ns = MILLISECOND_NS; rig->pool && !rig->dead; pause_ns = MIN(2 * pause_ns, SECOND_NS / 4)) {
+    for (uint64_t pause_ns = MILLISECOND_NS; rig->pool && !rig->dead;
+         pause_ns = MIN(2 * pause_ns, SECOND_NS / 4)) {
         enum task_kind kind = 0;
         while (kind < TASK_KINDS && !mechanic_is_under_way(rig, kind))
             kind++;
@@ -307,8 +323,9 @@ void WAITS mechanic_await_tasks(struct rig *rig)
         if (kind == TASK_KINDS)
             return;
         struct task_report task = pool_task(rig->pool, kind);
-        EXPECT(loop_now_ns() < deadline_ns, "the %s does not end: it is at %" PRIu64 " of %" PRIu64 ". %s",
-               task_name(kind), task.done_bytes, task.total_bytes, task.note);
+        EXPECT(loop_now_ns() < deadline_ns,
+               "the %s does not end: it is at %" PRIu64 " of %" PRIu64 ". %s", task_name(kind),
+               task.done_bytes, task.total_bytes, task.note);
         trial_progress();
         fiber_sleep(pause_ns);
     }
@@ -343,6 +360,16 @@ static void WAITS put_in_order(struct rig *rig)
     rig_open(rig);
     for (enum task_kind kind = 0; kind < TASK_KINDS; kind++)
         pool_pause_task(rig->pool, kind, false, &rig->error);
+    /* It has lost both of its labels. */
+    for_each_member(member, rig) {
+        const struct drive *drive = rig_drive(rig, member);
+        if (!member->deceitful || !is_away(member, drive) || drive->leaving)
+            continue;
+        int err = is_spare(member, drive) ? pool_remove_spare(rig->pool, drive->id, &rig->error)
+                                          : mechanic_replace(rig, member, member);
+        /* A spare may have got there first. */
+        EXPECT(!err || err == -EBUSY, "a ruined drive stays: %s", rig->error.text);
+    }
     mechanic_await_tasks(rig);
     if (rig_has_deceit(rig)) {
         EXPECT(!pool_start_scrub(rig->pool, &rig->error), "no scrub: %s", rig->error.text);
@@ -365,8 +392,9 @@ void WAITS mechanic_finish(struct rig *rig)
     trial_count(REBUILDS, pool_task(rig->pool, TASK_REBUILD).state == TASK_DONE);
 
     struct check_report check = mechanic_check(rig);
-    EXPECT(!check.wrong_blocks && !check.lost_blocks, "a check finds %" PRIu64 " wrong blocks and %" PRIu64 " lost",
-           check.wrong_blocks, check.lost_blocks);
+    EXPECT(!check.wrong_blocks && !check.lost_blocks,
+           "a check finds %" PRIu64 " wrong blocks and %" PRIu64 " lost", check.wrong_blocks,
+           check.lost_blocks);
     for_each_member(member, rig)
         member->deceitful = member->behind = false;
 
@@ -375,7 +403,8 @@ void WAITS mechanic_finish(struct rig *rig)
     while (rig->pool->root_mutex.held)
         fiber_sleep(MILLISECOND_NS);
     unsigned lost = mechanic_lose_most(rig);
-    EXPECT(lost == report.plan.parity_columns * report.plan.shape.spans, "it can spare %u drives", lost);
+    EXPECT(lost == report.plan.parity_columns * report.plan.shape.spans, "it can spare %u drives",
+           lost);
     hosts_verify(rig);
     hosts_audit_space(rig);
     rig_destroy(rig);
