@@ -52,6 +52,7 @@ static void blame_write(const struct drive_io *io, int err)
     struct drive *drive = io->drive;
     struct drive_set *set = drive->set;
     if (io->segment_nonce && set->retire && set->retire(drive, io->remainder.offset)) {
+        drive->counters->unwritable_offset = io->remainder.offset;
         if (!io->may_skip)
             drive_lapse(drive);
     } else if (!io->may_skip || drive_is_dispensable(drive)) {

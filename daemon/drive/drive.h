@@ -31,6 +31,9 @@ enum { MAX_RETIRED_EXTENTS = 64 };
 struct drive_counters {
     uint64_t reads, writes, flushes, read_bytes, write_bytes;
     uint64_t read_errors, write_errors, checksum_errors;
+    /* Of the last write to a segment that failed, or 0. That may have stopped the pool before a
+     * root could retire its extent. */
+    uint64_t unwritable_offset;
 };
 
 /* All that is counted of one drive. Ready when zeroed. */

@@ -66,7 +66,8 @@ static uint64_t clear_ns(const struct late_writes *table, const struct noted_wri
 
 uint64_t late_writes_end_ns(const struct drive *drive, uint64_t offset, uint64_t length)
 {
-    const struct late_writes *table = table_of(drive);
+    /* A drive that is away may come back as it was. */
+    const struct late_writes *table = drive->device ? table_of(drive) : drive->set->late_writes;
     if (!table)
         return 0;
     struct noted_write write = describe(drive, offset, length);

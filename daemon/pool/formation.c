@@ -336,7 +336,7 @@ bool formation_retire_extent(struct drive *drive, uint64_t offset)
 {
     struct pool *pool = CONTAINER_OF(drive->set, struct pool, set);
     uint32_t extent;
-    if (!pool->serving || !placement_extent_at(pool->raid, drive, offset, &extent))
+    if (!pool->has_catalog || !placement_extent_at(pool->raid, drive, offset, &extent))
         return false;
     if (placement_is_retired(pool->raid, (struct column){ offset / BLOCK_BYTES, drive->id }))
         return true;

@@ -70,7 +70,7 @@ struct pool {
     bool lost_drives, map_needs_drive; /* Why it failed. For the second, see map_merge. */
     bool may_lack_last_writes;
     bool taken_over; /* It was opened from a digest. */
-    bool serving, interrupted, stopping;
+    bool has_catalog, serving, interrupted, stopping;
     /* Broadcast at every event that is rare and may end a wait: a checkpoint begins or ends, a
      * segment is taken, emptied or freed, the pool fails or stops. */
     struct condition progress;
@@ -90,6 +90,9 @@ static inline bool pool_is_running(const struct pool *pool)
 {
     return !pool->error && !pool->stopping;
 }
+
+/* Some drive is catching up, or being relieved of what it lacks, until a root says otherwise. */
+bool pool_is_rebuilding(const struct pool *pool);
 
 /* Writes the root, with the members as they now are. The caller holds the mutex. */
 int WAITS pool_store_root(struct pool *pool);

@@ -164,6 +164,7 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
     build_layers(pool);
     pool->root->head.epoch = pool->root->head.promised_epoch = 1;
     pool->root->epoch_tag = loop_random();
+    pool->has_catalog = true;
     return porch_format(pool, &pool->set, error) ?: start(pool, 1, NULL, error);
 }
 
@@ -288,6 +289,10 @@ static int WAITS open_assembled(struct pool *pool, struct error *error)
     space_fit(pool, pool->root->plan.granted_bytes);
     if (pool->set.read_only)
         return open_read_only(pool, error);
+    pool->has_catalog = true;
+    drive_set_for_each(drive, &pool->set)
+        if (drive->counters->unwritable_offset)
+            formation_retire_extent(drive, drive->counters->unwritable_offset);
 
     struct log_position cut = { 0 };
     struct digest *digest = takeover_find_digest(pool);

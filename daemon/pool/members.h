@@ -30,7 +30,8 @@ int WAITS pool_add_spares(struct pool *pool, struct device **devices, unsigned c
                           struct error *error);
 int WAITS pool_remove_spare(struct pool *pool, unsigned id, struct error *error);
 
-/* The size that a spare needs to stand in for this data drive, or for the one that it replaces. */
+/* The size that a spare needs to stand in for this data drive, or for the one that it replaces.
+ * 0 if it has gone. */
 uint64_t pool_spare_bytes_for(const struct pool *pool, unsigned id);
 
 /* Formats `device`, and moves all that data drive `id` holds to it in the background. That drive

@@ -264,7 +264,7 @@ void needs_survey(const struct pool *pool, struct needs *needs)
         needs->tasks[TASK_SCRUB].due |= drive->labels_due && drive->state == DRIVE_ONLINE &&
                                         tasks_is_under_way(pool, TASK_SCRUB);
     }
-    needs->tasks[TASK_REBUILD].due |= pool->rebuilding;
+    needs->tasks[TASK_REBUILD].due |= pool_is_rebuilding(pool);
     needs->tasks[TASK_SCRUB].due |= needs->scrub_cursor != UINT32_MAX;
 
     uint64_t other_bytes = 0;

@@ -127,6 +127,19 @@ static bool is_being_rebuilt(const struct drive *drive)
                                    (drive->role == DRIVE_DATA && drive->leaving));
 }
 
+static bool any_is_being_rebuilt(const struct pool *pool)
+{
+    drive_set_for_each(drive, &pool->set)
+        if (is_being_rebuilt(drive))
+            return true;
+    return false;
+}
+
+bool pool_is_rebuilding(const struct pool *pool)
+{
+    return pool->rebuilding || any_is_being_rebuilt(pool);
+}
+
 static void fill_root(struct pool *pool)
 {
     struct root *root = pool->root;
@@ -149,9 +162,7 @@ int WAITS pool_store_root(struct pool *pool)
         if (pool->error)
             return pool->error;
         failures = pool->drive_failures;
-        rebuilding = false;
-        drive_set_for_each(drive, &pool->set)
-            rebuilding |= is_being_rebuilt(drive);
+        rebuilding = any_is_being_rebuilt(pool);
         fill_root(pool);
         /* Cache drives first: if two vanish together, the root must not hold that against one. */
         if (root_store(pool->root, &pool->set, DRIVE_CACHE) ||
@@ -191,7 +202,7 @@ static enum pool_state state_of(const struct pool *pool)
             (pool->set.read_only ? drive->missed_until
                                  : drive->state != DRIVE_ONLINE && !is_being_rebuilt(drive)))
             return POOL_DEGRADED;
-    return pool->rebuilding ? POOL_REBUILDING : POOL_HEALTHY;
+    return pool_is_rebuilding(pool) ? POOL_REBUILDING : POOL_HEALTHY;
 }
 
 static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_record *volume)

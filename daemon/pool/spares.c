@@ -10,6 +10,8 @@
 uint64_t pool_spare_bytes_for(const struct pool *pool, unsigned id)
 {
     const struct drive *drive = pool->set.drives[id];
+    if (!drive)
+        return 0;
     uint64_t bytes = drive->size_bytes;
     drive_set_for_each(other, &pool->set)
         if (other->role == DRIVE_DATA && other->slot == drive->slot)

@@ -311,14 +311,15 @@ static void tick(struct timer *timer)
     timer_start(timer, loop_now_ns() + TICK_NS, tick);
     evict_stuck_changes(scheduler);
     window_free_background(&scheduler->window);
-    bool unfair = false;
+    enum fairness fairness = FAIR;
     list_for_each(share, &scheduler->active, struct share, link) {
         if (!share->most_jobs) {
             share_retire(share);
             continue;
         }
         /* If its jobs wait here, it has the whole window already, and needs a larger one. */
-        unfair |= share->most_jobs >= DEEP_JOBS && !share->has_waited && is_outpaced(share);
+        if (share->most_jobs >= DEEP_JOBS && !share->has_waited && is_outpaced(share))
+            fairness = MAX(fairness, share->min_iops && !share->most_reads ? WRITER_LAGS : UNFAIR);
         share->has_waited = first_job(share) && is_due(share);
         if (share->min_iops)
             limit_lag(share, loop_now_ns() - scheduler->ticked_ns);
@@ -331,7 +332,7 @@ static void tick(struct timer *timer)
     scheduler->ticked_ns = loop_now_ns();
 
     if (++scheduler->ticks % TICKS_PER_ADAPTATION == 0)
-        window_adapt(&scheduler->window, unfair);
+        window_adapt(&scheduler->window, fairness);
     if (scheduler->ticks % TICKS_PER_VERDICT == 0)
         give_verdict(scheduler);
     if (!list_is_empty(&scheduler->shared_line.places))

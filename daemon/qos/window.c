@@ -44,25 +44,27 @@ void window_narrow(struct window *window)
     window->reads = least_reads(window);
 }
 
-static void adapt_reads(struct window *window, const struct traffic_sample *sample, bool unfair)
+static void adapt_reads(struct window *window, const struct traffic_sample *sample,
+                        enum fairness fairness)
 {
+    bool unfair = fairness != FAIR;
     bool underfed = sample->read_ns < GROW_BELOW * sample->best_read_ns;
     bool queueing = sample->read_ns > SHRINK_ABOVE * sample->best_read_ns;
     bool harmless = !unfair && sample->read_ns < sample->reads * HARMLESS_NS;
-    if (underfed || harmless) {
+    if (fairness != WRITER_LAGS && (underfed || harmless)) {
         if (window->was_full && sample->reads >= window->reads)
             window->reads = MIN(window->reads + window->reads / 8, MAX_READS);
-    } else if (queueing) {
+    } else if (queueing || fairness == WRITER_LAGS) {
         window->reads = MAX(window->reads - window->reads / (unfair ? 3 : 8), least_reads(window));
     }
 }
 
-void window_adapt(struct window *window, bool unfair)
+void window_adapt(struct window *window, enum fairness fairness)
 {
     struct traffic_sample sample = window->traffic->sample;
     window->traffic->sample = (struct traffic_sample){ 0 };
 
-    adapt_reads(window, &sample, unfair);
+    adapt_reads(window, &sample, fairness);
     window->was_full = false;
 
     if (sample.writes) {

@@ -28,9 +28,14 @@ struct window window_make(struct traffic *traffic, unsigned data_drives);
 /* Back to the smallest, from where it grows again if it can. */
 void window_narrow(struct window *window);
 
-/* Learns from the drives' I/O since the last call. `unfair` if a volume with a deep queue is not
- * getting its due, which a smaller window would mend. */
-void window_adapt(struct window *window, bool unfair);
+enum fairness {
+    FAIR,
+    UNFAIR,      /* A volume with many requests gets less than is its due. */
+    WRITER_LAGS, /* It is below its minimum, and each commit waits for the longest queue. */
+};
+
+/* Follows the drives' times since the last call. */
+void window_adapt(struct window *window, enum fairness fairness);
 
 void window_note_read(const struct window *window, struct read_history *history, uint64_t took_ns);
 

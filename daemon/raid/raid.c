@@ -217,7 +217,7 @@ bool raid_awaits_a_drive(const struct raid *raid, const struct segment *segment)
 {
     for (unsigned column = 0; column < geometry_width(&segment->geometry); column++) {
         const struct drive *drive = raid_drive(raid, segment, column);
-        if (drive->state != DRIVE_ONLINE && !drive->leaving && !drive->shunned)
+        if (drive->state != DRIVE_ONLINE && !drive->leaving && !(drive->shunned && drive->barred))
             return true;
     }
     return false;

@@ -136,6 +136,8 @@ int WAITS stripe_mend(struct raid *raid, struct stripe *stripe)
     AUTO_FREE uint8_t *found = alloc_blocks(stripe->rows);
     compute_parity(stripe);
     for (unsigned column = 0; column < geometry_width(&stripe->segment->geometry); column++) {
+        if (placement_is_retired(raid, stripe->segment->columns[column]))
+            continue;
         int err = mend_column(raid, stripe, column, found);
         if (err)
             return err;

@@ -1,6 +1,8 @@
 /* Spares, free space, replacements and returns: each gives a pool its redundancy back. */
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "common/alloc.h"
 #include "pool/internal.h"
 #include "tests/sim/mechanic.h"
 
@@ -57,11 +59,13 @@ static void WAITS a_spare_takes_over_under_small_writes_and_trims(struct trial *
     struct member *spare = mechanic_pick_blank(rig), *victim = mechanic_pick_member(rig);
     expect_success(rig, mechanic_add_spare(rig, spare));
     lose(rig, victim);
-    EXPECT(rig_report(rig).state == POOL_DEGRADED, "a spare is taken before the drive has had its time");
+    EXPECT(rig_report(rig).state == POOL_DEGRADED,
+           "a spare is taken before the drive has had its time");
     await_start(rig, TASK_REBUILD);
     hosts_run(rig, fine_work(300));
     mechanic_await_tasks(rig);
-    EXPECT(!rig_drive(rig, victim) && rig_drive(rig, spare)->role == DRIVE_DATA, "the spare has not taken over");
+    EXPECT(!rig_drive(rig, victim) && rig_drive(rig, spare)->role == DRIVE_DATA,
+           "the spare has not taken over");
     expect_full_protection(rig);
 }
 
@@ -74,8 +78,8 @@ static void WAITS a_rebuild_copies_only_what_is_in_use(struct trial *trial)
     lose(rig, victim);
     expect_success(rig, mechanic_replace(rig, victim, blank));
     mechanic_await_tasks(rig);
-    EXPECT(bytes_written(rig, blank) < held_bytes + 2 * MIB, "%" PRIu64 " bytes were written for %" PRIu64,
-           bytes_written(rig, blank), held_bytes);
+    EXPECT(bytes_written(rig, blank) < held_bytes + 2 * MIB,
+           "%" PRIu64 " bytes were written for %" PRIu64, bytes_written(rig, blank), held_bytes);
     expect_full_protection(rig);
 }
 
@@ -98,8 +102,10 @@ static void WAITS a_narrowed_pool_still_has_all_its_space(struct trial *trial)
     lose(rig, mechanic_pick_member(rig));
     fiber_sleep(LONG_NS);
     expect_success(rig, admin_create(&rig->slots[1], bytes, trial->seed % 2));
-    EXPECT(host_fill(&rig->slots[1], rig->slots[1].start, bytes) == bytes, "the pool cannot be filled");
-    EXPECT(rig_report(rig).state == POOL_DEGRADED || rig->pool->working.usable_bytes >= rig->plan.usable_bytes,
+    EXPECT(host_fill(&rig->slots[1], rig->slots[1].start, bytes) == bytes,
+           "the pool cannot be filled");
+    EXPECT(rig_report(rig).state == POOL_DEGRADED ||
+               rig->pool->working.usable_bytes >= rig->plan.usable_bytes,
            "a full pool that lacks a drive is not called degraded");
     hosts_verify(rig);
     mechanic_finish(rig);
@@ -111,14 +117,16 @@ static void WAITS a_replacement_keeps_full_redundancy(struct trial *trial)
     struct member *old = mechanic_pick_member(rig);
     expect_success(rig, mechanic_replace(rig, old, mechanic_pick_blank(rig)));
     hosts_run(rig, fine_work(skewed(50)));
-    EXPECT(rig_report(rig).survives_drives == rig->plan.parity_columns, "a replacement costs redundancy");
+    EXPECT(rig_report(rig).survives_drives == rig->plan.parity_columns,
+           "a replacement costs redundancy");
     if (one_in(2)) {
         mechanic_lose_most(rig);
         hosts_verify(rig);
     } else {
         mechanic_await_tasks(rig);
         struct device *device = sim_drive_open(old->drive);
-        EXPECT(pool_identify(device, &(struct pool_identity){ 0 }, &rig->error) == -ENOENT, "the old drive has kept its label");
+        EXPECT(pool_identify(device, &(struct pool_identity){ 0 }, &rig->error) == -ENOENT,
+               "the old drive has kept its label");
         device->close(device);
     }
     mechanic_finish(rig);
@@ -156,8 +164,10 @@ static void WAITS a_drive_that_returns_gets_only_what_it_missed(struct trial *tr
     expect_success(rig, rig_readmit(rig, member, false));
     mechanic_await_tasks(rig);
     struct task_report task = pool_task(rig->pool, TASK_REBUILD);
-    EXPECT(bytes_written(rig, member) - before < 3 * MIB && task.total_bytes < rig->slots[0].settings.size_bytes / 2,
-           "catching up wrote %" PRIu64 " bytes and read %" PRIu64, bytes_written(rig, member) - before, task.total_bytes);
+    EXPECT(bytes_written(rig, member) - before < 3 * MIB &&
+               task.total_bytes < rig->slots[0].settings.size_bytes / 2,
+           "catching up wrote %" PRIu64 " bytes and read %" PRIu64,
+           bytes_written(rig, member) - before, task.total_bytes);
     expect_full_protection(rig);
 }
 
@@ -175,7 +185,8 @@ static void WAITS a_drive_that_comes_and_goes_waits_ever_longer(struct trial *tr
         while (pool_awaits_drive_from(rig->pool, id) == NEVER)
             fiber_sleep(MILLISECOND_NS);
         wait_ns = MAX(pool_awaits_drive_from(rig->pool, id), loop_now_ns()) - loop_now_ns();
-        EXPECT(wait_ns < SECOND_NS || rig_readmit(rig, member, false) == -EAGAIN, "it is taken back before its time");
+        EXPECT(wait_ns < SECOND_NS || rig_readmit(rig, member, false) == -EAGAIN,
+               "it is taken back before its time");
         fiber_sleep(wait_ns + skewed(100) * MILLISECOND_NS);
         expect_success(rig, rig_readmit(rig, member, false));
         fiber_sleep(skewed(100) * MILLISECOND_NS);
@@ -190,8 +201,9 @@ static int least_protection(struct pool *pool)
 {
     int least = POOL_MAX_WIDTH;
     raid_for_each_segment(segment, pool->raid)
-        if (segment->kind == SEGMENT_COMMITS && segment->use.live_cells && segment->use.fate == SEGMENT_STAYING &&
-            !segment->use.in_hand && need_of(pool, segment).remedy == REMEDY_MEND)
+        if (segment->kind == SEGMENT_COMMITS && segment->use.live_cells &&
+            segment->use.fate == SEGMENT_STAYING && !segment->use.in_hand &&
+            need_of(pool, segment).remedy == REMEDY_MEND)
             least = MIN(least, need_of(pool, segment).protection);
     return least;
 }
@@ -212,7 +224,8 @@ static void WAITS the_least_protected_segments_go_first(struct trial *trial)
     fiber_sleep(LONG_NS);
     expect_success(rig, pool_pause_task(rig->pool, TASK_REBUILD, false, &rig->error));
 
-    for (struct pool *pool = rig->pool; mechanic_is_under_way(rig, TASK_REBUILD); fiber_sleep(MILLISECOND_NS))
+    for (struct pool *pool = rig->pool; mechanic_is_under_way(rig, TASK_REBUILD);
+         fiber_sleep(MILLISECOND_NS))
         raid_for_each_segment(segment, pool->raid)
             EXPECT(!segment->use.in_hand || need_of(pool, segment).remedy != REMEDY_MEND ||
                        need_of(pool, segment).protection <= least_protection(pool),
@@ -232,7 +245,9 @@ static void WAITS a_bad_region_retires_its_extent_and_no_more(struct trial *tria
     for (int round = 0; round < 20 && !rig_drive(rig, member)->retired_count; round++) {
         if (is_in_use)
             expect_success(rig, pool_start_scrub(rig->pool, &rig->error));
-        hosts_run(rig, (struct workload){ 4, rig->plan.usable_bytes / (128 * KIB), .weights[REQUEST_WRITE] = 1, .longest_bytes = 256 * KIB });
+        hosts_run(rig,
+                  (struct workload){ 4, rig->plan.usable_bytes / (128 * KIB),
+                                     .weights[REQUEST_WRITE] = 1, .longest_bytes = 256 * KIB });
         mechanic_await_tasks(rig);
     }
     const struct drive *drive = rig_drive(rig, member);
@@ -246,13 +261,42 @@ static void WAITS a_bad_region_retires_its_extent_and_no_more(struct trial *tria
     mechanic_finish(rig);
 }
 
+/* With no redundancy left, the pool has to stop. But it must not run into the same place again. */
+static void WAITS a_bad_region_stops_a_pool_without_redundancy_only_once(struct trial *trial)
+{
+    struct rig *rig = rig_create(RAID_0, RIG_SMALL);
+    AUTO_FREE struct drive_account *accounts = NEW_ARRAY(struct drive_account, POOL_MAX_DRIVES);
+    rig->options.drive_accounts = accounts;
+    mechanic_set_up(rig, 0, 10);
+    struct member *member = mechanic_pick_member(rig);
+    member->deceitful = true;
+    member->drive->faults.bad_from = 10 * MIB + BLOCK_BYTES;
+    member->drive->faults.bad_until = 10 * MIB + 64 * KIB;
+    unsigned stops = 0;
+    for (int round = 0; round < 40; round++) {
+        rig->overwhelmed = true;
+        host_fill(&rig->slots[0], 0, rig->slots[0].settings.size_bytes);
+        if (!pool_has_lost_its_drives(rig->pool))
+            continue;
+        stops++;
+        rig_close(rig);
+        rig_open(rig);
+    }
+    EXPECT(stops <= 1 && rig_drive(rig, member)->retired_count == stops,
+           "the pool has stopped %u times", stops);
+    rig->overwhelmed = false;
+    hosts_verify(rig);
+    mechanic_finish(rig);
+}
+
 static void WAITS a_drive_that_drops_or_misplaces_its_writes_is_found_out(struct trial *trial)
 {
     struct rig *rig = mechanic_start(rig_redundant_level(trial->seed), 1, 20);
     struct member *liar = mechanic_pick_member(rig);
     expect_success(rig, mechanic_add_spare(rig, mechanic_pick_blank(rig)));
     liar->deceitful = true;
-    *(trial->seed % 2 ? &liar->drive->faults.lost_writes : &liar->drive->faults.misdirected_writes) = 1;
+    *(trial->seed % 2 ? &liar->drive->faults.lost_writes
+                      : &liar->drive->faults.misdirected_writes) = 1;
     hosts_run(rig, workload_random(300));
     hosts_verify(rig);
     expect_success(rig, pool_start_scrub(rig->pool, &rig->error));
@@ -272,10 +316,13 @@ static void WAITS someone_elses_drive_is_not_written(struct trial *trial)
     struct sim_drive *stranger = other->members[0].drive;
     uint64_t writes = stranger->writes;
     lose(rig, member);
-    EXPECT(pool_readmit_drive(rig->pool, sim_drive_open(stranger), true, &rig->error) == -ENOENT, "a stranger is taken for a member");
+    EXPECT(pool_readmit_drive(rig->pool, sim_drive_open(stranger), true, &rig->error) == -ENOENT,
+           "a stranger is taken for a member");
     struct sim_drive *copy = sim_drive_clone(rig->members[1].drive, "copy");
-    EXPECT(pool_readmit_drive(rig->pool, sim_drive_open(copy), true, &rig->error) == -EEXIST, "a copy is taken beside its original");
-    EXPECT(stranger->writes == writes && !copy->writes, "a drive that was refused has been written");
+    EXPECT(pool_readmit_drive(rig->pool, sim_drive_open(copy), true, &rig->error) == -EEXIST,
+           "a copy is taken beside its original");
+    EXPECT(stranger->writes == writes && !copy->writes,
+           "a drive that was refused has been written");
     sim_drive_destroy(copy);
     mechanic_finish(other);
     mechanic_finish(rig);
@@ -311,6 +358,8 @@ int main(int argc, char **argv)
         { SCENARIO(a_drive_that_comes_and_goes_waits_ever_longer), 7, SEEN(RETURNS) },
         { SCENARIO(the_least_protected_segments_go_first), 2, SEEN(REBUILDS) },
         { SCENARIO(a_bad_region_retires_its_extent_and_no_more), 6, SEEN(RETIRED_EXTENTS) },
+        { SCENARIO(a_bad_region_stops_a_pool_without_redundancy_only_once), 6,
+          SEEN(RETIRED_EXTENTS) },
         { SCENARIO(a_drive_that_drops_or_misplaces_its_writes_is_found_out), 8, SEEN(REBUILDS) },
         { SCENARIO(someone_elses_drive_is_not_written), 3, SEEN(DRIVE_LOSSES) },
         { SCENARIO(an_old_image_that_returns_catches_up_on_everything), 7, SEEN(RETURNS) },

@@ -57,6 +57,7 @@ struct device *paced_device_open(struct device *inner, struct pace pace)
     *self = (struct paced_device){ *inner, inner, pace, 0, NEW_ARRAY(uint64_t, pace.channels) };
     self->device.submit = submit;
     self->device.close = close_device;
+    self->device.abort = self->device.measure = NULL;
     return &self->device;
 }
 

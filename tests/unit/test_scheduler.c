@@ -219,7 +219,7 @@ static unsigned adapt(struct window *window, uint64_t best_ns, uint64_t took_ns,
         window->traffic->sample =
             (struct traffic_sample){ reads, reads * took_ns, reads * best_ns };
         window->was_full = true;
-        window_adapt(window, unfair);
+        window_adapt(window, unfair ? UNFAIR : FAIR);
     }
     return window->reads;
 }
