@@ -107,8 +107,22 @@ static size_t count_readable_blocks(struct daemon *daemon, const char *data, siz
     return readable;
 }
 
-static void check_salvage(struct daemon *daemon, const char *level, const char *gone,
-                          const char *left)
+static size_t salvage_without(struct daemon *daemon, const char *gone, const char *data,
+                              size_t bytes)
+{
+    run_ok(daemon, "mv %s away", gone);
+    run_refused(daemon, "--read-only", "lunctl pool import tank");
+    run_ok(daemon, "lunctl pool import tank --read-only");
+    assert_true(pool_is(daemon, "tank", "failed"));
+    size_t readable = count_readable_blocks(daemon, data, bytes);
+    assert_true(readable < bytes / BLOCK_BYTES);
+    run_ok(daemon, "lunctl pool export tank && mv away/* .");
+    return readable;
+}
+
+/* A block needs its page of the map too, which one of the two losses must spare. */
+static void check_salvage(struct daemon *daemon, const char *level, const char *first_loss,
+                          const char *second_loss)
 {
     static char data[4 * MIB];
     daemon_start(daemon, PATIENT);
@@ -121,18 +135,16 @@ static void check_salvage(struct daemon *daemon, const char *level, const char *
         assert_nbd_ok(nbd_pwrite(nbd, data, sizeof data, 0, LIBNBD_CMD_FLAG_FUA));
     }
     daemon_disconnect(daemon, nbd);
-    run_ok(daemon, "lunctl pool export tank && mkdir away && mv %s away", gone);
-    const char *before = checksum_files(daemon, left);
+    run_ok(daemon, "lunctl pool export tank && mkdir away");
+    const char *before = checksum_files(daemon, MEMBERS " d3");
 
-    run_refused(daemon, "--read-only", "lunctl pool import tank");
-    run_ok(daemon, "lunctl pool import tank --read-only");
-    assert_true(pool_is(daemon, "tank", "failed"));
     const size_t count = sizeof data / BLOCK_BYTES;
-    assert_in_range(count_readable_blocks(daemon, data, sizeof data), count / 4, count - 1);
-    run_ok(daemon, "lunctl pool export tank");
-    assert_string_equal(checksum_files(daemon, left), before);
+    size_t readable = salvage_without(daemon, first_loss, data, sizeof data) +
+                      salvage_without(daemon, second_loss, data, sizeof data);
+    assert_in_range(readable, count / 4, 2 * count);
+    assert_string_equal(checksum_files(daemon, MEMBERS " d3"), before);
 
-    run_ok(daemon, "mv away/* . && lunctl pool import tank");
+    run_ok(daemon, "lunctl pool import tank");
     assert_int_equal(count_readable_blocks(daemon, data, sizeof data), count);
 }
 
@@ -143,7 +155,7 @@ static void parity_pool_beyond_its_redundancy_gives_exact_data_or_errors(void **
 
 static void stripe_that_lacks_a_drive_gives_exact_data_or_errors(void **state)
 {
-    check_salvage(*state, "0", "d1", "d0 d2 d3");
+    check_salvage(*state, "0", "d1", "d3");
 }
 
 static void pool_that_was_not_closed_says_that_it_may_lack_its_last_writes(void **state)

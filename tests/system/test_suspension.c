@@ -77,7 +77,7 @@ static void requests_wait_for_drives_that_hang_and_none_is_failed(void **state)
 
     /* Drives on one cable do not answer at the same instant. */
     enclosure_wake(&enclosure, BAY(0));
-    usleep(100 * 1000);
+    usleep(250 * 1000);
     enclosure_wake(&enclosure, BAY(2));
     workload_await_progress(&workload);
     await_true(count_events(daemon, "tank", "pool.resumed"));
