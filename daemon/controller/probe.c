@@ -41,10 +41,16 @@ int WAITS scan_identify(struct device *device, struct pool_identity *identity, s
     if (err || !label_start_is_overwritten(device))
         return err;
     struct error contents;
-    if (device_check_blank(device, &contents) != -EEXIST)
-        return 0;
-    return error_set(error, -EEXIST, "%s It was a member of a pool before that, and is no longer.",
-                     contents.text);
+    if (device_check_blank(device, &contents) == -EEXIST)
+        return error_set(error, -EEXIST,
+                         "%s It was a member of a pool before that, and is no longer.",
+                         contents.text);
+    /* It holds nothing of the pool's, so there is no reason to take the change for damage. */
+    if (identity->role == DRIVE_SPARE)
+        return error_set(error, -EEXIST,
+                         "%s was a spare, but another program has written to its start since.",
+                         device->path);
+    return 0;
 }
 
 static bool is_running(const struct probe *probe)

@@ -9,7 +9,8 @@
 struct controller;
 
 /* pool_identify, but -EEXIST for a member that another program has formatted since: mkfs and its
- * like spare the label at the far end. This one may run on any loop, and waits as the device does.
+ * like leave the label at the far end. For a spare, any change to its start counts. This one may
+ * run on any loop, and waits as the device does.
  */
 int WAITS scan_identify(struct device *device, struct pool_identity *identity, struct error *error);
 

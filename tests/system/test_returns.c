@@ -306,6 +306,10 @@ static void truncated_member_is_refused_with_the_cause(void **state)
 {
     struct daemon *daemon = *state;
     AUTO_WORKLOAD struct workload workload = start_on_files(daemon, "5", 3);
+    /* So that the data is older than anything that the drive could have missed. */
+    daemon_restart(daemon, SIGTERM);
+    run_ok(daemon, "lunctl volume create tank/newer --size 1M");
+    mark_volume(daemon, "tank/newer", 1);
     daemon_stop(daemon);
     run_ok(daemon, "truncate -s 2M d1");
     const char *before = checksum_files(daemon, "d1");
