@@ -4,11 +4,11 @@
 #include "pool/formation.h"
 #include "pool/internal.h"
 
-/* One reads, while the one before it writes and the next is ready. */
-enum { JOBS = 3 };
+/* Enough to keep the mender's windows busy, where each holds a whole segment. */
+enum { JOBS = 4 };
 #define RETRY_NS (100 * MILLISECOND_NS)
 #define SHARE_POLL_NS (50 * MILLISECOND_NS)
-#define SAVE_EVERY_NS (5 * SECOND_NS)
+#define SAVE_EVERY_NS (10 * SECOND_NS)
 /* Surveys that find nothing to start take a small part of the time. */
 #define REST_NS_PER_SEGMENT (2 * MICROSECOND_NS)
 

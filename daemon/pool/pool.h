@@ -94,7 +94,7 @@ struct upkeep_settings {
     unsigned scrub_days;    /* Between scrubs. With 0, none starts by itself. */
 };
 
-#define POOL_DEFAULT_UPKEEP ((struct upkeep_settings){ 25, 30 })
+#define POOL_DEFAULT_UPKEEP ((struct upkeep_settings){ 23, 30 })
 
 struct pool_options {
     struct pool_budget budget;

@@ -7,7 +7,6 @@
 
 enum {
     WINDOWS = 3,
-    WINDOWS_BESIDE_HOSTS = 2, /* Their requests queue behind ours. */
     MAX_WINDOW_ROWS = 256,
     BAD_REGION_CELLS = 8, /* Each try of a bad sector can take seconds. */
     MEMORY_FLOOR_BLOCKS = 2 * POOL_MAX_WIDTH,
@@ -237,15 +236,13 @@ static bool is_worth_going_on(const struct mend *mend)
 static void WAITS start_windows(struct mend *mend)
 {
     struct mender *mender = mend->mender;
-    struct traffic *traffic = &mender->raid->set->traffic;
     uint32_t fit = window_blocks(mender) / rows_columns(&mend->segment->geometry);
     uint32_t end = mend->segment->use.rows_used;
     uint32_t step = end ? divide_up(end, divide_up(end, MIN(fit, MAX_WINDOW_ROWS))) : 0;
 
     WITH_MUTEX(&mender->reading);
     for (uint32_t row = 0; row < end && is_worth_going_on(mend); row += step) {
-        latch_wait_below(&mender->windows,
-                         traffic_hosts_are_busy(traffic) ? WINDOWS_BESIDE_HOSTS : WINDOWS);
+        latch_wait_below(&mender->windows, WINDOWS);
         if (!mender->await_turn(mender)) {
             mend->incomplete = true;
             return;

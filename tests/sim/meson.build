@@ -3,7 +3,7 @@ simulator = static_library('simulator',
   'standby.c', 'trial.c',
   dependencies: support)
 
-foreach name : ['chaos', 'damage', 'destaging', 'floor', 'hangs', 'healing', 'late_writes',
+foreach name : ['balance', 'chaos', 'damage', 'destaging', 'floor', 'hangs', 'healing', 'late_writes',
                 'pacing', 'reshape', 'scrub', 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)

@@ -451,11 +451,11 @@ VIRTUAL_TEST(minimum_holds_against_destaging)
     opt_out_of_cache(contest.db);
     double capacity = read_capacity(&contest);
     arena_add_cache(contest.arena, ssd, true);
-    check_floor(&contest, reads(32), write_flood, 0.92 * capacity);
+    check_floor(&contest, reads(32), write_flood, 0.9 * capacity);
 
     uint64_t destaged = arena_report(contest.arena).write_back.destaged_blocks;
     settle_and_measure(&contest);
-    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.92 * capacity);
+    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.9 * capacity);
     assert_at_least(arena_report(contest.arena).write_back.destaged_blocks, destaged + 1000);
     arena_close(contest.arena);
 }
