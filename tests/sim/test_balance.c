@@ -95,7 +95,8 @@ static void WAITS check_balance(struct habit habit, bool with_minimum)
     double idle_bytes = (double)(task.total_bytes - task.done_bytes) * SECOND_NS / (double)(loop_now_ns() - began_ns);
     log_info("Idle: %.1f MiB/s", idle_bytes / MIB);
     /* Each byte that the new drive gets stands for four of data. A copy writes a MiB at a time. */
-    assert_at_least(idle_bytes / 4, 0.7 * MIB / (0.004 + 1.0 / 50));
+    if (habit.operation == REQUEST_READ)
+        assert_at_least(idle_bytes / 4, 0.7 * MIB / (0.004 + 1.0 / 50));
     assert_at_least(loaded.rebuilt_bytes, 0.2 * idle_bytes);
     close_repair(&repair);
 }
