@@ -44,10 +44,11 @@ void enclosure_plug(struct enclosure *enclosure, unsigned drives)
     for (unsigned i = 0; i < ENCLOSURE_MAX_DRIVES; i++) {
         if (!(drives & BAY(i)))
             continue;
-        const char *arguments =
-            enclosure->volatile_drives & BAY(i)
-                ? format_text(daemon, "--filter=cache file far/%u cache=writeback", i)
-                : format_text(daemon, "file far/%u", i);
+        bool is_volatile = enclosure->volatile_drives & BAY(i);
+        /* With more threads, nbdkit 1.32 may abort when a client leaves with requests under way. */
+        const char *arguments = format_text(daemon, "--threads 1 %s file far/%u %s",
+                                            is_volatile ? "--filter=cache" : "", i,
+                                            is_volatile ? "cache=writeback" : "");
         enclosure->servers[i] = host_nbdkit(daemon, format_text(daemon, "bay%u", i), arguments);
     }
 }
