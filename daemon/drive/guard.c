@@ -303,12 +303,10 @@ void guard_give_up(struct guard *guard, bool only_hasty)
             flight->caller = NULL;
         }
     }
-    list_for_each(io, &guard->queued, struct device_io, link) {
-        if (io->hasty || !only_hasty) {
-            list_remove(&guard->queued, &io->link);
-            list_append(&given_up, &io->link);
-        }
-    }
+    struct list queued = guard->queued;
+    guard->queued = (struct list){ 0 };
+    for (struct device_io *io; (io = list_pop(&queued, struct device_io, link));)
+        list_append(io->hasty || !only_hasty ? &given_up : &guard->queued, &io->link);
     guard->last_read_ns = NEVER;
     for (struct device_io *io; (io = list_pop(&given_up, struct device_io, link));)
         io->done(io, -ETIMEDOUT);

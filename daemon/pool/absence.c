@@ -150,7 +150,7 @@ static int WAITS check_candidate(struct pool *pool, const struct candidate *cand
 static struct device *WAITS try_out(struct pool *pool, struct candidate *candidate,
                                     struct drive *drive)
 {
-    WITH_PORCH(porch, pool);
+    AUTO_PORCH struct porch *porch = porch_create(pool);
     porch->set.stall_ns = pool->set.stall_ns;
     struct drive *trial = porch_enlist(&porch->set, drive->id, DRIVE_SPARE, candidate->device);
     candidate->device = NULL;

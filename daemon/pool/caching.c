@@ -64,7 +64,7 @@ static bool may_go(const struct drive *drive)
 
 static int WAITS let_drives_go(struct pool *pool)
 {
-    WITH_PORCH(porch, pool);
+    AUTO_PORCH struct porch *porch = porch_create(pool);
     mutex_lock(&pool->root_mutex);
     drive_set_for_each(drive, &pool->set)
         if (may_go(drive))
@@ -184,7 +184,7 @@ static int WAITS make_change(struct pool *pool, const struct cache_change *chang
 static int WAITS admit(struct pool *pool, struct device **devices, unsigned count,
                        struct cache_change change, struct error *error)
 {
-    WITH_PORCH(porch, pool);
+    AUTO_PORCH struct porch *porch = porch_create(pool);
     change.newcomers = porch;
     unsigned total = pool_count_cache_drives(pool) + count - change.leaver_count;
     int err = porch_receive(porch, DRIVE_CACHE, devices, count, error);

@@ -273,7 +273,7 @@ static int WAITS record(struct formation *formation, struct porch *newcomers, st
 
 int WAITS formation_adopt(struct formation *formation, struct porch *newcomers, struct error *error)
 {
-    WITH_PORCH(leavers, formation->pool);
+    AUTO_PORCH struct porch *leavers = porch_create(formation->pool);
     int err = formation_check(formation, error) ?: record(formation, newcomers, leavers, error);
     if (!err)
         porch_see_off(leavers);

@@ -3,7 +3,8 @@
 #include "pool/catch_up.h"
 #include "pool/internal.h"
 
-/* With less than this part of it live, moving a segment is less work than mending it, even on a disk. */
+/* With less than this part of it live, moving a segment is less work than mending it, even on a
+ * disk. */
 enum { MOVE_BELOW_ONE_IN = 64 };
 
 static bool has_geometry_of(const struct pool_plan *plan, const struct segment *segment)

@@ -12,7 +12,7 @@ struct porch {
 struct porch *porch_create(struct pool *pool);
 /* Closes the devices of the drives that are still in it. */
 void WAITS porch_destroy(struct porch **porch);
-#define WITH_PORCH(name, pool) CLEANUP(porch_destroy) struct porch *name = porch_create(pool)
+#define AUTO_PORCH CLEANUP(porch_destroy)
 
 /* The device, behind a guard that gives up on it after the pool's stall time. */
 struct device *porch_guard(const struct pool *pool, struct device *device);

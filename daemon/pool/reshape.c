@@ -182,7 +182,7 @@ int WAITS reshape_take_growth(struct pool *pool, struct error *error)
 int WAITS pool_grow(struct pool *pool, struct device **devices, unsigned count, struct error *error)
 {
     WITH_MUTEX(&pool->shape_mutex);
-    WITH_PORCH(porch, pool);
+    AUTO_PORCH struct porch *porch = porch_create(pool);
     int err = porch_receive(porch, DRIVE_DATA, devices, count, error);
     err = err ?: reshape_take_growth(pool, error);
     if (err || !count)
@@ -260,6 +260,7 @@ int WAITS pool_remove_drives(struct pool *pool, const unsigned *ids, unsigned co
 
 static void deal_out_spans(struct formation *formation, unsigned span_drives)
 {
+    assert(span_drives);
     unsigned spans[POOL_MAX_DRIVES], seated = 0;
     for (unsigned slot = 0; slot < POOL_MAX_DRIVES; slot++)
         spans[slot] = drive_set_holder(&formation->set, slot) ? seated++ / span_drives

@@ -45,7 +45,7 @@ int WAITS pool_add_spares(struct pool *pool, struct device **devices, unsigned c
                           struct error *error)
 {
     WITH_MUTEX(&pool->shape_mutex);
-    WITH_PORCH(porch, pool);
+    AUTO_PORCH struct porch *porch = porch_create(pool);
     int err = porch_receive(porch, DRIVE_SPARE, devices, count, error);
     uint64_t least_bytes = UINT64_MAX;
     drive_set_for_each(drive, &pool->set)
@@ -141,7 +141,7 @@ int WAITS pool_replace_drive(struct pool *pool, unsigned id, struct device *devi
                              struct error *error)
 {
     WITH_MUTEX(&pool->shape_mutex);
-    WITH_PORCH(porch, pool);
+    AUTO_PORCH struct porch *porch = porch_create(pool);
     const struct drive *drive = NULL;
     int err = porch_receive(porch, DRIVE_DATA, &device, device != NULL, error);
     err = err ?: find_predecessor(pool, id, &drive, error);

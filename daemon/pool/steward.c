@@ -145,7 +145,8 @@ static void WAITS verify_labels(struct pool *pool, struct drive *drive)
     WITH_MUTEX(&pool->root_mutex);
     const struct root_head *root = &pool->root->head;
     struct label_findings findings = label_verify(drive, root);
-    if (pool->error || drive->state != DRIVE_ONLINE || (!findings.wrong_labels && !findings.wrong_roots))
+    if (pool->error || drive->state != DRIVE_ONLINE ||
+        (!findings.wrong_labels && !findings.wrong_roots))
         return;
     if ((findings.wrong_labels && distrust(pool, drive)) || label_repair(drive, root))
         return;

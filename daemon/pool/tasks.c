@@ -10,7 +10,9 @@ enum { REPAIRS_BEFORE_SCRUB = 256 };
 
 const char *task_name(enum task_kind kind)
 {
-    return (const char *[]){ "rebuild", "replace", "reshape", "scrub" }[kind];
+    static const char *const names[TASK_KINDS] = { "rebuild", "replace", "reshape", "scrub" };
+    assert(kind < TASK_KINDS);
+    return names[kind];
 }
 
 bool tasks_is_paused(const struct pool *pool, enum task_kind kind)
@@ -80,9 +82,11 @@ static const char *note_on_outcome(enum task_kind kind, const struct stored_task
 {
     if (task->state != TASK_FAILED)
         return "";
-    return task->lost_blocks      ? "Some blocks are beyond repair. To list them, run: lunctl pool lost POOL"
-           : kind == TASK_REPLACE ? "The new drive has dropped out, so the old one stays."
-                                  : "A drive has dropped out meanwhile, so the pool is still degraded.";
+    return task->lost_blocks
+               ? "Some blocks are beyond repair. To list them, run: lunctl pool lost POOL"
+           : kind == TASK_REPLACE
+               ? "The new drive has dropped out, so the old one stays."
+               : "A drive has dropped out meanwhile, so the pool is still degraded.";
 }
 
 void tasks_end(struct pool *pool, enum task_kind kind, enum task_state outcome)

@@ -156,8 +156,8 @@ void rig_add_blanks(struct rig *rig, unsigned count)
     memmove(rig_ssd(rig, count), rig_ssd(rig, 0), RIG_SSDS * sizeof(struct member));
     for (rig->blank_count += count; count; count--) {
         AUTO_FREE char *path = alloc_printf("drive%u", rig->member_count);
-        rig->members[rig->member_count++] =
-            (struct member){ create_drive(rig, path, largest + below(2) * below(largest / MIB) * MIB) };
+        rig->members[rig->member_count++] = (struct member){ create_drive(
+            rig, path, largest + below(2) * below(largest / MIB) * MIB) };
     }
 }
 
@@ -340,8 +340,8 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
         member->whole_since = NEVER;
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
         /* An SSD that has left is offered too, and must not be believed. */
-        if (!member->absent &&
-            (member < rig_ssd(rig, 0) - rig->blank_count || sim_drive_written_blocks(member->drive)))
+        if (!member->absent && (member < rig_ssd(rig, 0) - rig->blank_count ||
+                                sim_drive_written_blocks(member->drive)))
             devices[count++] = sim_drive_open(member->drive);
     }
     return count;
@@ -371,7 +371,8 @@ static int WAITS take_over(struct rig *rig, struct pool *pool, int err)
     /* Those that have failed too often are given another chance. */
     for_each_drive(member, rig) {
         const struct drive *drive = rig_drive(rig, member);
-        if (drive && drive->barred && !member->absent && !rig->options.read_only && rig_is_sound(rig) && !member->drive->handle)
+        if (drive && drive->barred && !member->absent && !rig->options.read_only &&
+            rig_is_sound(rig) && !member->drive->handle)
             rig_readmit(rig, member, true);
     }
     if (!rig_is_sound(rig) && !rig->ruined) {
@@ -442,7 +443,9 @@ static struct pool *WAITS release_pool(struct rig *rig)
     bool has_bad_ssd = false;
     for_each_ssd(ssd, rig)
         has_bad_ssd |= ssd->deceitful;
-    EXPECT(!report.repaired_blocks || rig_has_deceit(rig) || (has_bad_ssd && report.repaired_blocks <= 4 * RIG_SSDS), "blocks were bad on honest drives");
+    EXPECT(!report.repaired_blocks || rig_has_deceit(rig) ||
+               (has_bad_ssd && report.repaired_blocks <= 4 * RIG_SSDS),
+           "blocks were bad on honest drives");
     trial_count(CHECKPOINTS, report.checkpoints - rig->at_open.checkpoints);
     trial_count(MOVED_BLOCKS, report.moved_blocks - rig->at_open.moved_blocks);
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);

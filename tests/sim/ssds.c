@@ -27,8 +27,8 @@ void ssds_review(struct rig *rig)
     for_each_ssd(ssd, rig) {
         const struct drive *drive = rig_drive(rig, ssd);
         bool online = drive && drive->state == DRIVE_ONLINE, hurt = ssd->absent || ssd->troubled;
-        EXPECT(!drive || online || hurt || ssd->deceitful || drive->barred, "%s is out for no fault of its own",
-               ssd->drive->path);
+        EXPECT(!drive || online || hurt || ssd->deceitful || drive->barred,
+               "%s is out for no fault of its own", ssd->drive->path);
 
         /* As with a data drive, it counts only once a root says so. */
         bool is_a_risk = (online && hurt) || (drive && drive->missed_until);

@@ -23,7 +23,8 @@ struct repair {
 
 static struct repair WAITS open_degraded(uint64_t other_bytes)
 {
-    struct repair repair = { arena_open(disk, DRIVE_BYTES), .heir = sim_drive_create("heir", DRIVE_BYTES) };
+    struct repair repair = { arena_open(disk, DRIVE_BYTES),
+                             .heir = sim_drive_create("heir", DRIVE_BYTES) };
     repair.db = arena_add_volume(repair.arena, 32 * MIB);
     repair.other = arena_add_volume(repair.arena, other_bytes);
     assert_int_equal(pool_fail_drive(repair.arena->pool, 0, &(struct error){ 0 }), 0);
@@ -68,7 +69,8 @@ static void WAITS check_balance(struct habit habit, bool with_minimum)
 {
     struct repair repair = open_degraded(1400 * MIB);
     struct arena *arena = repair.arena;
-    const struct tenant *db = arena_start(arena, repair.db, (struct habit){ habit.operation, 4 * KIB, 32 });
+    const struct tenant *db =
+        arena_start(arena, repair.db, (struct habit){ habit.operation, 4 * KIB, 32 });
     arena_start(arena, repair.other, habit);
     struct rates degraded = measure(&repair);
     double minimum = with_minimum ? 0.5 * degraded.iops : 0;
@@ -92,7 +94,8 @@ static void WAITS check_balance(struct habit habit, bool with_minimum)
     uint64_t began_ns = loop_now_ns();
     while (task_is_under_way(pool_task(arena->pool, TASK_REBUILD).state))
         fiber_sleep(10 * MILLISECOND_NS);
-    double idle_bytes = (double)(task.total_bytes - task.done_bytes) * SECOND_NS / (double)(loop_now_ns() - began_ns);
+    double idle_bytes = (double)(task.total_bytes - task.done_bytes) * SECOND_NS /
+                        (double)(loop_now_ns() - began_ns);
     log_info("Idle: %.1f MiB/s", idle_bytes / MIB);
     /* Each byte that the new drive gets stands for four of data. A copy writes a MiB at a time. */
     if (habit.operation == REQUEST_READ)

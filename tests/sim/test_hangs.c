@@ -13,11 +13,13 @@ static void hang(struct member *member, uint64_t duration_ns)
 }
 
 /* The longest wait among requests that go all over the volume. */
-static uint64_t WAITS longest_wait_ns(struct rig *rig, enum request_operation operation, unsigned flags)
+static uint64_t WAITS longest_wait_ns(struct rig *rig, enum request_operation operation,
+                                      unsigned flags)
 {
     struct slot *slot = &rig->slots[0];
     uint64_t longest_ns = 0;
-    for (uint64_t offset = 0; offset + 256 * KIB <= slot->settings.size_bytes; offset += 256 * KIB) {
+    for (uint64_t offset = 0; offset + 256 * KIB <= slot->settings.size_bytes;
+         offset += 256 * KIB) {
         uint64_t began_ns = loop_now_ns();
         host_request(slot, operation, offset, 256 * KIB, flags);
         longest_ns = MAX(longest_ns, loop_now_ns() - began_ns);
@@ -33,8 +35,9 @@ static void WAITS requests_do_not_wait_long_for_a_hung_drive(struct trial *trial
     hang(member, 9 * SECOND_NS);
     uint64_t read_ns = longest_wait_ns(rig, REQUEST_READ, 0);
     uint64_t write_ns = longest_wait_ns(rig, REQUEST_WRITE, REQUEST_FUA);
-    EXPECT(read_ns < SECOND_NS / 2 && write_ns < 5500 * MILLISECOND_NS, "a read took %" PRIu64 " ms, and a write %" PRIu64,
-           read_ns / MILLISECOND_NS, write_ns / MILLISECOND_NS);
+    EXPECT(read_ns < SECOND_NS / 2 && write_ns < 5500 * MILLISECOND_NS,
+           "a read took %" PRIu64 " ms, and a write %" PRIu64, read_ns / MILLISECOND_NS,
+           write_ns / MILLISECOND_NS);
 
     fiber_sleep(10 * SECOND_NS);
     mechanic_await_tasks(rig);
@@ -90,13 +93,16 @@ static void WAITS a_pool_whose_drives_all_hang_waits_and_fails_none(struct trial
     hosts_start(rig, &workload);
     fiber_sleep(below(5) * MILLISECOND_NS);
     for_each_member(member, rig) {
-        member->drive->faults.hung_until_ns = loop_now_ns() + 100 * SECOND_NS + below(2 * SECOND_NS);
+        member->drive->faults.hung_until_ns =
+            loop_now_ns() + 100 * SECOND_NS + below(2 * SECOND_NS);
         fiber_sleep(below(100) * MICROSECOND_NS);
     }
     fiber_sleep(90 * SECOND_NS);
-    EXPECT(rig_report(rig).state == POOL_SUSPENDED, "the pool is in state %d", rig_report(rig).state);
+    EXPECT(rig_report(rig).state == POOL_SUSPENDED, "the pool is in state %d",
+           rig_report(rig).state);
     latch_wait(&rig->hosts);
-    EXPECT(rig_report(rig).state == POOL_HEALTHY && !mechanic_is_under_way(rig, TASK_REBUILD), "the pool has not simply resumed");
+    EXPECT(rig_report(rig).state == POOL_HEALTHY && !mechanic_is_under_way(rig, TASK_REBUILD),
+           "the pool has not simply resumed");
     mechanic_finish(rig);
 }
 
@@ -105,7 +111,8 @@ static uint64_t WAITS note_lost_ranges(struct slot *slot, uint64_t limit)
 {
     uint64_t bytes = 0;
     for (struct lost_range range = { 0 };
-         pool_find_lost(slot->rig->pool, volume_record(slot->volume)->number, range.offset + range.length, &range);) {
+         pool_find_lost(slot->rig->pool, volume_record(slot->volume)->number,
+                        range.offset + range.length, &range);) {
         EXPECT(range.offset + range.length <= limit, "a flushed write is lost");
         model_note_damage(slot->model, range.offset, range.length);
         bytes += range.length;
@@ -135,14 +142,16 @@ static void WAITS writes_that_drives_lose_with_their_power_become_lost_blocks(st
     for (uint64_t left = skewed(200); left; left--) {
         uint64_t offset = below(half / BLOCK_BYTES) * BLOCK_BYTES;
         uint64_t length = skewed(64) * BLOCK_BYTES;
-        host_request(slot, one_in(8) ? REQUEST_ZERO : REQUEST_WRITE, offset, MIN(length, half - offset), 0);
+        host_request(slot, one_in(8) ? REQUEST_ZERO : REQUEST_WRITE, offset,
+                     MIN(length, half - offset), 0);
     }
     rig->overwhelmed = true;
     for_each_drive(member, rig) {
         member->troubled = member->behind = true;
         sim_drive_cut_power(member->drive);
     }
-    EXPECT(host_request(slot, REQUEST_FLUSH, 0, 0, 0) && pool_has_lost_its_drives(rig->pool), "the pool goes on without its drives");
+    EXPECT(host_request(slot, REQUEST_FLUSH, 0, 0, 0) && pool_has_lost_its_drives(rig->pool),
+           "the pool goes on without its drives");
     rig_close(rig);
     do
         rig_cut_later(rig, CUT_KILL, AT_ANY_IO, one_in(2) ? between(1, 50 * rig->member_count) : 0);

@@ -14,7 +14,8 @@ static void WAITS reopen(struct rig *rig)
 {
     rig_close(rig);
     do
-        rig_cut_later(rig, any_cut(), AT_ANY_IO, one_in(4) ? between(1, 50 * rig->member_count) : 0);
+        rig_cut_later(rig, any_cut(), AT_ANY_IO,
+                      one_in(4) ? between(1, 50 * rig->member_count) : 0);
     while (!rig_open(rig));
     rig->cut.countdown = 0;
 }
@@ -47,7 +48,8 @@ static void WAITS live(struct rig *rig)
         hosts_verify(rig);
 }
 
-static void WAITS live_lives(struct trial *trial, unsigned percent_full, unsigned lives, bool deceit)
+static void WAITS live_lives(struct trial *trial, unsigned percent_full, unsigned lives,
+                             bool deceit)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
     if (one_in(2))
@@ -80,8 +82,10 @@ static void WAITS use_all_space(struct rig *rig)
         EXPECT(!admin_create(&rig->slots[1], bytes, true), "the usable size is not there");
         EXPECT(host_fill(&rig->slots[1], 0, bytes) == bytes, "the usable size cannot be filled");
     }
-    hosts_run(rig, (struct workload){ .hosts = 8, .requests = report.plan.usable_bytes / (256 * KIB),
-                                      .weights[REQUEST_WRITE] = 1, .longest_bytes = MIB });
+    hosts_run(rig, (struct workload){ .hosts = 8,
+                                      .requests = report.plan.usable_bytes / (256 * KIB),
+                                      .weights[REQUEST_WRITE] = 1,
+                                      .longest_bytes = MIB });
 }
 
 static void WAITS expect_success(struct rig *rig, int err)
@@ -101,7 +105,8 @@ static void WAITS a_full_pool_grows_and_the_capacity_arrives(struct trial *trial
     struct workload workload = workload_random(200);
     hosts_start(rig, &workload);
     expect_success(rig, mechanic_grow(rig, one_in(2) ? 4 : least_growth(rig)));
-    EXPECT(rig->plan.raw_bytes > raw_bytes && rig->plan.usable_bytes >= usable_bytes, "the pool has not grown");
+    EXPECT(rig->plan.raw_bytes > raw_bytes && rig->plan.usable_bytes >= usable_bytes,
+           "the pool has not grown");
     latch_wait(&rig->hosts);
     if (one_in(2))
         mechanic_await_tasks(rig);
@@ -122,7 +127,8 @@ static void WAITS larger_drives_give_their_space(struct trial *trial)
         fiber_sleep(SECOND_NS);
         rig_review_drives(rig);
     }
-    EXPECT(rig->plan.usable_bytes > usable_bytes * 3 / 2, "grown drives give only %" PRIu64, rig->plan.usable_bytes);
+    EXPECT(rig->plan.usable_bytes > usable_bytes * 3 / 2, "grown drives give only %" PRIu64,
+           rig->plan.usable_bytes);
 
     struct member *blank = mechanic_pick_blank(rig);
     uint64_t raw_bytes = rig->plan.raw_bytes;
@@ -154,10 +160,12 @@ static void WAITS any_level_migrates_to_any_other(struct trial *trial)
     struct workload workload = workload_random(100);
     hosts_start(rig, &workload);
     expect_success(rig, mechanic_migrate(rig, shape));
-    EXPECT(rig->plan.shape.level == shape.level && rig->plan.shape.strip_bytes == shape.strip_bytes, "the shape is not the new one");
+    EXPECT(rig->plan.shape.level == shape.level && rig->plan.shape.strip_bytes == shape.strip_bytes,
+           "the shape is not the new one");
     EXPECT(!mechanic_is_under_way(rig, TASK_RESHAPE) ||
                rig_report(rig).survives_drives == MIN(old.parity_columns, rig->plan.parity_columns),
-           "during a migration the pool claims to survive %u drives", rig_report(rig).survives_drives);
+           "during a migration the pool claims to survive %u drives",
+           rig_report(rig).survives_drives);
 
     fiber_sleep(skewed(200) * MILLISECOND_NS);
     if (one_in(2))
@@ -173,8 +181,10 @@ static void WAITS what_does_not_fit_is_refused_with_the_numbers(struct trial *tr
     uint64_t usable_bytes = rig->plan.usable_bytes;
     int err = trial->seed % 4 < 2 ? mechanic_migrate(rig, (struct pool_shape){ RAID_7 })
                                   : mechanic_remove(rig, mechanic_pick_member(rig));
-    EXPECT(err == -ENOSPC && strstr(rig->error.text, "MiB"), "it gave %d: %s", err, rig->error.text);
-    EXPECT(rig->plan.usable_bytes == usable_bytes && !mechanic_is_under_way(rig, TASK_RESHAPE), "a refusal has changed the pool");
+    EXPECT(err == -ENOSPC && strstr(rig->error.text, "MiB"), "it gave %d: %s", err,
+           rig->error.text);
+    EXPECT(rig->plan.usable_bytes == usable_bytes && !mechanic_is_under_way(rig, TASK_RESHAPE),
+           "a refusal has changed the pool");
     mechanic_finish(rig);
 }
 
@@ -182,9 +192,10 @@ static void WAITS a_cancelled_change_is_turned_round(struct trial *trial)
 {
     struct rig *rig = start_with_eight(rig_level(trial->seed), 10);
     struct pool_plan old = rig->plan;
-    expect_success(rig, one_in(2) ? mechanic_remove(rig, mechanic_pick_member(rig))
-                                  : mechanic_migrate(rig, (struct pool_shape){ old.shape.level == RAID_6 ? RAID_10 : RAID_6 })
-                                        );
+    expect_success(
+        rig, one_in(2) ? mechanic_remove(rig, mechanic_pick_member(rig))
+                       : mechanic_migrate(rig, (struct pool_shape){
+                                                   old.shape.level == RAID_6 ? RAID_10 : RAID_6 }));
     fiber_sleep(below(20) * MILLISECOND_NS);
     if (!pool_pause_task(rig->pool, TASK_RESHAPE, true, &rig->error)) {
         if (one_in(2))
@@ -192,7 +203,9 @@ static void WAITS a_cancelled_change_is_turned_round(struct trial *trial)
         EXPECT(pool_task(rig->pool, TASK_RESHAPE).state == TASK_PAUSED, "the pause has not lasted");
         expect_success(rig, pool_cancel_task(rig->pool, TASK_RESHAPE, &rig->error));
         mechanic_await_tasks(rig);
-        EXPECT(rig->plan.shape.level == old.shape.level && rig->plan.shape.width == old.shape.width && rig->plan.usable_bytes == old.usable_bytes,
+        EXPECT(rig->plan.shape.level == old.shape.level &&
+                   rig->plan.shape.width == old.shape.width &&
+                   rig->plan.usable_bytes == old.usable_bytes,
                "the pool has not got its shape back");
     }
     mechanic_finish(rig);
@@ -208,7 +221,8 @@ static int WAITS make_change(struct rig *rig, uint64_t seed)
     case 1:
         return mechanic_remove(rig, member);
     case 2:
-        return mechanic_migrate(rig, (struct pool_shape){ rig->plan.shape.level == RAID_6 ? RAID_5 : RAID_6 });
+        return mechanic_migrate(
+            rig, (struct pool_shape){ rig->plan.shape.level == RAID_6 ? RAID_5 : RAID_6 });
     default:
         return mechanic_replace(rig, member, mechanic_pick_blank(rig));
     }
@@ -244,7 +258,9 @@ static void WAITS a_change_survives_a_cut_at_every_io(struct trial *trial)
 
     rig_close(rig);
     rig_open(rig);
-    EXPECT(err || (rig->plan.shape.level == plan.shape.level && rig->plan.shape.width == plan.shape.width), "a change that was answered is gone");
+    EXPECT(err || (rig->plan.shape.level == plan.shape.level &&
+                   rig->plan.shape.width == plan.shape.width),
+           "a change that was answered is gone");
     hosts_verify(rig);
     mechanic_finish(rig);
 }
@@ -259,7 +275,9 @@ static void WAITS a_change_of_a_nearly_full_pool_survives_a_crash_loop(struct tr
         admin_resize(slot, slot->settings.size_bytes - MIB);
     expect_success(rig, err);
 
-    for (unsigned life = 0; mechanic_is_under_way(rig, TASK_RESHAPE) || mechanic_is_under_way(rig, TASK_REPLACE); life++) {
+    for (unsigned life = 0;
+         mechanic_is_under_way(rig, TASK_RESHAPE) || mechanic_is_under_way(rig, TASK_REPLACE);
+         life++) {
         struct workload workload = workload_small_writes(20);
         rig_cut_later(rig, any_cut(), AT_ANY_IO, between(1, 200 + 50 * life));
         hosts_start(rig, &workload);
@@ -277,14 +295,17 @@ int main(int argc, char **argv)
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(TAKEOVERS) | SEEN(CUT_CHANGES) | SEEN(RETURNS) |
               SEEN(REBUILDS) | SEEN(REPLACEMENTS) | SEEN(RESHAPES) | SEEN(SCRUBS) |
               SEEN(RETIRED_EXTENTS) | SEEN(DESTAGED_BLOCKS) },
-        { SCENARIO(any_changes_of_a_crowded_pool_lose_nothing), 9, SEEN(RESHAPES) | SEEN(REFUSED_CHANGES) },
+        { SCENARIO(any_changes_of_a_crowded_pool_lose_nothing), 9,
+          SEEN(RESHAPES) | SEEN(REFUSED_CHANGES) },
         { SCENARIO(a_full_pool_grows_and_the_capacity_arrives), 5, SEEN(MOVED_BLOCKS) },
         { SCENARIO(larger_drives_give_their_space), 3, SEEN(REPLACEMENTS) },
         { SCENARIO(any_level_migrates_to_any_other), 81, SEEN(MOVED_BLOCKS) | SEEN(DRIVE_LOSSES) },
         { SCENARIO(what_does_not_fit_is_refused_with_the_numbers), 4, SEEN(REFUSED_CHANGES) },
         { SCENARIO(a_cancelled_change_is_turned_round), 9, SEEN(RESHAPES) },
-        { SCENARIO(a_change_survives_a_cut_at_every_io), 2, SEEN(CUT_CHANGES) | SEEN(KILLS) | SEEN(POWER_CUTS) },
-        { SCENARIO(a_change_of_a_nearly_full_pool_survives_a_crash_loop), 8, SEEN(KILLS) | SEEN(MOVED_BLOCKS) },
+        { SCENARIO(a_change_survives_a_cut_at_every_io), 2,
+          SEEN(CUT_CHANGES) | SEEN(KILLS) | SEEN(POWER_CUTS) },
+        { SCENARIO(a_change_of_a_nearly_full_pool_survives_a_crash_loop), 8,
+          SEEN(KILLS) | SEEN(MOVED_BLOCKS) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
 }
