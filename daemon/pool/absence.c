@@ -170,6 +170,9 @@ static int WAITS take_back(struct pool *pool, struct candidate *candidate, struc
                            struct error *error)
 {
     WITH_MUTEX(&pool->root_mutex);
+    if (!pool_has_drive(pool, drive))
+        return error_set(error, -ENOENT, "Drive %u has just been removed from pool %s.", drive->id,
+                         pool->set.name);
     /* Its own root tells what it lacks, and is about to be overwritten. */
     candidate_mark_behind(candidate, drive);
     if (pool_store_root(pool))

@@ -86,6 +86,12 @@ void pool_wake_all(struct pool *pool);
 /* The drives or the layout have changed, so segments may have new needs. */
 void pool_call_for_upkeep(struct pool *pool);
 
+/* A cache drive can be let go whenever the root's mutex is free. */
+static inline bool pool_has_drive(const struct pool *pool, const struct drive *drive)
+{
+    return pool->set.drives[drive->id] == drive;
+}
+
 static inline bool pool_is_running(const struct pool *pool)
 {
     return !pool->error && !pool->stopping;

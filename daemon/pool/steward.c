@@ -143,6 +143,8 @@ static int WAITS distrust(struct pool *pool, struct drive *drive)
 static void WAITS verify_labels(struct pool *pool, struct drive *drive)
 {
     WITH_MUTEX(&pool->root_mutex);
+    if (!pool_has_drive(pool, drive))
+        return;
     const struct root_head *root = &pool->root->head;
     struct label_findings findings = label_verify(drive, root);
     if (pool->error || drive->state != DRIVE_ONLINE ||

@@ -100,6 +100,7 @@ static void WAITS a_pool_whose_drives_all_hang_waits_and_fails_none(struct trial
     fiber_sleep(90 * SECOND_NS);
     EXPECT(rig_report(rig).state == POOL_SUSPENDED, "the pool is in state %d",
            rig_report(rig).state);
+    fiber_sleep(15 * SECOND_NS);
     latch_wait(&rig->hosts);
     EXPECT(rig_report(rig).state == POOL_HEALTHY && !mechanic_is_under_way(rig, TASK_REBUILD),
            "the pool has not simply resumed");

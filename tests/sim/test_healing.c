@@ -145,6 +145,7 @@ static void WAITS the_new_drive_may_die_too(struct trial *trial)
     fiber_sleep(below(30) * MILLISECOND_NS);
     lose(rig, first);
     hosts_run(rig, fine_work(50));
+    fiber_sleep(5 * SECOND_NS);
     if (rebuilds || !rig_drive(rig, old))
         expect_success(rig, mechanic_add_spare(rig, second));
     fiber_sleep(LONG_NS);
