@@ -308,7 +308,7 @@ void guard_give_up(struct guard *guard, bool only_hasty)
     list_for_each(io, &queued, struct device_io, link)
         list_append(io->hasty || !only_hasty ? &given_up : &guard->queued, &io->link);
     guard->last_read_ns = NEVER;
-    for (struct device_io *io; (io = list_pop(&given_up, struct device_io, link));)
+    list_for_each(io, &given_up, struct device_io, link)
         io->done(io, -ETIMEDOUT);
 }
 

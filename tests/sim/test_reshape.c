@@ -193,9 +193,10 @@ static void WAITS a_cancelled_change_is_turned_round(struct trial *trial)
     struct rig *rig = start_with_eight(rig_level(trial->seed), 10);
     struct pool_plan old = rig->plan;
     expect_success(
-        rig, one_in(2) ? mechanic_remove(rig, mechanic_pick_member(rig))
-                       : mechanic_migrate(rig, (struct pool_shape){
-                                                   old.shape.level == RAID_6 ? RAID_10 : RAID_6 }));
+        rig, one_in(2) && old.shape.level != RAID_60
+                 ? mechanic_remove(rig, mechanic_pick_member(rig))
+                 : mechanic_migrate(
+                       rig, (struct pool_shape){ old.shape.level == RAID_6 ? RAID_10 : RAID_6 }));
     fiber_sleep(below(20) * MILLISECOND_NS);
     if (!pool_pause_task(rig->pool, TASK_RESHAPE, true, &rig->error)) {
         if (one_in(2))

@@ -158,6 +158,9 @@ static void WAITS nothing_is_given_up_that_a_missing_drive_may_bring_back(struct
 static void WAITS a_scrub_pauses_and_resumes_across_restarts(struct trial *trial)
 {
     struct rig *rig = mechanic_start(rig_level(trial->seed), 0, 80);
+    for_each_member(member, rig)
+        member->drive->latency_ns = 100 * MICROSECOND_NS;
+    rig->options.budget.mend_bytes = 512 * KIB;
     rig_close(rig);
     rig_open(rig);
     fiber_sleep(5 * SECOND_NS);
