@@ -108,8 +108,9 @@ static void drive_that_comes_and_goes_loses_nothing(void **state)
     AUTO_WORKLOAD struct workload workload = start_enclosed(&enclosure, PATIENT);
     workload_start(&workload);
 
-    /* It goes again as soon as it is back, whether it has caught up or not. */
-    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 12 : 4); round++) {
+    /* It goes again as soon as it is back, whether it has caught up or not. More rounds can leave
+     * a late write on every slot for roots, which takes minutes to clear. */
+    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 12 : 3); round++) {
         enclosure_pull(&enclosure, BAY(1));
         await_true(!drive_is(daemon, 1, "state", "online"));
         workload_await_progress(&workload);
