@@ -111,44 +111,62 @@ static bool observe(struct vigil *vigil, const json_t *tasks)
     return true;
 }
 
-/* A drive that has stalled or vanished gets time to return first. */
-static bool needs_spare_now(const json_t *pool)
+/* The size of the smallest spare that would take over, now or once a drive that is out has had its
+ * time to return. 0 if no drive needs one. */
+static uint64_t needed_spare_bytes(const json_t *pool)
+{
+    uint64_t least = 0;
+    size_t i;
+    json_t *drive;
+    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
+        uint64_t bytes = round_down(number_of(drive, "size_bytes"), MIB);
+        if (text_is(drive, "role", "data") && !text_is(drive, "state", "online") &&
+            !argument_flag(drive, "leaving") && (!least || bytes < least))
+            least = bytes;
+    }
+    return number_of(pool, "wanted_spare_bytes") ?: least;
+}
+
+static bool has_own_spare(const json_t *pool, uint64_t bytes)
 {
     size_t i;
     json_t *drive;
     json_array_foreach(json_object_get(pool, "drives"), i, drive) {
-        if (text_is(drive, "role", "data") && !argument_flag(drive, "leaving") &&
-            *text_of(drive, "trouble") && !text_is(drive, "trouble", "stalled") &&
-            !text_is(drive, "trouble", "vanished"))
+        if (text_is(drive, "role", "spare") && text_is(drive, "state", "online") &&
+            number_of(drive, "size_bytes") >= bytes)
             return true;
     }
-    return number_of(pool, "wanted_spare_bytes");
+    return false;
 }
 
-/* The rebuild onto a spare is no task until the spare has taken the drive's place. */
-static bool is_about_to_get_spare(struct vigil *vigil, const json_t *pool)
+static bool has_global_spare(struct vigil *vigil, uint64_t bytes)
 {
-    if (!needs_spare_now(pool) || *text_of(pool, "reason") || argument_flag(pool, "read_only") ||
-        vigil->spare_polls++ >= SPARE_POLLS)
-        return false;
-    uint64_t wanted_bytes = number_of(pool, "wanted_spare_bytes");
-    if (!wanted_bytes)
-        return true; /* It has one of its own. */
-
     json_auto_t *spares = NULL;
     ask(vigil, OPERATION_SPARE_LIST, NULL, &spares, &(struct error){});
     size_t i;
     json_t *spare;
     json_array_foreach(spares, i, spare) {
-        if (!*text_of(spare, "pool") && number_of(spare, "size_bytes") >= wanted_bytes &&
+        if (!*text_of(spare, "pool") && number_of(spare, "size_bytes") >= bytes &&
             (text_is(spare, "state", "online") || text_is(spare, "state", "taken")))
             return true;
     }
+    return false;
+}
+
+/* The rebuild onto a spare is no task until the spare has taken the drive's place. */
+static bool is_about_to_get_spare(struct vigil *vigil, const json_t *pool)
+{
+    uint64_t bytes = needed_spare_bytes(pool);
+    if (!bytes || *text_of(pool, "reason") || argument_flag(pool, "read_only") ||
+        vigil->spare_polls++ >= SPARE_POLLS)
+        return false;
+    if (has_own_spare(pool, bytes) || has_global_spare(vigil, bytes))
+        return true;
 
     /* A global one may have been handed over since the pool's report. */
     json_auto_t *arguments = json_pack("{ss}", "pool", text_of(pool, "name")), *now = NULL;
     return !ask(vigil, OPERATION_POOL_SHOW, arguments, &now, &(struct error){}) &&
-           number_of(now, "wanted_spare_bytes") != wanted_bytes;
+           (needed_spare_bytes(now) != bytes || has_own_spare(now, bytes));
 }
 
 static int fetch_pools(struct vigil *vigil, json_t **pools, struct error *error)

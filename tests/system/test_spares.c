@@ -49,6 +49,21 @@ static void spare_outlasts_restarts_and_takes_over_by_itself(void **state)
     assert_survives(&workload, "d0");
 }
 
+static void wait_covers_the_time_that_a_missing_drive_gets_to_return(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, NO_SMART "rebuild_delay_seconds = 1;\n");
+    AUTO_WORKLOAD struct workload workload = create_mirror(daemon);
+    const char *const options[] = { "--pool tank", "" };
+    for (unsigned i = 0; i < ARRAY_COUNT(options); i++) {
+        add_spare(daemon, options[i], format_text(daemon, "s%u", i), DRIVE_BYTES);
+        daemon_stop(daemon);
+        run_ok(daemon, "rm d%u", i);
+        daemon_start(daemon, NULL);
+        await_healthy(daemon);
+    }
+}
+
 static void smallest_spare_that_will_do_is_taken(void **state)
 {
     struct daemon *daemon = *state;
@@ -188,6 +203,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(spare_outlasts_restarts_and_takes_over_by_itself),
+        daemon_test(wait_covers_the_time_that_a_missing_drive_gets_to_return),
         daemon_test(smallest_spare_that_will_do_is_taken),
         daemon_test(one_spare_goes_to_one_of_two_pools),
         daemon_test(spare_is_found_under_another_path),
