@@ -93,7 +93,8 @@ static void append_remedy(const json_t *drive, const char *pool, struct error *t
         error_append(text, " It catches up by itself if it answers in time.");
     else if (!argument_flag(drive, "barred") &&
              (text_is(drive, "state", "missing") || text_is(drive, "trouble", "vanished")))
-        error_append(text, " It catches up by itself if it returns.");
+        error_append(text, " It %s by itself if it returns.",
+                     text_is(drive, "role", "spare") ? "is a spare again" : "catches up");
     else if (!text_is(drive, "state", "online") && !text_is(drive, "trouble", "diverged"))
         error_append(text, "\n  If it is sound:    lunctl drive online %s %" PRIu64, pool, id);
 

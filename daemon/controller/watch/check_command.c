@@ -273,7 +273,9 @@ static int WAITS check_on_worker(void *argument)
         if (identity)
             check_pool(check, identity);
         else
-            set(result, "reason", json_string("None of the drives has a pool's label."));
+            set(result, "reason",
+                json_string("None of the drives has a pool's label. Name the pool's drives, which "
+                            "`lunctl pool import` lists."));
     }
     for (unsigned i = 0; i < check->count; i++)
         if (check->drives[i].device)
