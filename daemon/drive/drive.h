@@ -88,7 +88,7 @@ struct drive {
     struct drive_account *own_account;
     struct traffic_lane lane;
     struct latch pending;
-    unsigned read_error_score;
+    unsigned read_error_score, wiped_columns;
     uint64_t last_unreadable_place;
     uint64_t writes_done, writes_flushed;
     struct mutex flushing; /* Of two flushes at once, only one might hear of an error. */

@@ -235,6 +235,11 @@ static unsigned choose_slot(const struct drive *drive)
     return best;
 }
 
+bool root_next_slot_is_tainted(const struct drive *drive)
+{
+    return slot_clear_ns(drive, choose_slot(drive));
+}
+
 int WAITS root_write(struct drive *drive, const struct root_head *root)
 {
     unsigned slot = choose_slot(drive);

@@ -80,5 +80,8 @@ bool root_is_newer(const struct root_head *root, const struct root_head *than);
 /* Sets the magic and the checksum. The root is aligned to a block. */
 void root_seal(struct root_head *root);
 
+/* True if root_write would have to wait: see late_writes.h. */
+bool root_next_slot_is_tainted(const struct drive *drive);
+
 /* Writes a sealed root at both ends, never over the drive's newest. It is not flushed. */
 int WAITS root_write(struct drive *drive, const struct root_head *root);

@@ -61,7 +61,8 @@ static bool has_passed(uint64_t waited_ns, uint64_t limit_ns)
 static uint64_t blamed_wait_ns(const struct drive *drive, struct guard_pace pace)
 {
     const struct drive_set *set = drive->set;
-    return set->held_up_at_ns ? MIN(pace.longest_wait_ns, loop_now_ns() - set->held_up_at_ns) : pace.longest_wait_ns;
+    return set->held_up_at_ns ? MIN(pace.longest_wait_ns, loop_now_ns() - set->held_up_at_ns)
+                              : pace.longest_wait_ns;
 }
 
 static void note_hold_up(const struct drive *drive)
@@ -80,7 +81,8 @@ static void look_at_online(struct drive *drive, struct guard_pace pace)
 {
     struct drive_set *set = drive->set;
     if (has_passed(pace.longest_wait_ns, set->stall_ns)) {
-        bool is_hopeless = set->forsaken || (set->impatient && has_passed(pace.longest_wait_ns, set->fail_ns));
+        bool is_hopeless =
+            set->forsaken || (set->impatient && has_passed(pace.longest_wait_ns, set->fail_ns));
         if (!is_hopeless && !can_write_without(drive)) {
             note_hold_up(drive);
         } else if (is_hopeless || has_passed(blamed_wait_ns(drive, pace), set->stall_ns)) {
@@ -112,7 +114,8 @@ static void look(void *context)
         return;
 
     guard_give_up(guard_of(drive->device), false);
-    if (drive->trouble == TROUBLE_STALLED && has_passed(blamed_wait_ns(drive, pace), drive->set->fail_ns))
+    if (drive->trouble == TROUBLE_STALLED &&
+        has_passed(blamed_wait_ns(drive, pace), drive->set->fail_ns))
         drive_take_out(drive, TROUBLE_HUNG, "it hangs");
     else if (watchdog_has_answered(drive) && drive->set->answered)
         drive->set->answered(drive->set);

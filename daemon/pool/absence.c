@@ -140,7 +140,9 @@ static int WAITS check_candidate(struct pool *pool, const struct candidate *cand
                          "size back, or replace it.",
                          path, units_size(candidate->device->size_bytes).text,
                          units_size(drive->size_bytes).text);
-    if (drive->role == DRIVE_DATA && own &&
+    /* A spare may have taken over in another half of the pool. */
+    const struct stored_member *itself = candidate_as_member(candidate);
+    if (own && (drive->role == DRIVE_DATA || (itself && itself->role == DRIVE_DATA)) &&
         (own->head.epoch > pool->root->head.epoch || roots_have_diverged(own, pool->root)))
         return bar_diverged(pool, drive, path, error);
     return 0;
@@ -151,7 +153,6 @@ static struct device *WAITS try_out(struct pool *pool, struct candidate *candida
                                     struct drive *drive)
 {
     AUTO_PORCH struct porch *porch = porch_create(pool);
-    porch->set.stall_ns = pool->set.stall_ns;
     struct drive *trial = porch_enlist(&porch->set, drive->id, DRIVE_SPARE, candidate->device);
     candidate->device = NULL;
     trial->tag = drive->tag;
@@ -159,7 +160,7 @@ static struct device *WAITS try_out(struct pool *pool, struct candidate *candida
     trial->next_root_slot = candidate->next_root_slot;
     struct error error;
     if (porch_brief(porch, &error) || label_verify(trial, &pool->root->head).wrong_roots == 2 ||
-        trial->state != DRIVE_ONLINE)
+        trial->state != DRIVE_ONLINE || root_next_slot_is_tainted(trial))
         return NULL;
     drive->next_root_slot = trial->next_root_slot;
     trial->state = DRIVE_MISSING;
@@ -180,9 +181,11 @@ static int WAITS take_back(struct pool *pool, struct candidate *candidate, struc
     struct device *device = try_out(pool, candidate, drive);
     if (!device) {
         hold_back(drive);
-        return error_set(error, -EIO,
-                         "Drive %u is there, but does not keep what is written to it. Replace it.",
-                         drive->id);
+        return error_set(
+            error, -EIO,
+            "Drive %u is there, but does not keep what is written to it, or may still carry out "
+            "writes from before it went. Try again in two minutes, or replace it.",
+            drive->id);
     }
 
     drive_connect(drive, device);

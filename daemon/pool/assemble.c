@@ -4,8 +4,8 @@
 
 #include "common/alloc.h"
 #include "pool/candidate.h"
+#include "pool/formation.h"
 #include "pool/internal.h"
-#include "pool/porch.h"
 
 struct heap {
     struct pool_id id;
@@ -131,6 +131,8 @@ static int connect_members(struct pool *pool, const struct heap *heap, bool barr
         drive_connect(drive, candidate->device);
         if (is_old_image(pool, candidate))
             candidate_mark_behind(candidate, drive);
+        else if (drive->role == DRIVE_DATA)
+            pool->oldest_root_clock = MIN(pool->oldest_root_clock, candidate->root->clock);
         drive->next_root_slot = candidate->next_root_slot;
         candidate->device = NULL;
     }
@@ -140,13 +142,34 @@ static int connect_members(struct pool *pool, const struct heap *heap, bool barr
     return 0;
 }
 
-/* Checksums tell what they lack, and the scrub that follows records what that costs. */
-static void forgive_stale_drives(struct pool *pool)
+static bool is_lost_heir(const struct pool *pool, const struct drive *drive)
+{
+    return drive->role == DRIVE_DATA && !drive->leaving && drive->state != DRIVE_ONLINE &&
+           spares_find_predecessor(&pool->set, drive);
+}
+
+/* Drives that are out of date count as current, and one that was being replaced stays in place of
+ * its missing heir. Checksums tell what they lack, and the scrub that follows records the cost. */
+static void make_do(struct pool *pool)
+{
+    drive_set_for_each(drive, &pool->set) {
+        if (is_lost_heir(pool, drive)) {
+            formation_succeed(drive, spares_find_predecessor(&pool->set, drive));
+            drive->vacant = true;
+        }
+        if (drive->role == DRIVE_DATA && (drive->state == DRIVE_ONLINE || drive->vacant))
+            drive->missed_from = drive->missed_until = 0;
+    }
+    pool->upkeep.scrub_is_due = true;
+}
+
+static bool could_make_do(const struct pool *pool)
 {
     drive_set_for_each(drive, &pool->set)
-        if (drive->role == DRIVE_DATA && drive->state == DRIVE_ONLINE)
-            drive->missed_from = drive->missed_until = 0;
-    pool->upkeep.scrub_is_due = true;
+        if (is_lost_heir(pool, drive) ||
+            (drive->role == DRIVE_DATA && drive->device && drive->missed_until))
+            return true;
+    return false;
 }
 
 void pool_list_casualties(const struct pool *pool, struct error *error)
@@ -186,6 +209,11 @@ static int check_members(const struct pool *pool, struct error *error)
     if (too_few)
         error_append(error,
                      " To get out what can still be read, run: lunctl pool import %s --read-only",
+                     pool->set.name);
+    if (too_few && could_make_do(pool))
+        error_append(error,
+                     "; or, to go on and lose what the drives that are here lack: lunctl pool "
+                     "import %s --accept-damaged-log",
                      pool->set.name);
     return too_few ? -ENODEV : -ESTALE;
 }
@@ -241,12 +269,13 @@ int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **de
         pool->plan = root_plan(pool->root);
         memcpy(pool->set.name, pool->root->name, sizeof pool->set.name);
         root_load_members(pool->root, &pool->set);
+        pool->oldest_root_clock = pool->root->clock;
         err =
             connect_members(pool, &heap, false, error) ?: connect_members(pool, &heap, true, error);
     }
     if (!err && pool->options.accept_damaged_log && !pool->options.read_only &&
         drive_set_margin(&pool->set) < 0)
-        forgive_stale_drives(pool);
+        make_do(pool);
     err = err ?: check_members(pool, error);
     if (!err && !pool->options.read_only)
         err = check_cache_roots(pool, &heap, error) ?: write_back_check_drives(pool, error);

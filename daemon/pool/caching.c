@@ -68,7 +68,7 @@ static int WAITS let_drives_go(struct pool *pool)
     mutex_lock(&pool->root_mutex);
     drive_set_for_each(drive, &pool->set)
         if (may_go(drive))
-            drive_transfer(drive, &porch->set);
+            porch_take_leaver(porch, drive);
     if (!pool_count_cache_drives(pool))
         pool->root->cache = (struct stored_cache){ 0 };
     int err = pool_store_root(pool);

@@ -41,17 +41,19 @@ void formation_succeed(struct drive *drive, struct drive *heir)
     drive->shunned = false;
 }
 
+enum listing { WORKING, WITH_SHUNNED, AT_FULL_SIZE };
+
 /* Until its predecessors have gone, a drive counts as no larger than they are. */
-static struct plan_drives list_drives(const struct drive_set *set, bool with_shunned)
+static struct plan_drives list_drives(const struct drive_set *set, enum listing listing)
 {
     struct plan_drives drives = { 0 };
     drive_set_for_each(drive, set) {
-        if (drive->role != DRIVE_DATA || drive->leaving || (drive->shunned && !with_shunned))
+        if (drive->role != DRIVE_DATA || drive->leaving || (drive->shunned && listing == WORKING))
             continue;
         struct plan_drive *item = &drives.items[drives.count++];
         *item = (struct plan_drive){ drive->size_bytes, drive->span, drive->retired_count };
         drive_set_for_each(old, set)
-            if (old->role == DRIVE_DATA && old->slot == drive->slot)
+            if (listing != AT_FULL_SIZE && old->role == DRIVE_DATA && old->slot == drive->slot)
                 item->size_bytes = MIN(item->size_bytes, old->size_bytes);
     }
     return drives;
@@ -60,7 +62,7 @@ static struct plan_drives list_drives(const struct drive_set *set, bool with_shu
 static struct pool_plan fit_at_width(struct pool_plan plan, const struct drive_set *set,
                                      unsigned width)
 {
-    struct plan_drives drives = list_drives(set, false);
+    struct plan_drives drives = list_drives(set, WORKING);
     plan.shape.width = width;
     plan.data_columns = width - plan.parity_columns;
     plan_fit(&plan, &drives);
@@ -74,7 +76,7 @@ struct pool_plan formation_stored_working_plan(const struct pool *pool)
 
 static void fit_plans(struct formation *formation)
 {
-    struct plan_drives drives = list_drives(&formation->set, true);
+    struct plan_drives drives = list_drives(&formation->set, WITH_SHUNNED);
     plan_fit(&formation->plan, &drives);
     bool shuns = false;
     drive_set_for_each(drive, &formation->set)
@@ -181,13 +183,16 @@ int formation_check(struct formation *formation, struct error *error)
     if (err)
         return err;
     fit_plans(formation);
-    if (plan_has_too_many_segments(&formation->plan))
+    struct pool_plan final = formation->plan;
+    struct plan_drives drives = list_drives(&formation->set, AT_FULL_SIZE);
+    plan_fit(&final, &drives);
+    if (plan_has_too_many_segments(&final))
         return error_set(error, -E2BIG,
                          "Pool %s was created with extents of %s, and would have %ju segments of "
                          "them, which is too many. Nothing was changed. Create a new pool on these "
                          "drives, and copy the volumes.",
                          pool->set.name, units_size(pool->plan.extent_bytes).text,
-                         (uintmax_t)formation->plan.segment_count);
+                         (uintmax_t) final.segment_count);
     return check_space(formation, error);
 }
 
@@ -229,7 +234,7 @@ static void take_on(const struct formation *formation, struct porch *leavers)
             take_seat(pool, drive, copy);
         } else if (drive->role != DRIVE_CACHE) {
             placement_drop_stock(pool->raid, drive->id);
-            drive_transfer(drive, &leavers->set);
+            porch_take_leaver(leavers, drive);
         }
     }
     if (formation->is_ordered)
@@ -345,7 +350,7 @@ bool formation_retire_extent(struct drive *drive, uint64_t offset)
 
     drive->retired_count++;
     struct pool_plan working = fit_at_width(pool->plan, &pool->set, pool->working.shape.width);
-    struct plan_drives drives = list_drives(&pool->set, true);
+    struct plan_drives drives = list_drives(&pool->set, WITH_SHUNNED);
     drive->retired_count--;
     if (working.usable_bytes < space_promised_blocks(pool) * BLOCK_BYTES)
         return false;

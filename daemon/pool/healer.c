@@ -6,6 +6,7 @@
 
 /* Enough to keep the mender's windows busy, where each holds a whole segment. */
 enum { JOBS = 4 };
+enum { WIPED_ROWS = 32, WIPED_COLUMNS = 3, MAX_FAILED_MENDS = 8 };
 #define RETRY_NS (100 * MILLISECOND_NS)
 #define SHARE_POLL_NS (50 * MILLISECOND_NS)
 #define SAVE_EVERY_NS (10 * SECOND_NS)
@@ -60,6 +61,17 @@ static bool give_up_extent(struct pool *pool, const struct segment *segment, uns
     return true;
 }
 
+/* A drive that has lost whole columns has probably lost others, and is no protection until it has
+ * been gone over. */
+static void note_wiped_column(struct pool *pool, struct drive *drive)
+{
+    if (++drive->wiped_columns % WIPED_COLUMNS != 0 || drive->missed_until ||
+        !drive_is_dispensable(drive))
+        return;
+    drive_lapse(drive);
+    drive->missed_from = 0;
+}
+
 static void act_on_findings(struct job *job, const struct mend_findings *findings, int err)
 {
     struct pool *pool = job->pool;
@@ -69,6 +81,9 @@ static void act_on_findings(struct job *job, const struct mend_findings *finding
     uint64_t wrong = 0;
     for (unsigned column = 0; column < geometry_width(&segment->geometry); column++) {
         wrong += findings->wrong_blocks[column];
+        if (!err && use->rows_used >= WIPED_ROWS &&
+            findings->wrong_blocks[column] == use->rows_used && !findings->bad_extents)
+            note_wiped_column(pool, raid_drive(pool->raid, segment, column));
         bool has_gone = !err && job->relocation.moving >> column & 1;
         if (findings->bad_extents >> column & 1 && !has_gone)
             use->unmendable |= !give_up_extent(pool, segment, column);
@@ -77,8 +92,10 @@ static void act_on_findings(struct job *job, const struct mend_findings *finding
     use->damaged |= err == -EBADMSG;
     if (!err)
         use->suspect = use->unscrubbed = false;
-    if (err == -EAGAIN && !findings->bad_extents && !healer->backs_off)
+    if (err == -EAGAIN && !findings->bad_extents && !healer->backs_off) {
         healer->retry_at_ns = loop_now_ns() + RETRY_NS;
+        use->unmendable |= ++use->failed_mends == MAX_FAILED_MENDS;
+    }
     if (!err && (wrong || job->need.task < TASK_SCRUB)) {
         checkpoint_note_change(pool);
         healer->durable_at = pool->checkpointer.started + 1;
@@ -133,6 +150,9 @@ static void start_job(struct pool *pool, const struct needs *needs)
     } else if (!segment_holds_pages(segment) && !place_columns(pool, &relocation)) {
         relocation_cancel(pool->raid, &relocation);
         segment->use.unmendable = true;
+        /* A shortage may pass before many more have gone to the mover. */
+        if (!space_admits_segment(pool))
+            healer->retry_at_ns = loop_now_ns() + RETRY_NS;
         return;
     }
     struct job *job = NEW(struct job);

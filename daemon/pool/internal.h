@@ -41,6 +41,8 @@ struct pool {
     uint64_t drive_failures, recorded_failures; /* In all, and known to that root. */
     bool rebuilding;                            /* As that root has it. */
 
+    uint64_t oldest_root_clock; /* Among the data drives that it was opened on. */
+
     struct write_log log;
     struct journal_writer journal;
     struct checkpointer checkpointer;

@@ -258,7 +258,12 @@ static int WAITS recover(struct pool *pool, struct log_position *cut, struct err
 {
     if (take_new_epoch(pool, (struct log_position){ 0 }))
         return pool_explain_failure(pool, error);
-    return pool_recover(pool, &cut->sequence, error);
+    int err = pool_recover(pool, &cut->sequence, error);
+    /* After a crash, a drive's root cannot tell it from a recent image of itself. */
+    raid_for_each_segment(segment, pool->raid)
+        segment->use.suspect =
+            pool->root->checkpoint.log_segment.id && segment->stamp + 1 >= pool->oldest_root_clock;
+    return err;
 }
 
 static int WAITS take_over(struct pool *pool, struct digest *digest, struct log_position *cut,

@@ -1,5 +1,7 @@
 #include "pool/need.h"
 
+#include <limits.h>
+
 #include "pool/catch_up.h"
 #include "pool/internal.h"
 
@@ -58,6 +60,7 @@ static void examine_column(const struct pool *pool, const struct segment *segmen
     bool behind = online && catch_up_is_owed(drive, segment);
     bool unsound = !online || behind || placement_is_retired(raid, segment->columns[column]);
     diagnosis->need.protection -= unsound;
+    diagnosis->need.has_bad_extent |= placement_is_retired(raid, segment->columns[column]);
     if (!need_moves_column(raid, segment, column)) {
         if (behind)
             add_task(diagnosis, TASK_REBUILD, drive->missed_until != NEVER);
@@ -141,6 +144,8 @@ static void note_segment(const struct pool *pool, struct segment *segment, struc
     if (need.task == NO_TASK && need.remedy == REMEDY_NONE)
         return;
     needs->any = needs->tasks[need.task].due = true;
+    if (need.has_bad_extent && !segment_is_dead(segment))
+        needs->bad_extent_protection = MIN(needs->bad_extent_protection, need.protection);
     if (need.task == TASK_SCRUB || (use->unscrubbed && !use->spared))
         needs->scrub_cursor = MIN(needs->scrub_cursor, segment->id);
 
@@ -256,7 +261,7 @@ static void note_unevenness(const struct pool *pool, struct needs *needs)
 
 void needs_survey(const struct pool *pool, struct needs *needs)
 {
-    *needs = (struct needs){ .scrub_cursor = UINT32_MAX };
+    *needs = (struct needs){ .scrub_cursor = UINT32_MAX, .bad_extent_protection = INT_MAX };
     raid_for_each_segment(segment, pool->raid)
         note_segment(pool, segment, needs);
     drive_set_for_each(drive, &pool->set) {

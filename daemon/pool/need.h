@@ -18,7 +18,8 @@ struct need {
     enum task_kind task; /* The most urgent one that it is part of. */
     enum remedy remedy;
     int protection; /* How many more columns it can lose. */
-    bool misfit;    /* It has the geometry, or the spans, of an earlier shape. */
+    bool has_bad_extent;
+    bool misfit; /* It has the geometry, or the spans, of an earlier shape. */
 };
 
 struct need need_of(const struct pool *pool, const struct segment *segment);
@@ -45,6 +46,7 @@ struct needs {
     bool any, has_errands, has_misfits, has_open_segments;
     bool wants_checkpoint_now, wants_checkpoint_last;
     uint32_t scrub_cursor;
+    int bad_extent_protection; /* The least of the segments that have one, or INT_MAX. */
 };
 
 void needs_survey(const struct pool *pool, struct needs *needs);

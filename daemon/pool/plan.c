@@ -165,10 +165,15 @@ static uint64_t whole_mibs_of(const struct pool_plan *plan, const struct plan_dr
     return round_down(drive->size_bytes, MIB);
 }
 
-static uint64_t extents_of(const struct pool_plan *plan, const struct plan_drive *drive)
+static uint64_t all_extents_of(const struct pool_plan *plan, const struct plan_drive *drive)
 {
     struct layout layout = plan_layout(plan);
-    uint64_t extents = layout_extents_on(&layout, drive->size_bytes);
+    return layout_extents_on(&layout, drive->size_bytes);
+}
+
+static uint64_t extents_of(const struct pool_plan *plan, const struct plan_drive *drive)
+{
+    uint64_t extents = all_extents_of(plan, drive);
     return extents - MIN(extents, drive->retired_extents);
 }
 
@@ -246,8 +251,11 @@ uint64_t plan_usable_bytes(const struct pool_plan *plan, int64_t extra_segments)
     uint64_t fits = 0, too_much = plan->nominal_bytes / 100 * USABLE_PERCENT / MIB + 1;
     while (fits + 1 < too_much) {
         uint64_t middle = (fits + too_much) / 2;
+        /* Retired extents come out of the cleaner's slack, for as long as there is any. */
+        int64_t retired = (int64_t)plan->retired_segments;
         bool leaves_room =
-            segments_to_spare(plan, middle * MIB, MAX_FILL_PERCENT) >= extra_segments;
+            segments_to_spare(plan, middle * MIB, MAX_FILL_PERCENT) + retired >= extra_segments &&
+            segments_to_spare(plan, middle * MIB, CLEANABLE_PERCENT) >= extra_segments;
         *(leaves_room ? &fits : &too_much) = middle;
     }
     return fits * MIB;
@@ -260,6 +268,7 @@ void plan_fit(struct pool_plan *plan, const struct plan_drives *drives)
         plan->raw_bytes += drives->items[i].size_bytes;
     plan->nominal_bytes = capacity_of_spans(plan, drives, whole_mibs_of) * plan->data_columns;
     plan->segment_count = capacity_of_spans(plan, drives, extents_of);
+    plan->retired_segments = capacity_of_spans(plan, drives, all_extents_of) - plan->segment_count;
     plan->usable_bytes = plan_usable_bytes(plan, 0);
 }
 

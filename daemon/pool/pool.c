@@ -17,6 +17,7 @@ void pool_wake_all(struct pool *pool)
 void pool_call_for_upkeep(struct pool *pool)
 {
     pool->upkeep.healer.alert = true;
+    pool->upkeep.surveyed_at_ns = 0;
     pool_wake_all(pool);
 }
 
@@ -202,7 +203,8 @@ static enum pool_state state_of(const struct pool *pool)
             (pool->set.read_only ? drive->missed_until
                                  : drive->state != DRIVE_ONLINE && !is_being_rebuilt(drive)))
             return POOL_DEGRADED;
-    return pool_is_rebuilding(pool) ? POOL_REBUILDING : POOL_HEALTHY;
+    return pool_is_rebuilding(pool) || pool->upkeep.has_bad_extents ? POOL_REBUILDING
+                                                                    : POOL_HEALTHY;
 }
 
 static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_record *volume)
@@ -233,6 +235,14 @@ uint64_t pool_wanted_spare_bytes(const struct pool *pool)
     return 0;
 }
 
+static unsigned count_dispensable(const struct pool *pool)
+{
+    int count = drive_set_margin(&pool->set);
+    if (pool->upkeep.has_bad_extents)
+        count = MIN(count, pool->upkeep.bad_extent_protection);
+    return MAX(count, 0);
+}
+
 void pool_describe(const struct pool *pool, struct pool_report *report)
 {
     *report = (struct pool_report){
@@ -242,7 +252,7 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .stopped = pool->error,
         .read_only = pool->set.read_only,
         .may_lack_last_writes = pool->may_lack_last_writes,
-        .survives_drives = MAX(drive_set_margin(&pool->set), 0),
+        .survives_drives = count_dispensable(pool),
         .working_width = pool->working.shape.width,
         .upkeep = { pool->upkeep.stored.share_percent, pool->upkeep.stored.scrub_days },
         .next_scrub_at = tasks_next_scrub_at(pool),

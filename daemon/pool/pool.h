@@ -28,6 +28,7 @@ struct pool_plan {
     unsigned data_columns, parity_columns;
     unsigned survives_drives; /* Any this many; with spans, this many in each. */
     uint64_t extent_bytes, segment_count;
+    uint64_t retired_segments; /* That bad regions have cost. Not stored. */
     uint64_t raw_bytes, nominal_bytes, usable_bytes;
 };
 

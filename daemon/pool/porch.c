@@ -21,7 +21,9 @@ struct porch *porch_create(struct pool *pool)
 
 void WAITS porch_destroy(struct porch **porch)
 {
-    drive_set_dismiss(&(*porch)->set, &(*porch)->pool->set);
+    if ((*porch)->has_leavers)
+        drive_set_dismiss(&(*porch)->set, &(*porch)->pool->set);
+    drive_set_clear(&(*porch)->set);
     free(*porch);
 }
 
@@ -146,6 +148,7 @@ static int WAITS brief_drive(struct drive *drive, void *argument)
 
 int WAITS porch_brief(struct porch *porch, struct error *error)
 {
+    porch->set.stall_ns = porch->pool->set.stall_ns;
     return drive_set_apply(&porch->set, brief_drive,
                            &(struct formatting){ porch->pool->root, error })
                ?: check_all_online(&porch->set, error);
@@ -159,6 +162,12 @@ void porch_admit(struct porch *porch)
         drive->durable_before = pool->set.clock;
         drive_carry_account(drive, pool->options.drive_accounts);
     }
+}
+
+void porch_take_leaver(struct porch *porch, struct drive *drive)
+{
+    porch->has_leavers = true;
+    drive_transfer(drive, &porch->set);
 }
 
 void WAITS porch_see_off(struct porch *porch)

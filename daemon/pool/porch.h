@@ -7,6 +7,7 @@
 struct porch {
     struct pool *pool;
     struct drive_set set;
+    bool has_leavers; /* Fibers may still point to those. */
 };
 
 struct porch *porch_create(struct pool *pool);
@@ -36,6 +37,9 @@ int WAITS porch_brief(struct porch *porch, struct error *error);
 
 /* Moves its drives into the pool. */
 void porch_admit(struct porch *porch);
+
+/* Moves a drive out of the pool. */
+void porch_take_leaver(struct porch *porch, struct drive *drive);
 
 /* For drives that a durable root has let go: erases their labels, and tells of it. */
 void WAITS porch_see_off(struct porch *porch);

@@ -127,16 +127,12 @@ static bool WAITS update_standing(struct round *round, struct drive *drive)
 }
 
 /* What has destroyed a label may have destroyed more, as when a file is cut short and regrown. */
-static int WAITS distrust(struct pool *pool, struct drive *drive)
+static int WAITS distrust(struct pool *pool, const struct drive *drive)
 {
     if (drive->role != DRIVE_DATA || drive->vacant)
         return 0;
-    if (drive_is_dispensable(drive)) {
-        drive_lapse(drive);
-        drive->missed_from = 0;
-    } else {
+    if (!tasks_is_under_way(pool, TASK_SCRUB))
         tasks_begin_scrub(pool);
-    }
     return pool_store_root(pool);
 }
 

@@ -144,6 +144,8 @@ void tasks_update(struct pool *pool, const struct needs *needs)
     upkeep->counted_repairs += repairs;
     upkeep->repairs_since_scrub += repairs;
     upkeep->stored.scrub_cursor = needs->scrub_cursor;
+    upkeep->has_bad_extents = needs->bad_extent_protection <= POOL_MAX_WIDTH;
+    upkeep->bad_extent_protection = needs->bad_extent_protection;
     if (repairs && upkeep->repairs_since_scrub >= REPAIRS_BEFORE_SCRUB)
         steward_call(pool);
     bool is_durable =
@@ -188,8 +190,10 @@ uint64_t tasks_next_scrub_at(const struct pool *pool)
 
 static void refresh(struct pool *pool)
 {
-    if (!pool_is_running(pool) || pool->set.read_only || pool->space.reforming)
+    if (!pool_is_running(pool) || pool->set.read_only || pool->space.reforming ||
+        pool->upkeep.surveyed_at_ns == loop_now_ns())
         return;
+    pool->upkeep.surveyed_at_ns = loop_now_ns();
     struct needs needs;
     needs_survey(pool, &needs);
     tasks_update(pool, &needs);

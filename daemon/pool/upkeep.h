@@ -37,6 +37,9 @@ struct upkeep {
     bool root_is_due, scrub_is_due;
     struct task_progress progress[TASK_KINDS];
     uint64_t counted_repairs, repairs_since_scrub;
+    uint64_t surveyed_at_ns; /* For a report; 0 if something has changed since. */
+    bool has_bad_extents;    /* In use. The worst such segment can lose: */
+    int bad_extent_protection;
     struct healer healer;
     struct condition steward_wake;
     bool steward_is_called;

@@ -130,7 +130,10 @@ static void WAITS verify_run(struct raid *raid, const struct run *run, struct la
             run->io.drive->counters->checksum_errors++;
 
         struct rebuild *rebuild = NEW(struct rebuild);
-        *rebuild = (struct rebuild){ raid, read, run->column, run->mendings,
+        *rebuild = (struct rebuild){ raid,
+                                     read,
+                                     run->column,
+                                     run->mendings,
                                      .read_alone = run->io.result && !was_away && run->count > 1,
                                      .write_back = !was_away };
         struct rebuilders *rebuilders = rebuilders_of(raid);

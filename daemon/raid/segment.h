@@ -79,7 +79,8 @@ struct segment_use {
     bool damaged;    /* It has damage that cannot be repaired where it is. */
     bool unmendable; /* Whatever it needs, that takes moving its live blocks. */
     bool unscrubbed; /* The scrub under way has yet to come to it. */
-    bool in_hand;    /* It is being mended or emptied. */
+    uint8_t failed_mends;
+    bool in_hand; /* It is being mended or emptied. */
 };
 
 struct segment {
@@ -91,9 +92,9 @@ struct segment {
     uint64_t birth; /* Rises with each segment placed; 0 if it is from before the pool opened. */
     unsigned pins;
     unsigned mendings; /* Rises when one ends: what was read before then may be out of date. */
-    unsigned repairs; /* Writes under way that put a cell right. */
-    bool obsolete;    /* Only reads that began earlier still use it, and drives need not have it. */
-    bool released;    /* To be freed with the last pin. */
+    unsigned repairs;  /* Writes under way that put a cell right. */
+    bool obsolete; /* Only reads that began earlier still use it, and drives need not have it. */
+    bool released; /* To be freed with the last pin. */
     struct segment_use use;
     struct column columns[];
 };

@@ -19,6 +19,17 @@ void WAITS mechanic_set_up(struct rig *rig, unsigned blanks, unsigned percent_fu
     host_fill(&rig->slots[0], 0, bytes);
 }
 
+struct rig *WAITS mechanic_create_rig(struct pool_shape shape, unsigned drives)
+{
+    struct rig *rig;
+    while ((rig = rig_create(RAID_1, RIG_SMALL))->member_count > drives)
+        rig_destroy(rig);
+    rig_add_blanks(rig, drives - rig->member_count);
+    rig->blank_count = 0;
+    rig->shape = shape;
+    return rig;
+}
+
 struct rig *WAITS mechanic_start(enum raid_level level, unsigned blanks, unsigned percent_full)
 {
     struct rig *rig = rig_create(level, RIG_SMALL);

@@ -17,6 +17,9 @@ struct rig *WAITS mechanic_start(enum raid_level level, unsigned blanks, unsigne
 /* The same, for a rig that has yet to be formatted. */
 void WAITS mechanic_set_up(struct rig *rig, unsigned blanks, unsigned percent_full);
 
+/* As rig_create, with exactly so many drives. */
+struct rig *WAITS mechanic_create_rig(struct pool_shape shape, unsigned drives);
+
 /* Any data drive that is not leaving, and any that is none of the pool's; or NULL. */
 struct member *mechanic_pick_member(struct rig *rig);
 struct member *mechanic_pick_blank(struct rig *rig);

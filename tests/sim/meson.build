@@ -4,7 +4,7 @@ simulator = static_library('simulator',
   dependencies: support)
 
 foreach name : ['balance', 'chaos', 'damage', 'destaging', 'floor', 'hangs', 'healing', 'late_writes',
-                'pacing', 'reshape', 'scrub', 'space', 'sweeps', 'takeover', 'write_back']
+                'mishaps', 'pacing', 'reshape', 'scrub', 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   test(name, program, suite: 'sim', priority: 1, timeout: 1200)

@@ -232,6 +232,10 @@ void rig_review_drives(struct rig *rig)
     if (!rig_is_sound(rig))
         return;
     EXPECT(!report.stopped || rig->closing, "the pool has failed within its tolerance");
+    /* Retired extents can cost a tiny pool some of its size. */
+    rig->overcommitted |= report.plan.usable_bytes < rig->plan.usable_bytes &&
+                          report.plan.raw_bytes == rig->plan.raw_bytes &&
+                          report.plan.nominal_bytes == rig->plan.nominal_bytes;
     rig->plan = report.plan;
     ssds_review(rig);
 

@@ -211,10 +211,7 @@ static int least_protection(struct pool *pool)
 
 static void WAITS the_least_protected_segments_go_first(struct trial *trial)
 {
-    struct rig *rig = rig_create(RAID_1, RIG_SMALL);
-    rig_add_blanks(rig, 10 - rig->member_count);
-    rig->blank_count = 0;
-    rig->shape = (struct pool_shape){ RAID_6, .width = 5 };
+    struct rig *rig = mechanic_create_rig((struct pool_shape){ RAID_6, .width = 5 }, 10);
     mechanic_set_up(rig, 2, 70);
     lose(rig, &rig->members[0]);
     lose(rig, &rig->members[1 + below(9)]);

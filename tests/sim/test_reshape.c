@@ -144,10 +144,7 @@ static void WAITS larger_drives_give_their_space(struct trial *trial)
 /* Eight drives suit every level. */
 static struct rig *WAITS start_with_eight(enum raid_level level, unsigned percent_full)
 {
-    struct rig *rig = rig_create(RAID_1, RIG_SMALL);
-    rig_add_blanks(rig, 8 - rig->member_count);
-    rig->blank_count = 0;
-    rig->shape = (struct pool_shape){ level };
+    struct rig *rig = mechanic_create_rig((struct pool_shape){ level }, 8);
     mechanic_set_up(rig, 0, percent_full);
     return rig;
 }
@@ -232,10 +229,8 @@ static int WAITS make_change(struct rig *rig, uint64_t seed)
 /* Five drives, and for odd rounds of the four changes, one of them is gone. */
 static struct rig *WAITS start_for_change(uint64_t seed, unsigned percent_full)
 {
-    struct rig *rig = rig_create(RAID_1, RIG_SMALL);
-    rig_add_blanks(rig, 5 - rig->member_count);
-    rig->blank_count = 0;
-    rig->shape = (struct pool_shape){ one_in(2) ? RAID_5 : RAID_6, .width = one_in(3) ? 4 : 0 };
+    struct rig *rig = mechanic_create_rig(
+        (struct pool_shape){ one_in(2) ? RAID_5 : RAID_6, .width = one_in(3) ? 4 : 0 }, 5);
     mechanic_set_up(rig, 1, percent_full);
     host_request(&rig->slots[0], REQUEST_FLUSH, 0, 0, 0);
     if (seed / 4 % 2)

@@ -212,11 +212,10 @@ static void WAITS a_scrub_runs_monthly(struct trial *trial)
 
 static void WAITS a_pool_beyond_its_redundancy_gives_what_is_left(struct trial *trial)
 {
-    struct rig *rig = rig_create(RAID_1, RIG_SMALL);
-    rig_add_blanks(rig, 8 - rig->member_count);
-    rig->blank_count = 0;
-    rig->shape = (struct pool_shape){ (enum raid_level[]){ RAID_0, RAID_5, RAID_6, RAID_10,
-                                                           RAID_50 }[trial->seed % 5] };
+    struct rig *rig =
+        mechanic_create_rig((struct pool_shape){ (enum raid_level[]){
+                                RAID_0, RAID_5, RAID_6, RAID_10, RAID_50 }[trial->seed % 5] },
+                            8);
     mechanic_set_up(rig, 0, 30);
     rig_close(rig);
     uint64_t writes = 0;
