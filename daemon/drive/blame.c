@@ -17,9 +17,10 @@ void drive_take_out(struct drive *drive, enum drive_trouble trouble, const char 
     drive->trouble = trouble;
     drive->absences++;
     drive_mark_absent(drive);
-    event_note(trouble == TROUBLE_STALLED ? EVENT_DRIVE_ABSENT : EVENT_DRIVE_FAILED, set->name,
-               drive->path, "Pool %s: drive %u (%s) %s: %s.", set->name, drive->id, drive->path,
-               trouble == TROUBLE_STALLED ? "counts as absent" : "has failed", reason);
+    bool may_be_innocent = trouble <= TROUBLE_VANISHED;
+    event_note(may_be_innocent ? EVENT_DRIVE_ABSENT : EVENT_DRIVE_FAILED, set->name, drive->path,
+               "Pool %s: drive %u (%s) %s: %s.", set->name, drive->id, drive->path,
+               may_be_innocent ? "counts as absent" : "has failed", reason);
     if (set->failed)
         set->failed(set, drive);
 }

@@ -101,7 +101,7 @@ void tasks_end(struct pool *pool, enum task_kind kind, enum task_state outcome)
     if (kind == TASK_RESHAPE && outcome != TASK_CANCELLED)
         pool->upkeep.stored.reshape_cause = RESHAPE_FOR_GOOD;
     event_note(outcome == TASK_FAILED ? EVENT_TASK_FAILED : EVENT_TASK_ENDED, pool->set.name,
-               task_name(kind), "Pool %s: %s %s, with %ju blocks repaired and %ju lost.%s%s",
+               task_name(kind), "Pool %s: %s %s. Blocks repaired: %ju; lost: %ju.%s%s",
                pool->set.name, task_name(kind),
                outcome == TASK_CANCELLED ? "is cancelled" : "has ended",
                (uintmax_t)task->repaired_blocks, (uintmax_t)task->lost_blocks,
