@@ -162,8 +162,9 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
     /* Segments that hosts have overwritten come free without any moving. */
     if (wants_room(pool, survey) && 2 * survey->uncounted > reserves->target - reserves->floor)
         return true;
-    if (has_segments_to_free(pool) && (2 * space_spare_segments(pool) <= reserves->floor ||
-                                       (space_aim(pool) && !is_short(pool, survey))))
+    if (has_segments_to_free(pool) &&
+        (2 * space_spare_segments(pool) <= reserves->floor + reserves->mover ||
+         (space_aim(pool) && !is_short(pool, survey))))
         return true;
     if (can_move)
         return false;

@@ -1,5 +1,7 @@
 #include "pool/reserves.h"
 
+enum { TAKEOVER_SEGMENTS = 3 };
+
 /* What segments of an earlier layout add to the needs of this one. */
 struct legacy {
     /* A segment of pages counts in full towards the allowance, but may hold or give back less. */
@@ -49,7 +51,8 @@ struct reserves reserves_work_out(const struct raid *raid, const struct drive_se
     int64_t slack = (int64_t)plan_slack_segments(plan);
     struct reserves reserves = { .mover = MOVER_RESERVE_SEGMENTS + extra,
                                  .limit_bytes = plan_usable_bytes(plan, extra) };
-    reserves.floor = reserves.mover + slack / 4;
+    /* A takeover opens a few segments at once, which a small pool has to allow for. */
+    reserves.floor = reserves.mover + MIN(slack / 4 + TAKEOVER_SEGMENTS, slack / 2);
     reserves.target = reserves.floor + 1 + slack / 4;
 
     grant(&reserves, plan, legacy, reserves.limit_bytes);
