@@ -89,7 +89,8 @@ size_t count_events(struct daemon *daemon, const char *pool, const char *type)
     json_t *events = lunctl_json(daemon, "events %s", pool);
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(events); i++)
-        count += strcmp(json_text_at(json_array_get(events, i), "type"), type) == 0;
+        if (strcmp(json_text_at(json_array_get(events, i), "type"), type) == 0)
+            count += json_number_at(json_array_get(events, i), "count");
     return count;
 }
 

@@ -24,5 +24,5 @@ const char *fingerprint(struct daemon *daemon, const char *files);
 /* The same, and it reads every byte. */
 const char *checksum_files(struct daemon *daemon, const char *files);
 
-/* How many of a pool's events are of a type such as "drive.failed". */
+/* How often a pool has had an event of a type such as "drive.failed". */
 size_t count_events(struct daemon *daemon, const char *pool, const char *type);

@@ -175,8 +175,9 @@ static void scrub_repairs_a_corrupted_member(void **state)
 
     run_ok(daemon, "lunctl pool scrub tank");
     await_healthy(daemon);
-    assert_true(json_number_at(task_of(daemon, "scrub"), "repaired_blocks") >
-                DATA_BYTES / BLOCK_BYTES / 4);
+    /* After a few whole columns the drive counts as behind, and the rest is a rebuild. */
+    assert_true(json_number_at(task_of(daemon, "scrub"), "repaired_blocks") > 100);
+    assert_true(task_is(daemon, "rebuild", "done"));
     run_ok(daemon, "lunctl pool export tank && lunctl pool check d? && lunctl pool import d?");
     assert_survives(&workload, "d0");
 }
