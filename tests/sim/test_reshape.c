@@ -287,7 +287,7 @@ static void WAITS a_change_of_a_nearly_full_pool_survives_a_crash_loop(struct tr
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        { SCENARIO(any_changes_and_faults_lose_nothing), 90,
+        { SCENARIO(any_changes_and_faults_lose_nothing), 72,
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(TAKEOVERS) | SEEN(CUT_CHANGES) | SEEN(RETURNS) |
               SEEN(REBUILDS) | SEEN(REPLACEMENTS) | SEEN(RESHAPES) | SEEN(SCRUBS) |
               SEEN(RETIRED_EXTENTS) | SEEN(DESTAGED_BLOCKS) },

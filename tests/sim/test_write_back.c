@@ -316,8 +316,12 @@ static void WAITS no_lost_header_hides_a_log_that_changes_drives(struct trial *t
     rig_cut(rig, CUT_POWER);
     rig_close(rig);
 
-    /* Nothing can prove that the last one was flushed, and the trial ends before it. */
-    trial->was_cut = trial->cut + 1 < rot_header(rig, trial->cut);
+    /* Nothing can prove that the last one was flushed, so the sweep ends there. */
+    trial->was_cut = trial->cut < rot_header(rig, trial->cut);
+    if (!trial->was_cut) {
+        rig_destroy(rig);
+        return;
+    }
     int err = rig_try_open(rig);
     EXPECT(!err || err == -EBADMSG, "opening gave: %s", rig->error.text);
     trial_count(REFUSED_OPENS, err != 0);

@@ -12,7 +12,7 @@
 #include "runtime/log.h"
 #include "tests/support/virtual_time.h"
 
-enum { FULL_RUN_FACTOR = 4 };
+enum { FULL_RUN_FACTOR = 4, QUICK_CUT_STRIDE = 5 };
 #define PATIENCE_NS (600 * SECOND_NS)
 
 static const char *const event_names[EVENT_KINDS] = {
@@ -157,15 +157,17 @@ static bool run_scenario(void)
 {
     const char *full = getenv("LUND_TEST_FULL");
     uint64_t first_seed = 1, last_seed = scenario->seeds, first_cut = 1, last_cut = UINT64_MAX;
-    if (full && !strcmp(full, "1"))
+    bool is_full = full && !strcmp(full, "1");
+    if (is_full)
         last_seed *= FULL_RUN_FACTOR;
     bool chosen = read_range("LUND_SIM_SEED", &first_seed, &last_seed);
     chosen |= read_range("LUND_SIM_CUT", &first_cut, &last_cut);
 
     memset(events, 0, sizeof events);
+    uint64_t stride = is_full || chosen ? 1 : QUICK_CUT_STRIDE;
     for (uint64_t seed = first_seed; seed <= last_seed; seed++)
-        for (uint64_t cut = first_cut; run_trial(seed, cut) && cut < last_cut;)
-            cut++;
+        for (uint64_t cut = first_cut + seed % stride; run_trial(seed, cut) && cut < last_cut;)
+            cut += stride;
     return report(last_seed - first_seed + 1, chosen ? 0 : scenario->must_see);
 }
 

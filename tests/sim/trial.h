@@ -1,7 +1,7 @@
 /* Runs scenarios, each from many seeds, and counts what happened in them.
  *
  *   PROGRAM [SCENARIO]     all of the program's scenarios, or one
- *   LUND_TEST_FULL=1       four times the seeds
+ *   LUND_TEST_FULL=1       four times the seeds, and every cut of a sweep and not every fifth
  *   LUND_SIM_SEED=7        only this seed; or a range, as in 1000-2000
  *   LUND_SIM_CUT=52        only this cut of a sweep
  *   LUND_TEST_LOG=1        tell every step, along with the engine's log
