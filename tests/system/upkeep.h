@@ -50,7 +50,9 @@ static inline struct workload create_filled_far(struct daemon *daemon, const cha
 {
     run_ok(daemon, "mkdir far && cd far && truncate -s 128M new $(seq 0 %u)", count - 1);
     slow_down(daemon, false);
-    host_nbdkit(daemon, "far.sock", "--filter=rate file dir=far rate=100G rate-file=$PWD/rate");
+    /* With more threads, nbdkit 1.32 may abort when a client dies with requests under way. */
+    host_nbdkit(daemon, "far.sock",
+                "--threads 1 --filter=rate file dir=far rate=100G rate-file=$PWD/rate");
     run_ok(daemon, "lunctl pool create tank %s $(seq -f 'nbd+unix:///%%g?socket=far.sock' 0 %u)",
            layout, count - 1);
     return fill_new_volume(daemon, DATA_BYTES);
