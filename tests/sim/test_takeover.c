@@ -88,7 +88,7 @@ static void WAITS a_drive_that_failed_just_before_a_kill_is_not_trusted(struct t
     struct rig *rig = start_pair(rig_redundant_level(trial->seed), RIG_SMALL, 1);
     struct member *member = &rig->members[below(rig->member_count)];
     member->troubled = member->behind = true;
-    member->drive->faults.write_errors = 1;
+    sim_drive_disconnect(member->drive);
     rig_cut_later(rig, CUT_KILL, AT_ROOT_WRITE, 1);
     hosts_run(rig, workload_small_writes(200));
     rig_cut(rig, CUT_KILL);
