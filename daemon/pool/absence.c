@@ -66,12 +66,6 @@ void WAITS absence_release_device(struct pool *pool, struct drive *drive)
     pool_report_change(pool);
 }
 
-static int WAITS store_root(struct pool *pool, struct error *error)
-{
-    WITH_MUTEX(&pool->root_mutex);
-    return pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
-}
-
 int WAITS pool_fail_drive(struct pool *pool, unsigned id, struct error *error)
 {
     WITH_MUTEX(&pool->shape_mutex);
@@ -89,7 +83,7 @@ int WAITS pool_fail_drive(struct pool *pool, unsigned id, struct error *error)
         drive->barred = true;
         drive_take_out(drive, TROUBLE_ORDERED, "it was taken out by order");
     }
-    err = store_root(pool, error);
+    err = pool_save_root(pool, error);
     absence_release_device(pool, drive);
     return err;
 }
@@ -109,7 +103,7 @@ static int WAITS bar_diverged(struct pool *pool, struct drive *drive, const char
     drive->state = DRIVE_FAILED;
     drive->trouble = TROUBLE_DIVERGED;
     if (is_news)
-        store_root(pool, error);
+        pool_save_root(pool, error);
     error_set(
         error, 0,
         "%s is drive %u of pool %s, but has been used without the pool, and holds other data. "

@@ -124,11 +124,10 @@ static bool place_columns(struct pool *pool, struct relocation *relocation)
     struct raid *raid = pool->raid;
     const struct segment *segment = relocation->segment;
     for (unsigned column = 0; column < geometry_width(&segment->geometry); column++) {
-        unsigned id = segment->columns[column].drive_id, seat = raid->placement.seating.seats[id];
         if (!need_moves_column(raid, segment, column))
             continue;
         struct drive *drive = relocation_find_heir(raid, segment, column);
-        if (!drive && seat != id && seat != NO_SEAT)
+        if (!drive && relocation_has_heir(raid, segment, column))
             continue;
         if (!drive && space_admits_segment(pool))
             drive = relocation_find_room(raid, relocation, column);
@@ -178,8 +177,7 @@ static void save_progress(struct pool *pool, const struct needs *needs)
         checkpoint_request(pool);
     } else if (is_time && needs->tasks[TASK_SCRUB].ready) {
         healer->saved_at_ns = loop_now_ns();
-        pool->upkeep.root_is_due = true;
-        steward_call(pool);
+        steward_ask_for_root(pool);
     }
 }
 

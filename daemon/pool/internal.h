@@ -104,6 +104,8 @@ bool pool_is_rebuilding(const struct pool *pool);
 
 /* Writes the root, with the members as they now are. The caller holds the mutex. */
 int WAITS pool_store_root(struct pool *pool);
+/* The same, for a caller that does not, and has a user to tell. */
+int WAITS pool_save_root(struct pool *pool, struct error *error);
 
 /* Returns once every drive that has failed so far is known to a durable root. */
 int WAITS pool_record_failures(struct pool *pool);

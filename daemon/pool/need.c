@@ -67,8 +67,7 @@ static void examine_column(const struct pool *pool, const struct segment *segmen
         return;
     }
 
-    unsigned seat = raid->placement.seating.seats[drive->id];
-    bool has_heir = seat != NO_SEAT && seat != drive->id;
+    bool has_heir = relocation_has_heir(raid, segment, column);
     add_task(diagnosis,
              unsound    ? TASK_REBUILD
              : has_heir ? TASK_REPLACE

@@ -184,6 +184,12 @@ int WAITS pool_store_root(struct pool *pool)
     return 0;
 }
 
+int WAITS pool_save_root(struct pool *pool, struct error *error)
+{
+    WITH_MUTEX(&pool->root_mutex);
+    return pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
+}
+
 int WAITS pool_record_failures(struct pool *pool)
 {
     if (pool->recorded_failures == pool->drive_failures)

@@ -23,6 +23,12 @@ void steward_call(struct pool *pool)
     condition_signal(&pool->upkeep.steward_wake);
 }
 
+void steward_ask_for_root(struct pool *pool)
+{
+    pool->upkeep.root_is_due = true;
+    steward_call(pool);
+}
+
 static bool has_come(struct round *round, uint64_t time_ns)
 {
     if (time_ns > loop_now_ns())

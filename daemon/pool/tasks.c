@@ -43,12 +43,6 @@ void tasks_resume(struct pool *pool)
     upkeep->counted_repairs = pool->counters->repaired_blocks;
 }
 
-static void save_soon(struct pool *pool)
-{
-    pool->upkeep.root_is_due = true;
-    steward_call(pool);
-}
-
 static void begin(struct pool *pool, enum task_kind kind)
 {
     pool->upkeep.stored.tasks[kind] =
@@ -61,7 +55,7 @@ static void begin(struct pool *pool, enum task_kind kind)
     };
     event_note(EVENT_TASK_STARTED, pool->set.name, task_name(kind), "Pool %s: %s has started.",
                pool->set.name, task_name(kind));
-    save_soon(pool);
+    steward_ask_for_root(pool);
 }
 
 void tasks_begin_scrub(struct pool *pool)
@@ -106,7 +100,7 @@ void tasks_end(struct pool *pool, enum task_kind kind, enum task_state outcome)
                outcome == TASK_CANCELLED ? "is cancelled" : "has ended",
                (uintmax_t)task->repaired_blocks, (uintmax_t)task->lost_blocks,
                outcome == TASK_FAILED ? " " : "", note_on_outcome(kind, task));
-    save_soon(pool);
+    steward_ask_for_root(pool);
 }
 
 static void measure_rate(struct task_progress *progress, uint64_t remaining_bytes)
@@ -251,8 +245,7 @@ static int check_under_way(struct pool *pool, enum task_kind kind, struct error 
 static int WAITS save(struct pool *pool, struct error *error)
 {
     pool_call_for_upkeep(pool);
-    WITH_MUTEX(&pool->root_mutex);
-    return pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
+    return pool_save_root(pool, error);
 }
 
 int WAITS pool_pause_task(struct pool *pool, enum task_kind kind, bool paused, struct error *error)

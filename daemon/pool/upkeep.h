@@ -50,6 +50,7 @@ void WAITS steward_run(void *pool);
 void WAITS healer_run(void *pool);
 
 void steward_call(struct pool *pool);
+void steward_ask_for_root(struct pool *pool);
 /* When a spare is to take over from a drive, or NEVER. */
 uint64_t steward_spare_due_ns(const struct pool *pool, const struct drive *drive);
 

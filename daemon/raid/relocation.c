@@ -19,11 +19,22 @@ struct relocation relocation_begin(struct segment *segment)
     return relocation;
 }
 
+static struct drive *heir_of(const struct raid *raid, const struct segment *segment,
+                             unsigned column)
+{
+    unsigned id = segment->columns[column].drive_id, seat = raid->placement.seating.seats[id];
+    return seat == id || seat == NO_SEAT ? NULL : raid->set->drives[seat];
+}
+
+bool relocation_has_heir(const struct raid *raid, const struct segment *segment, unsigned column)
+{
+    return heir_of(raid, segment, column);
+}
+
 struct drive *relocation_find_heir(const struct raid *raid, const struct segment *segment,
                                    unsigned column)
 {
-    unsigned id = segment->columns[column].drive_id, seat = raid->placement.seating.seats[id];
-    struct drive *heir = seat == id || seat == NO_SEAT ? NULL : raid->set->drives[seat];
+    struct drive *heir = heir_of(raid, segment, column);
     return heir && heir->state == DRIVE_ONLINE ? heir : NULL;
 }
 

@@ -13,7 +13,8 @@ struct relocation {
 
 struct relocation relocation_begin(struct segment *segment);
 
-/* The drive that replaces the column's own, if there is one, and it is online. */
+/* Whether a drive replaces the column's own; and that drive, if it is online. */
+bool relocation_has_heir(const struct raid *raid, const struct segment *segment, unsigned column);
 struct drive *relocation_find_heir(const struct raid *raid, const struct segment *segment,
                                    unsigned column);
 
