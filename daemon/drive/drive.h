@@ -45,6 +45,11 @@ struct drive_account {
 
 struct drive_set;
 
+/* The slots that a root takes: see label.h. */
+struct root_place {
+    unsigned first, end;
+};
+
 struct drive {
     struct drive_set *set;
     struct device *device; /* NULL while missing. */
@@ -74,7 +79,7 @@ struct drive {
     uint64_t missed_from, missed_until;
     uint64_t return_birth;   /* While that end is NEVER: the first segment that it has all of. */
     uint64_t durable_before; /* It has flushed what was written before this. */
-    unsigned next_root_slot;
+    struct root_place newest_root;
     bool labels_due; /* They are to be verified. */
 
     uint64_t absences; /* Rises whenever it begins to miss writes. */

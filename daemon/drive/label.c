@@ -5,10 +5,23 @@
 
 #include "common/alloc.h"
 
-enum { ROOT_SLOTS = 4 };
-#define FIRST_ROOT_OFFSET (DRIVE_RESERVED_BYTES - ROOT_SLOTS * ROOT_MAX_BYTES)
+/* Many, because each outage of an unfenced drive can put one out of use for a while. */
+enum { ROOT_SLOTS = 24 };
+#define SLOT_BYTES (32 * KIB)
+#define FIRST_ROOT_OFFSET (DRIVE_RESERVED_BYTES - ROOT_SLOTS * SLOT_BYTES)
+static_assert(3 * ROOT_MAX_BYTES <= ROOT_SLOTS * SLOT_BYTES, "a root fits beside any other");
 
 static const uint8_t label_magic[8] = "LUNDDRIV", root_magic[8] = "LUNDROOT";
+
+static uint64_t slot_offset(unsigned slot)
+{
+    return FIRST_ROOT_OFFSET + slot * SLOT_BYTES;
+}
+
+static struct root_place place_at(unsigned slot, uint64_t length)
+{
+    return (struct root_place){ slot, slot + divide_up(length, SLOT_BYTES) };
+}
 
 static int WAITS read_label_at(struct device *device, uint64_t offset, struct drive_label *label)
 {
@@ -107,10 +120,10 @@ int WAITS label_extend(struct drive *drive, const struct root_head *root, uint64
 static bool WAITS has_root(struct drive *drive, uint64_t end, const struct root_head *root)
 {
     AUTO_FREE void *found = alloc_blocks(root->length / BLOCK_BYTES);
-    for (unsigned back = 1; back <= ROOT_SLOTS; back++) {
-        unsigned slot = (drive->next_root_slot + ROOT_SLOTS - back) % ROOT_SLOTS;
-        if (!drive_read(drive, end + FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES, root->length,
-                        found) &&
+    for (unsigned back = 0; back < ROOT_SLOTS; back++) {
+        unsigned slot = (drive->newest_root.first + ROOT_SLOTS - back) % ROOT_SLOTS;
+        if (place_at(slot, root->length).end <= ROOT_SLOTS &&
+            !drive_read(drive, end + slot_offset(slot), root->length, found) &&
             !memcmp(found, root, root->length))
             return true;
     }
@@ -169,41 +182,93 @@ bool root_is_newer(const struct root_head *root, const struct root_head *than)
     return root->promised_epoch > than->promised_epoch;
 }
 
-/* Reads the root at `offset` if it is whole, this pool's, and newer than `newest`. */
-static bool WAITS read_newer_root(struct device *device, const struct drive_label *label,
-                                  uint64_t offset, const struct root_head *newest,
-                                  struct root_head *root)
+struct head_read {
+    struct device_io io;
+    struct latch *pending;
+    bool succeeded;
+};
+
+static void note_head(struct device_io *io, int result)
 {
-    if (offset + ROOT_MAX_BYTES > device->size_bytes ||
-        device_read(device, offset, BLOCK_BYTES, root))
-        return false;
-    uint64_t length = root->length;
-    if (memcmp(root->magic, root_magic, sizeof root_magic) != 0 ||
-        memcmp(root->pool_id, label->pool_id, sizeof root->pool_id) != 0 || !length ||
-        length > ROOT_MAX_BYTES || length % BLOCK_BYTES || (newest && !root_is_newer(root, newest)))
-        return false;
-    if (length > BLOCK_BYTES &&
-        device_read(device, offset + BLOCK_BYTES, length - BLOCK_BYTES, (char *)root + BLOCK_BYTES))
-        return false;
-    return root->checksum == stored_checksum(root, length);
+    struct head_read *read = CONTAINER_OF(io, struct head_read, io);
+    read->succeeded = device_progress(io, result) > 0;
+    latch_lower(read->pending);
+}
+
+/* Reads the first block of every slot at one end, all at once: a takeover waits for this. */
+static void WAITS read_heads(struct device *device, uint64_t end, char *blocks,
+                             struct head_read reads[ROOT_SLOTS])
+{
+    struct latch pending = { 0 };
+    for (unsigned slot = 0; slot < ROOT_SLOTS; slot++) {
+        reads[slot] = (struct head_read){ { DEVICE_READ, end + slot_offset(slot), BLOCK_BYTES,
+                                            blocks + slot * BLOCK_BYTES, note_head },
+                                          &pending };
+        if (reads[slot].io.offset + SLOT_BYTES > device->size_bytes)
+            continue;
+        latch_raise(&pending);
+        device->submit(device, &reads[slot].io);
+    }
+    latch_wait(&pending);
+}
+
+static bool may_start_root(const struct root_head *head, unsigned slot,
+                           const struct drive_label *label)
+{
+    return !memcmp(head->magic, root_magic, sizeof root_magic) &&
+           !memcmp(head->pool_id, label->pool_id, sizeof head->pool_id) && head->length &&
+           head->length <= ROOT_MAX_BYTES && head->length % BLOCK_BYTES == 0 &&
+           place_at(slot, head->length).end <= ROOT_SLOTS;
+}
+
+/* The whole root that begins with the block read, to be freed, or NULL. */
+static struct root_head *WAITS read_rest(struct device *device, const struct device_io *start)
+{
+    uint64_t length = ((const struct root_head *)start->data)->length;
+    struct root_head *root = memcpy(alloc_blocks(length / BLOCK_BYTES), start->data, BLOCK_BYTES);
+    if (start->offset + length <= device->size_bytes &&
+        (length == BLOCK_BYTES || !device_read(device, start->offset + BLOCK_BYTES,
+                                               length - BLOCK_BYTES, (char *)root + BLOCK_BYTES)) &&
+        root->checksum == stored_checksum(root, length))
+        return root;
+    free(root);
+    return NULL;
+}
+
+/* The slot with the newest head that is newer than `than`, or ROOT_SLOTS. */
+static unsigned find_newest_head(const struct head_read reads[ROOT_SLOTS],
+                                 const struct drive_label *label, const struct root_head *than)
+{
+    unsigned best = ROOT_SLOTS;
+    for (unsigned slot = 0; slot < ROOT_SLOTS; slot++) {
+        const struct root_head *head = reads[slot].io.data;
+        if (reads[slot].succeeded && may_start_root(head, slot, label) &&
+            (!than || root_is_newer(head, than))) {
+            best = slot;
+            than = head;
+        }
+    }
+    return best;
 }
 
 struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,
-                                         unsigned *next_slot)
+                                         struct root_place *place)
 {
-    AUTO_FREE struct root_head *candidate = alloc_blocks(ROOT_MAX_BYTES / BLOCK_BYTES);
+    AUTO_FREE char *blocks = alloc_blocks(ROOT_SLOTS);
+    AUTO_FREE struct head_read *reads = alloc_array(ROOT_SLOTS, sizeof *reads);
     struct root_head *newest = NULL;
-    *next_slot = 0;
-    for (unsigned place = 0; place < 2 * ROOT_SLOTS; place++) {
-        unsigned slot = place % ROOT_SLOTS;
-        uint64_t end = place < ROOT_SLOTS ? 0 : label_far_offset(label->size_bytes);
-        if (!read_newer_root(device, label, end + FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES, newest,
-                             candidate))
-            continue;
-        free(newest);
-        newest =
-            memcpy(alloc_blocks(candidate->length / BLOCK_BYTES), candidate, candidate->length);
-        *next_slot = (slot + 1) % ROOT_SLOTS;
+    *place = (struct root_place){ 0 };
+    for (unsigned far = 0; far < 2; far++) {
+        read_heads(device, far ? label_far_offset(label->size_bytes) : 0, blocks, reads);
+        for (unsigned slot; (slot = find_newest_head(reads, label, newest)) < ROOT_SLOTS;) {
+            struct root_head *root = read_rest(device, &reads[slot].io);
+            reads[slot].succeeded = false;
+            if (!root)
+                continue;
+            free(newest);
+            newest = root;
+            *place = place_at(slot, root->length);
+        }
     }
     return newest;
 }
@@ -215,34 +280,39 @@ void root_seal(struct root_head *root)
     root->checksum = stored_checksum(root, root->length);
 }
 
-static uint64_t slot_clear_ns(const struct drive *drive, unsigned slot)
+static uint64_t place_clear_ns(const struct drive *drive, struct root_place place)
 {
-    uint64_t offset = FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES;
+    uint64_t offset = slot_offset(place.first), length = (place.end - place.first) * SLOT_BYTES;
     uint64_t far = label_far_offset(drive->size_bytes);
-    return MAX(late_writes_end_ns(drive, offset, ROOT_MAX_BYTES),
-               late_writes_end_ns(drive, far + offset, ROOT_MAX_BYTES));
+    return MAX(late_writes_end_ns(drive, offset, length),
+               late_writes_end_ns(drive, far + offset, length));
 }
 
 /* The next one that is clear of late writes, or the soonest to be, but never the newest root's. */
-static unsigned choose_slot(const struct drive *drive)
+static struct root_place choose_place(const struct drive *drive, uint64_t length)
 {
-    unsigned best = drive->next_root_slot;
-    for (unsigned step = 1; step < ROOT_SLOTS - 1; step++) {
-        unsigned slot = (drive->next_root_slot + step) % ROOT_SLOTS;
-        if (slot_clear_ns(drive, slot) < slot_clear_ns(drive, best))
-            best = slot;
+    struct root_place newest = drive->newest_root, best = { 0 };
+    uint64_t best_ns = NEVER;
+    for (unsigned step = 0; step < ROOT_SLOTS && best_ns; step++) {
+        struct root_place place = place_at((newest.end + step) % ROOT_SLOTS, length);
+        if (place.end > ROOT_SLOTS || (place.first < newest.end && newest.first < place.end))
+            continue;
+        uint64_t clear_ns = place_clear_ns(drive, place);
+        if (clear_ns < best_ns) {
+            best = place;
+            best_ns = clear_ns;
+        }
     }
     return best;
 }
 
-bool root_next_slot_is_tainted(const struct drive *drive)
+bool root_write_would_wait(const struct drive *drive, const struct root_head *root)
 {
-    return slot_clear_ns(drive, choose_slot(drive));
+    return place_clear_ns(drive, choose_place(drive, root->length));
 }
 
 int WAITS root_write(struct drive *drive, const struct root_head *root)
 {
-    unsigned slot = choose_slot(drive);
-    drive->next_root_slot = (slot + 1) % ROOT_SLOTS;
-    return write_both_ends(drive, FIRST_ROOT_OFFSET + slot * ROOT_MAX_BYTES, root->length, root);
+    drive->newest_root = choose_place(drive, root->length);
+    return write_both_ends(drive, slot_offset(drive->newest_root.first), root->length, root);
 }

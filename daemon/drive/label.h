@@ -1,7 +1,8 @@
 /* The two ends of a member. Each holds a label, which says whose drive it is and how large, and
- * a ring of roots, of which the newest says where everything else is.
+ * a ring of roots, of which the newest says where everything else is. A root takes one slot, or in
+ * a large pool several.
  *
- *     | label |  ...  | root 0 | root 1 | root 2 | root 3 |
+ *     | label |  ...  | slot 0 | slot 1 |  ...  | slot 23 |
  *     0            256 KiB                              1 MiB
  */
 #pragma once
@@ -71,17 +72,17 @@ int WAITS label_repair(struct drive *drive, const struct root_head *root);
 /* Erases the labels of the set's online drives, as far as that can be done. */
 int WAITS label_erase_all(struct drive_set *set);
 
-/* The device's newest root, to be freed, or NULL. `next_slot` is where its successor goes. */
+/* The device's newest root, to be freed, or NULL. */
 struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,
-                                         unsigned *next_slot);
+                                         struct root_place *place);
 
 bool root_is_newer(const struct root_head *root, const struct root_head *than);
 
 /* Sets the magic and the checksum. The root is aligned to a block. */
 void root_seal(struct root_head *root);
 
-/* True if root_write would have to wait: see late_writes.h. */
-bool root_next_slot_is_tainted(const struct drive *drive);
+/* See late_writes.h. */
+bool root_write_would_wait(const struct drive *drive, const struct root_head *root);
 
 /* Writes a sealed root at both ends, never over the drive's newest. It is not flushed. */
 int WAITS root_write(struct drive *drive, const struct root_head *root);

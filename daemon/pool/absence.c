@@ -151,12 +151,12 @@ static struct device *WAITS try_out(struct pool *pool, struct candidate *candida
     candidate->device = NULL;
     trial->tag = drive->tag;
     trial->size_bytes = drive->size_bytes;
-    trial->next_root_slot = candidate->next_root_slot;
+    trial->newest_root = candidate->newest_root;
     struct error error;
     if (porch_brief(porch, &error) || label_verify(trial, &pool->root->head).wrong_roots == 2 ||
-        trial->state != DRIVE_ONLINE || root_next_slot_is_tainted(trial))
+        trial->state != DRIVE_ONLINE || root_write_would_wait(trial, &pool->root->head))
         return NULL;
-    drive->next_root_slot = trial->next_root_slot;
+    drive->newest_root = trial->newest_root;
     trial->state = DRIVE_MISSING;
     return drive_disconnect(trial);
 }

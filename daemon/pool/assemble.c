@@ -133,7 +133,7 @@ static int connect_members(struct pool *pool, const struct heap *heap, bool barr
             candidate_mark_behind(candidate, drive);
         else if (drive->role == DRIVE_DATA)
             pool->oldest_root_clock = MIN(pool->oldest_root_clock, candidate->root->clock);
-        drive->next_root_slot = candidate->next_root_slot;
+        drive->newest_root = candidate->newest_root;
         candidate->device = NULL;
     }
     drive_set_for_each(drive, &pool->set)

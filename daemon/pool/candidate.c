@@ -12,7 +12,7 @@ void WAITS candidate_examine(void *argument)
     if (candidate->label_error)
         return;
     AUTO_FREE struct root_head *head =
-        root_read_newest(candidate->device, &candidate->label, &candidate->next_root_slot);
+        root_read_newest(candidate->device, &candidate->label, &candidate->newest_root);
     candidate->root = head ? root_parse(head) : NULL;
 }
 

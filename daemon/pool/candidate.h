@@ -8,7 +8,7 @@ struct candidate {
     int label_error;
     struct drive_label label;
     struct root *root; /* Its newest, to be freed; or NULL. */
-    unsigned next_root_slot;
+    struct root_place newest_root;
 };
 
 /* Fills in all but the device. */

@@ -195,8 +195,8 @@ def read_label(path, fd):
 
 
 def read_roots(fd, label):
-    for end, slot in itertools.product((0, far_end(label.size)), range(4)):
-        data = os.pread(fd, 192 * KIB, end + 256 * KIB + slot * 192 * KIB)
+    for end, slot in itertools.product((0, far_end(label.size)), range(24)):
+        data = os.pread(fd, min(6, 24 - slot) * 32 * KIB, end + 256 * KIB + slot * 32 * KIB)
         if data.startswith(b"LUNDROOT") and data[16:32] == label.pool:
             root = data[:unpack("Q", data, 32)]
             if len(root) >= BLOCK and checks_itself(root):
