@@ -340,7 +340,7 @@ static unsigned WAITS boot(struct rig *rig, struct device **devices)
     rig->dead = rig->closing = rig->overwhelmed = false;
     unsigned count = 0;
     for_each_drive(member, rig) {
-        member->troubled = false;
+        member->troubled = member->drive->faults.hung_until_ns > loop_now_ns();
         member->whole_since = NEVER;
         member->drive->faults.write_errors = member->drive->faults.flush_errors = 0;
         /* An SSD that has left is offered too, and must not be believed. */
