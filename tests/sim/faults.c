@@ -28,6 +28,7 @@ static void disconnect(struct member *member)
     trial_trace("%s vanishes%s", member->drive->path, loses_power ? ", and loses power" : "");
     trial_count(DRIVE_LOSSES, !member->absent);
     member->troubled = member->behind = true;
+    member->whole_since = NEVER;
     member->mishaps++;
     (loses_power ? sim_drive_cut_power : sim_drive_disconnect)(member->drive);
 }
