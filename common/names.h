@@ -11,7 +11,7 @@
 int name_check(const char *kind, const char *name, struct error *error);
 
 struct volume_name {
-    char pool[NAME_MAX_BYTES + 1], volume[NAME_MAX_BYTES + 1];
+    char pool[NAME_MAX_BYTES + 1], volume[VOLUME_NAME_MAX_BYTES + 1];
 };
 
 /* Splits and checks "tank/db". */

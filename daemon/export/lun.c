@@ -11,7 +11,7 @@ enum { MAX_USERS_NAMED = 8 };
 struct lun {
     struct lun_table *table;
     struct volume *volume;
-    char name[2 * NAME_MAX_BYTES + 2];
+    char name[NAME_MAX_BYTES + VOLUME_NAME_MAX_BYTES + 2];
     struct throttle throttle;
     struct share share;
     struct lun_account *account;

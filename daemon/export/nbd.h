@@ -9,7 +9,7 @@
 #include "export/lun.h"
 #include "peer/locker.h"
 
-enum { NBD_EXPORT_NAME_MAX_BYTES = 2 * NAME_MAX_BYTES + 1 };
+enum { NBD_EXPORT_NAME_MAX_BYTES = NAME_MAX_BYTES + 1 + VOLUME_NAME_MAX_BYTES };
 
 #define NBD_MAX_PAYLOAD_BYTES (32 * MIB)
 

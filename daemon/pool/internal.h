@@ -32,6 +32,8 @@ struct pool {
     struct drive_set set;
     struct raid *raid;
     struct map *map;
+    bool encrypted;
+    struct cipher *cipher; /* NULL while an encrypted pool is locked. */
     struct pool_volume *volumes[VOLUME_NUMBERS];
 
     /* Whoever changes the root holds the mutex until it is durable. */

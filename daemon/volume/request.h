@@ -20,9 +20,12 @@ enum request_flag {
     REQUEST_NO_HOLE = 2, /* With REQUEST_ZERO: keep the space reserved. */
 };
 
+struct volume_record;
+
 struct volume_extent {
     uint64_t length;
     bool hole, zero;
+    bool changed; /* See `base`. */
 };
 
 struct request {
@@ -37,6 +40,9 @@ struct request {
      * start at `offset`, there is at least one, and they may cover less than `length`. */
     struct volume_extent *extents;
     size_t extent_count;
+    /* If not NULL, a related snapshot that stays open meanwhile. The extents then say only which
+     * blocks may differ from its. */
+    const struct volume_record *base;
 
     bool cancelled; /* See volume_cancel. */
     /* It is about to wait for space in a full pool. Must not wait; may be NULL. */
