@@ -10,6 +10,7 @@ add_project_arguments(
   language: 'c')
 
 blkid = dependency('blkid')
+crypto = dependency('libcrypto', version: '>=3.0')
 isal = dependency('libisal')
 jansson = dependency('jansson')
 libconfig = dependency('libconfig')

@@ -5,6 +5,7 @@ common_library = static_library('common',
   'level.c',
   'names.c',
   'operations.c',
+  'passphrase.c',
   'paths.c',
   'settings_file.c',
   'settings_text.c',
@@ -13,8 +14,8 @@ common_library = static_library('common',
   'units.c',
   include_directories: '..',
   implicit_include_directories: false,
-  dependencies: [jansson, libconfig],
+  dependencies: [crypto, jansson, libconfig],
   pic: true)
 
 common = declare_dependency(link_with: common_library, include_directories: '..',
-  dependencies: [jansson, libconfig])
+  dependencies: [crypto, jansson, libconfig])

@@ -12,7 +12,7 @@ subdir('volume')
 subdir('qos')
 subdir('export')
 
-daemon_needs = [common, blkid, isal, jansson, libnbd, libnl, systemd, threads, uring]
+daemon_needs = [common, blkid, crypto, isal, jansson, libnbd, libnl, systemd, threads, uring]
 engine = declare_dependency(
   link_with: static_library('engine', daemon_sources, dependencies: daemon_needs),
   include_directories: '.',

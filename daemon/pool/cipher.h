@@ -6,6 +6,15 @@
 
 struct cipher;
 
+struct data_key {
+    uint8_t bytes[64]; /* The key for the data, then the one for the tweak. */
+};
+
+/* For one thread. */
+struct cipher *cipher_create(const struct data_key *key);
+/* Wipes it. Takes NULL too. */
+void cipher_destroy(struct cipher *cipher);
+
 /* `place` is the family's number times 2^36, plus the block's. */
 void cipher_encrypt(struct cipher *cipher, uint64_t place, const void *plain, void *encrypted);
 void cipher_decrypt(struct cipher *cipher, uint64_t place, void *block);

@@ -10,6 +10,7 @@ daemon_sources += files(
   'catch_up.c',
   'check.c',
   'checkpoint.c',
+  'cipher.c',
   'evacuate.c',
   'flush.c',
   'follower.c',

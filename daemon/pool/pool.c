@@ -49,6 +49,11 @@ bool pool_has_lost_its_drives(const struct pool *pool)
     return pool->lost_drives;
 }
 
+bool pool_is_locked(const struct pool *pool)
+{
+    return pool->encrypted && !pool->cipher;
+}
+
 void pool_set_timeouts(struct pool *pool, struct pool_timeouts timeouts)
 {
     pool->options.timeouts = timeouts;
@@ -257,6 +262,8 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .state = state_of(pool),
         .stopped = pool->error,
         .read_only = pool->set.read_only,
+        .encrypted = pool->encrypted,
+        .locked = pool_is_locked(pool),
         .may_lack_last_writes = pool->may_lack_last_writes,
         .survives_drives = count_dispensable(pool),
         .working_width = pool->working.shape.width,

@@ -219,6 +219,9 @@ enum pool_state {
  * run the request again. For drives that only hang, requests just wait. */
 bool pool_has_lost_its_drives(const struct pool *pool);
 
+/* It is encrypted, and has not been given its key. It heals, but volumes give -ENOKEY. */
+bool pool_is_locked(const struct pool *pool);
+
 void pool_set_timeouts(struct pool *pool, struct pool_timeouts timeouts);
 
 struct pool_report {
@@ -228,6 +231,7 @@ struct pool_report {
     enum pool_state state;
     bool stopped; /* It takes no requests until it is opened again. */
     bool read_only;
+    bool encrypted, locked;
     /* Read-only, not closed cleanly, and beyond its redundancy: its last writes may be missing. */
     bool may_lack_last_writes;
     /* How many more drives it can lose, whichever they are, as its data now lies. */
