@@ -226,3 +226,23 @@ int WAITS pool_punch(struct pool *pool, struct block_range range)
     struct change change = change_of(RECORD_HOLE, range);
     return write_log_append(pool, &change);
 }
+
+static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_record *volume)
+{
+    uint64_t start = map_key(volume->number, 0), keys = 0;
+    uint64_t end = start + divide_up(volume->settings.size_bytes, BLOCK_BYTES) * KEY_STEP;
+    for (struct key_range doubt;
+         start < end && (doubt = ranges_from(&pool->map->doubtful, start)).start < end;
+         start = doubt.end)
+        keys += MIN(doubt.end, end) - MAX(doubt.start, start);
+    return keys / KEY_STEP;
+}
+
+uint64_t pool_count_lost_blocks(const struct pool *pool)
+{
+    uint64_t count = pool->map->tally.lost_blocks + pool->unreadable.entry_count;
+    for (unsigned number = 0; pool->map->doubtful.entry_count && number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            count += doubtful_blocks(pool, &pool->volumes[number]->record);
+    return count;
+}

@@ -186,3 +186,4 @@ void pool_apply_volume(struct pool *pool, unsigned number, const struct stored_v
 struct stored_volume volume_store(const struct volume_record *record);
 /* Only records it. */
 void pool_set_volume(struct pool *pool, unsigned number, const struct stored_volume *stored);
+void pool_free_records(struct pool *pool);

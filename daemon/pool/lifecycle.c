@@ -91,8 +91,7 @@ static void WAITS free_pool(struct pool *pool)
         raid_destroy(pool->raid);
     drive_set_clear(&pool->set);
     bounce_pool_drop(pool->set.bounce);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        free(pool->volumes[number]);
+    pool_free_records(pool);
     table_clear(&pool->unreadable);
     free(pool->root);
     free(pool);

@@ -218,26 +218,6 @@ static enum pool_state state_of(const struct pool *pool)
                                                                     : POOL_HEALTHY;
 }
 
-static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_record *volume)
-{
-    uint64_t start = map_key(volume->number, 0), keys = 0;
-    uint64_t end = start + divide_up(volume->settings.size_bytes, BLOCK_BYTES) * KEY_STEP;
-    for (struct key_range doubt;
-         start < end && (doubt = ranges_from(&pool->map->doubtful, start)).start < end;
-         start = doubt.end)
-        keys += MIN(doubt.end, end) - MAX(doubt.start, start);
-    return keys / KEY_STEP;
-}
-
-uint64_t pool_count_lost_blocks(const struct pool *pool)
-{
-    uint64_t count = pool->map->tally.lost_blocks + pool->unreadable.entry_count;
-    for (unsigned number = 0; pool->map->doubtful.entry_count && number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            count += doubtful_blocks(pool, &pool->volumes[number]->record);
-    return count;
-}
-
 uint64_t pool_wanted_spare_bytes(const struct pool *pool)
 {
     drive_set_for_each(drive, &pool->set)

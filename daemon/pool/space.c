@@ -263,3 +263,13 @@ struct segment *space_take_segment(struct pool *pool)
         condition_broadcast(&pool->progress);
     return pool->space.starving ? NULL : raid_allocate(pool->raid, SEGMENT_COMMITS);
 }
+
+uint64_t space_merged_blocks(const struct pool *pool)
+{
+    uint64_t blocks = 0;
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        if (pool->volumes[number])
+            blocks += pool->volumes[number]->record.settings.thick ? space_of_volume(pool, number)
+                                                                   : pool->volumes[number]->merged;
+    return blocks;
+}

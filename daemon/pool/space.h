@@ -43,6 +43,9 @@ int64_t space_aim(const struct pool *pool);
 /* What the volumes use, and what is held for one. */
 uint64_t space_promised_blocks(const struct pool *pool);
 
+/* What they used at the last checkpoint. */
+uint64_t space_merged_blocks(const struct pool *pool);
+
 uint64_t space_of_volume(const struct pool *pool, unsigned number);
 
 /* After a change to the volumes or the tree. */

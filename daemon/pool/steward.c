@@ -214,12 +214,8 @@ static bool WAITS see_to_drives(struct round *round)
 static void watch_fullness(struct pool *pool)
 {
     static const unsigned thresholds[] = { 0, 80, 90, 95 };
-    uint64_t blocks = 0;
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            blocks += pool->volumes[number]->record.settings.thick ? space_of_volume(pool, number)
-                                                                   : pool->volumes[number]->merged;
-    uint64_t percent = 100 * blocks / MAX(pool->plan.usable_bytes / BLOCK_BYTES, 1);
+    uint64_t percent =
+        100 * space_merged_blocks(pool) / MAX(pool->plan.usable_bytes / BLOCK_BYTES, 1);
     unsigned announced = pool->upkeep.stored.fullness, passed = 0;
     for (size_t i = 0; i < ARRAY_COUNT(thresholds); i++)
         if (percent + (thresholds[i] <= announced ? 2 : 0) >= thresholds[i])

@@ -173,3 +173,9 @@ int WAITS pool_destroy_volume(struct pool *pool, unsigned number, struct error *
     return pool_check_changeable(pool, error)
                ?: log_durably(pool, &(struct change){ RECORD_DESTROY, number }, error);
 }
+
+void pool_free_records(struct pool *pool)
+{
+    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+        free(pool->volumes[number]);
+}
