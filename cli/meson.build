@@ -2,6 +2,7 @@
 lunctl = executable('lunctl',
   'apply.c',
   'array_file.c',
+  'backup.c',
   'cache.c',
   'client.c',
   'command_line.c',
