@@ -56,6 +56,8 @@ struct attach_table *attach_table_create(struct pool *pool, struct lun_table *lu
                                          const struct paths *paths);
 /* Waits for that to end. */
 void WAITS attach_table_settle(struct attach_table *table);
+/* The pool has been unlocked: attaches, in the background, the persistent volumes that waited. */
+void attach_table_wake(struct attach_table *table);
 /* The pool answers no more requests until it has been closed, so no change to the table may wait
  * long for the kernel, which may be waiting for one. What is cut off is left as by a kill. */
 void attach_table_give_up(struct attach_table *table);

@@ -1,7 +1,8 @@
-/* A volume as the exports share it: its QoS and its users.
+/* A volume or a snapshot as the exports share it: its QoS and its users.
  * Everything here runs on the pool's loop. */
 #pragma once
 
+#include "export/access.h"
 #include "export/lun_account.h"
 #include "export/probation.h"
 #include "qos/scheduler.h"
@@ -24,16 +25,36 @@ void WAITS lun_table_destroy(struct lun_table *table);
 /* See scheduler_minimums_percent. */
 unsigned lun_table_minimums_percent(const struct lun_table *table);
 
-/* NULL if there is no such volume, or if it is being destroyed or the table is. After a wait, only
- * a user may rely on a LUN. */
+/* The pool has been unlocked: the requests that waited for that go on. */
+void lun_table_wake(struct lun_table *table);
+
+/* Follows a pool_set_host: disconnects the users whose grant has gone or been lowered, and gives
+ * them some seconds to leave. */
+void WAITS lun_table_recheck(struct lun_table *table);
+
+/* A LUN that has users, or NULL. */
+struct lun *lun_table_find_used(const struct lun_table *table);
+
+/* Takes "db" or "db@monday". NULL if there is none, or if it is being destroyed or the table is.
+ * After a wait, only a user may rely on a LUN. Whoever has kept it from being destroyed may too,
+ * but must lun_hold a snapshot's: only the last few of those without users stay open. */
 struct lun *lun_find(struct lun_table *table, const char *volume_name);
+/* The same by the record's number. */
+struct lun *lun_find_number(struct lun_table *table, unsigned number);
+/* For reports: opens nothing. NULL also if it is not open, and then it has no users. */
+const struct lun *lun_peek(const struct lun_table *table, unsigned number);
+
+/* Keeps a LUN from being freed, also by lun_destroy. Both take NULL too. */
+struct lun *lun_hold(struct lun *lun);
+void lun_release(struct lun **lun);
+#define HELD_LUN CLEANUP(lun_release)
 
 const struct volume_record *lun_record(const struct lun *lun);
 
-/* "tank/db" */
+/* "tank/db" or "tank/db@monday" */
 const char *lun_name(const struct lun *lun);
 
-/* True of every LUN of a pool that was opened read-only. A change to it gives -EROFS. */
+/* True of a snapshot, and in a pool that was opened read-only. A change to it gives -EROFS. */
 bool lun_is_read_only(const struct lun *lun);
 
 /* NULL until the volume has had a user. */
@@ -42,12 +63,19 @@ struct meter *lun_meter(const struct lun *lun);
 /* The operations that it may yet do above its max. */
 uint64_t lun_burst_credit(const struct lun *lun);
 
-/* volume_change, after which new limits apply and users hear of a new size. Shrinking or renaming
- * is refused with -EBUSY while there are users, and the message names them. */
+/* volume_change, for a volume. New limits and grants then apply, to its snapshots too, as with
+ * lun_table_recheck, and users hear of a new size. These are refused with -EBUSY, and the message
+ * names the users: shrinking while it has any, renaming while it or a snapshot has, and ending
+ * `shared` while several hosts write. */
 int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, struct error *error);
 
-/* Refused in the same way. Unless it is refused, `lun` is freed, whatever the result. */
+/* Destroys a snapshot, or a volume with its snapshots, and is refused in the same way while any of
+ * those has users. After any other result `lun` is good only for lun_name and lun_release, and only
+ * if it is held. */
 int WAITS lun_destroy(struct lun *lun, struct error *error);
+
+/* pool_roll_back. Refused in the same way while the snapshot's volume has users. */
+int WAITS lun_roll_back(struct lun *snapshot, struct error *error);
 
 /* A connection or an attached device. The callbacks must not wait. */
 struct lun_user {
@@ -59,19 +87,48 @@ struct lun_user {
     /* It is a command, which keeps the pool from closing: so its requests are never held. */
     bool impatient;
 
+    uint64_t id; /* A connection's: stays through a takeover, and is never used again. Else 0. */
+    struct initiator initiator;
+    bool writes; /* Otherwise it only reads. */
+    /* It may not stay: leave soon. NULL if it cannot be made to. */
+    void (*disconnect)(struct lun_user *user);
+
+    bool disconnected;
     struct lun *lun;
     struct link link;
     struct qos_flow flow;
     struct list started; /* Its requests that are past the volume's limits. */
 };
 
-/* -EBUSY while the volume is being shrunk, renamed or destroyed. */
+/*   -EBUSY   it is being shrunk, renamed, rolled back or destroyed
+ *   -EACCES  the user's grant does not allow that, or another host writes to it */
 int lun_join(struct lun *lun, struct lun_user *user);
 /* All of the user's requests are done. */
 void lun_leave(struct lun_user *user);
 
-/* Of struct lun_user. */
+/* Of struct lun_user. A connection that compares with a snapshot is a user of that too. */
 const struct list *lun_users(const struct lun *lun);
+
+/* True if it has users, or one of its snapshots has. */
+bool lun_is_in_use(const struct lun *lun);
+
+/* The name of the host whose grant it uses, "local" for a client of a Unix socket, and the path of
+ * an attached device. NULL for lund's own work. */
+const char *lun_user_host(const struct lun_user *user);
+
+/* Ends the connections that `who` names, and gives them some seconds to leave: a user's id, a
+ * host's name, "local", an address or a range; NULL for all. Returns how many.
+ *   -ENOENT  there is none; the message names the users */
+int WAITS lun_disconnect(struct lun *lun, const char *who, struct error *error);
+
+/* Before a client is told that it may write. Keeps other hosts from being told the same until it
+ * has joined, or for a few seconds. -EBUSY if another host writes, which the message names. */
+int lun_promise_writing(struct lun *lun, const struct initiator *initiator, struct error *error);
+
+/* Holds the LUN for its device while that is being made or picked up, and keeps other hosts from
+ * writing meanwhile. Refused like lun_promise_writing. */
+int lun_claim_for_device(struct lun *lun, struct error *error);
+void lun_end_claim(struct lun *lun);
 
 struct lun_request {
     struct request request;
@@ -87,8 +144,9 @@ struct lun_request {
     uint64_t begun_ns;
 };
 
-/* Passes the request through the volume's QoS and runs it. If the pool has lost its drives, the
- * request is held until it is cancelled, or the table closes and it ends with -ESHUTDOWN. */
+/* Passes the request through the volume's QoS and runs it. It waits while the pool is locked. If
+ * the pool has lost its drives, the request is held until it is cancelled, or the table closes and
+ * it ends with -ESHUTDOWN. */
 void lun_submit(struct lun_user *user, struct lun_request *request);
 
 /* Ends with -ECANCELED each of the user's requests that waits for QoS or for space, or is held. */
