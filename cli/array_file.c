@@ -14,8 +14,8 @@ enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 7 };
 
 bool array_file_has_key(const struct parameter *parameter)
 {
-    return !parameter->positional && strcmp(parameter->name, "force") != 0 &&
-           strcmp(parameter->name, "dry_run") != 0;
+    return !parameter->positional && parameter->type != PARAMETER_SECRET &&
+           strcmp(parameter->name, "force") != 0 && strcmp(parameter->name, "dry_run") != 0;
 }
 
 json_t *reported_value(const json_t *report, const struct parameter *parameter)

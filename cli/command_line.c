@@ -53,7 +53,8 @@ static const struct parameter *option_among(const struct parameter *const *param
                                             const char *name)
 {
     parameters_for_each(parameter, parameters) {
-        if (!parameter->positional && !strcmp(parameter_spelling(parameter).text, name))
+        if (!parameter->positional && parameter->type != PARAMETER_SECRET &&
+            !strcmp(parameter_spelling(parameter).text, name))
             return parameter;
     }
     return NULL;
@@ -64,7 +65,8 @@ static bool takes_value(const char *name)
 {
     const struct parameter *parameter = option_among(global_options, name);
     for (size_t i = 0; i < COMMAND_COUNT && !parameter; i++)
-        parameter = option_among(commands[i].operation->parameters, name);
+        parameter = option_among(commands[i].operation->parameters, name)
+                        ?: option_among(commands[i].own_options, name);
     return parameter && parameter->type != PARAMETER_FLAG;
 }
 
@@ -192,10 +194,9 @@ static int take_option(const struct option *option, struct invocation *invocatio
                        struct error *error)
 {
     const struct command *command = invocation->command;
-    const struct parameter *own[] = { command->own_option, NULL };
     const struct parameter *parameter = option_among(command->operation->parameters, option->name);
     json_t *values = parameter ? invocation->arguments : invocation->options;
-    parameter = parameter ?: option_among(own, option->name) ?: option_among(global_options, option->name);
+    parameter = parameter ?: option_among(command->own_options, option->name) ?: option_among(global_options, option->name);
     if (!parameter)
         return refuse_option(command, option->name, error);
 
@@ -208,6 +209,11 @@ static int take_option(const struct option *option, struct invocation *invocatio
                          parameter->placeholder);
 
     json_t *earlier = json_object_get(values, parameter->name);
+    if (earlier && parameter->type == PARAMETER_ADDRESSES) {
+        AUTO_FREE char *both = alloc_printf("%s,%s", json_string_value(earlier), option->value);
+        json_object_set_new(values, parameter->name, json_string_nocheck(both));
+        return 0;
+    }
     if (earlier && !json_equal(earlier, value))
         return error_set(error, -EINVAL, "%s is given twice, with different values.", option->name);
     json_object_set(values, parameter->name, value);
@@ -244,7 +250,8 @@ static int take_operands(struct line *line, struct invocation *invocation, struc
     if (has_words(line))
         return error_set(error, -EINVAL, "\"%s\" is one argument too many.",
                          name_printable(peek_word(line, 0)).text);
-    parameters_for_each(parameter, operation->parameters) {
+    struct parameter_list parameters = command_parameters(invocation->command);
+    parameters_for_each(parameter, parameters.items) {
         if (parameter->required && !json_object_get(invocation->arguments, parameter->name))
             return error_set(error, -EINVAL, "%s is missing.", parameter_spelling(parameter).text);
     }
@@ -270,7 +277,7 @@ static int resolve_paths(const struct parameter *parameter, json_t *value, json_
     if (parameter->type == PARAMETER_MEMBER) {
         err = members_append(names, json_string_value(value), error);
         value = json_array_get(names, 0);
-    } else if (parameter_is_list(parameter)) {
+    } else if (parameter->type == PARAMETER_DRIVES || parameter->type == PARAMETER_MEMBERS) {
         for (size_t i = 0; i < json_array_size(value) && !err; i++)
             err = (parameter->type == PARAMETER_DRIVES ? drives_append : members_append)(
                 names, json_string_value(json_array_get(value, i)), error);

@@ -2,10 +2,12 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "cli/access.h"
 #include "cli/apply.h"
+#include "cli/backup.h"
 #include "cli/cache.h"
+#include "cli/consent.h"
 #include "cli/drives.h"
 #include "cli/dump.h"
 #include "cli/events.h"
@@ -14,12 +16,12 @@
 #include "cli/output.h"
 #include "cli/pool_check.h"
 #include "cli/reports.h"
+#include "cli/snapshots.h"
 #include "cli/task_wait.h"
 #include "cli/tasks.h"
 #include "cli/top.h"
 #include "common/alloc.h"
 #include "common/names.h"
-#include "common/units.h"
 #include "drive/open.h"
 
 static int run_status(const struct invocation *invocation, json_t **status, struct error *error)
@@ -40,60 +42,34 @@ static int run_import(const struct invocation *invocation, json_t **pool, struct
     return err;
 }
 
-/* `victim` is a POOL or a VOLUME. */
-static int confirm_destruction(const char *kind, const json_t *victim, struct error *error)
-{
-    const char *name = text_of(victim, "name");
-    if (!isatty(STDIN_FILENO))
-        return error_set(error, -ECANCELED,
-                         "This would erase all data in %s, and there is no terminal to ask on. "
-                         "Nothing was changed. To go ahead: lunctl %s destroy %s --yes",
-                         name, kind, name);
-
-    uint64_t used_bytes = number_of(victim, "used_bytes");
-    fprintf(stderr, "Destroy %s %s and all its data", kind, name);
-    if (used_bytes)
-        fprintf(stderr, " (%s in use)", units_size(used_bytes).text);
-    fputs("? This cannot be undone.", stderr);
-    return output_confirm(error);
-}
-
-static int run_destroy(const struct invocation *invocation, json_t **result, struct error *error)
-{
-    bool is_pool = argument_text(invocation->arguments, "pool");
-    if (!argument_flag(invocation->options, "yes")) {
-        json_auto_t *victim = NULL;
-        int err =
-            client_call(&invocation->paths, is_pool ? OPERATION_POOL_SHOW : OPERATION_VOLUME_SHOW,
-                        invocation->arguments, &victim, error)
-                ?: confirm_destruction(is_pool ? "pool" : "volume", victim, error);
-        if (err)
-            return err;
-    }
-    return client_call(&invocation->paths,
-                       is_pool ? OPERATION_POOL_DESTROY : OPERATION_VOLUME_DESTROY,
-                       invocation->arguments, result, error);
-}
-
 static const struct parameter check = { "check", PARAMETER_FLAG, NULL,
                                         "Exit with 1 unless all is healthy" };
 static const struct parameter yes = { "yes", PARAMETER_FLAG, NULL, "Do not ask first" };
+static const struct parameter key_file = { "key_file", PARAMETER_TEXT, "FILE",
+                                           "The file that holds the pool's passphrase" };
+static const struct parameter new_key_file = { "new_key_file", PARAMETER_TEXT, "FILE",
+                                               "The file that holds the new passphrase" };
+static const struct parameter encrypt_flag = { "encrypt", PARAMETER_FLAG, NULL,
+                                               "Encrypt it, and ask for a passphrase" };
 
 #define OPERATION(name) (&operations[OPERATION_##name])
 
 const struct command commands[COMMAND_COUNT] = {
-    { OPERATION(STATUS), print_status, run_status, &check },
+    { OPERATION(STATUS), print_status, run_status, { &check } },
     { &top_operation, NULL, top_run },
     { OPERATION(STATS), print_stats },
-    { OPERATION(EVENTS), events_print, events_run, &events_follow },
+    { OPERATION(EVENTS), events_print, events_run, { &events_follow } },
     { OPERATION(CONTROLLER_LIST), print_controllers },
-    { OPERATION(POOL_CREATE), print_pool_created },
+    { OPERATION(POOL_CREATE), print_pool_created, NULL, { &key_file, &encrypt_flag } },
     { OPERATION(POOL_LIST), print_pools },
     { OPERATION(POOL_SHOW), print_pool },
     { OPERATION(POOL_LOST), print_losses },
-    { OPERATION(POOL_IMPORT), print_pool_imported, run_import },
+    { OPERATION(POOL_IMPORT), print_pool_imported, run_import, { &key_file } },
     { OPERATION(POOL_EXPORT), print_pool_exported },
-    { OPERATION(POOL_DESTROY), print_destroyed, run_destroy, &yes },
+    { OPERATION(POOL_DESTROY), print_destroyed, consent_run, { &yes } },
+    { OPERATION(POOL_UNLOCK), print_pool_unlocked, NULL, { &key_file } },
+    { OPERATION(POOL_REKEY), print_pool_rekeyed, NULL, { &key_file, &new_key_file } },
+    { OPERATION(POOL_ERASE), print_destroyed, consent_run, { &yes } },
     { OPERATION(POOL_HANDOVER), print_pool_handed_over },
     { OPERATION(POOL_GROW), print_pool_grown },
     { OPERATION(POOL_MIGRATE), print_pool_migrated },
@@ -120,7 +96,22 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(VOLUME_SET), print_volume },
     { OPERATION(VOLUME_RESIZE), print_volume_resized },
     { OPERATION(VOLUME_RENAME), print_volume_renamed },
-    { OPERATION(VOLUME_DESTROY), print_destroyed, run_destroy, &yes },
+    { OPERATION(VOLUME_DESTROY), print_destroyed, consent_run, { &yes } },
+    { OPERATION(VOLUME_CLONE), print_cloned },
+    { &backup_operation, backup_print, backup_run },
+    { OPERATION(VOLUME_GRANT), print_granted },
+    { OPERATION(VOLUME_REVOKE), print_revoked },
+    { OPERATION(VOLUME_DISCONNECT), print_disconnected },
+    { OPERATION(SNAPSHOT_CREATE), print_snapshots_created },
+    { OPERATION(SNAPSHOT_LIST), print_snapshots },
+    { OPERATION(SNAPSHOT_SHOW), print_snapshot },
+    { OPERATION(SNAPSHOT_ROLLBACK), print_rolled_back, consent_run, { &yes } },
+    { OPERATION(SNAPSHOT_DESTROY), print_destroyed, consent_run, { &yes } },
+    { OPERATION(HOST_CREATE), print_host },
+    { OPERATION(HOST_LIST), print_hosts },
+    { OPERATION(HOST_SHOW), print_host },
+    { OPERATION(HOST_SET), print_host },
+    { OPERATION(HOST_DESTROY), print_destroyed },
     { OPERATION(CACHE_ADD), print_cache_changed, cache_change_run },
     { OPERATION(CACHE_SHOW), print_cache },
     { OPERATION(CACHE_SET), print_cache_changed, cache_change_run },
@@ -128,7 +119,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(CACHE_REMOVE), print_cache_changed, cache_change_run },
     { OPERATION(ATTACH), print_attached },
     { OPERATION(DETACH), print_detached },
-    { &failover_test_operation, failover_test_print, failover_test_run, &yes },
+    { &failover_test_operation, failover_test_print, failover_test_run, { &yes } },
     { &dump_operation, dump_print, dump_run },
     { &apply_operation, apply_print, apply_run },
 };
@@ -173,8 +164,10 @@ struct parameter_list command_parameters(const struct command *command)
     struct parameter_list list = {};
     size_t count = 0;
     parameters_for_each(parameter, command->operation->parameters)
+        if (parameter->type != PARAMETER_SECRET)
+            list.items[count++] = parameter;
+    parameters_for_each(parameter, command->own_options)
         list.items[count++] = parameter;
-    list.items[count] = command->own_option;
     return list;
 }
 

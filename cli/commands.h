@@ -13,17 +13,20 @@ struct invocation {
     struct paths paths;
 };
 
+enum { COMMAND_MAX_OWN_OPTIONS = 2 };
+
 struct command {
     const struct operation *operation;
     /* Shows a result to people. */
     void (*print)(const struct invocation *invocation, json_t *result);
     /* NULL just sends the request. This may fail and still have a result to show. */
     int (*run)(const struct invocation *invocation, json_t **result, struct error *error);
-    const struct parameter *own_option;
+    const struct parameter *own_options[COMMAND_MAX_OWN_OPTIONS + 1]; /* Ends with NULL. */
 };
 
-/* Without pool.kill_owner, and with top, task wait, failover-test, dump and apply. */
-enum { COMMAND_COUNT = OPERATION_COUNT - 1 + 5 };
+/* Without pool.kill_owner, and with top, task wait, volume backup, failover-test, dump and apply.
+ */
+enum { COMMAND_COUNT = OPERATION_COUNT - 1 + 6 };
 extern const struct command commands[COMMAND_COUNT];
 
 /* Those of every command. Ends with NULL. */
@@ -42,9 +45,9 @@ struct spelling parameter_spelling(const struct parameter *parameter);
 /* Whether it is `lunctl NOUN ...`. */
 bool command_has_noun(const struct command *command, const char *noun);
 
-/* The operation's parameters, and then its own option. Ends with NULL. */
+/* The operation's parameters but for secrets, and then its own options. Ends with NULL. */
 struct parameter_list {
-    const struct parameter *items[OPERATION_MAX_PARAMETERS + 2];
+    const struct parameter *items[OPERATION_MAX_PARAMETERS + COMMAND_MAX_OWN_OPTIONS + 1];
 };
 
 struct parameter_list command_parameters(const struct command *command);

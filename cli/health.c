@@ -33,6 +33,9 @@ static int check_drive(const json_t *drive, const char *pool, struct error *erro
 static int check_pool(const json_t *pool, struct error *error)
 {
     const char *name = text_of(pool, "name");
+    if (text_is(pool, "state", "locked"))
+        return error_set(error, -ENOKEY,
+                         "Pool %s is locked. Give it its key: lunctl pool unlock %s", name, name);
     if (!text_is(pool, "state", "healthy"))
         return error_set(error, -EIO, "Pool %s is %s.", name, text_of(pool, "state"));
     if (number_of(pool, "lost_blocks"))
@@ -173,6 +176,9 @@ void health_advise(const json_t *pool)
     if (argument_flag(pool, "read_only"))
         printf("%s: It is read-only%s. To write to it, export it and import it again.\n", name,
                argument_flag(pool, "may_lack_last_writes") ? ", and may lack its last writes" : "");
+    if (argument_flag(pool, "locked"))
+        printf("%s: It is locked, and its hosts wait. Give it its key: lunctl pool unlock %s\n",
+               name, name);
     advise_on_protection(pool);
     advise_on_drives(pool);
     advise_on_space(pool);

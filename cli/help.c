@@ -43,7 +43,8 @@ void help_append_usage(const struct command *command, struct error *error)
 {
     error_append(error, "%sUsage: lunctl %s", *error->text ? "\n" : "",
                  command_spelling(command).text);
-    parameters_for_each(parameter, command->operation->parameters) {
+    struct parameter_list parameters = command_parameters(command);
+    parameters_for_each(parameter, parameters.items) {
         AUTO_FREE char *term = synopsis(parameter);
         if (parameter->required || parameter->positional)
             error_append(error, parameter->required ? " %s" : " [%s]", term);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "cli/command_line.h"
+#include "cli/keys.h"
 #include "cli/output.h"
 #include "common/tally_json.h"
 
@@ -10,10 +11,14 @@ enum { EXIT_DONE, EXIT_REFUSED, EXIT_USAGE };
 static int run(const struct invocation *invocation, struct error *error)
 {
     const struct command *command = invocation->command;
+    int err = keys_add(invocation, error);
+    if (err)
+        return err;
+
     json_auto_t *result = NULL;
-    int err = command->run ? command->run(invocation, &result, error)
-                           : client_call(&invocation->paths, command->operation - operations,
-                                         invocation->arguments, &result, error);
+    err = command->run ? command->run(invocation, &result, error)
+                       : client_call(&invocation->paths, command->operation - operations,
+                                     invocation->arguments, &result, error);
     if (result && argument_flag(invocation->options, "json")) {
         json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_SHORT_REALS);
         putchar('\n');

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cli/access.h"
 #include "cli/drives.h"
 #include "cli/health.h"
 #include "cli/tasks.h"
@@ -46,6 +47,7 @@ static const struct field pool_fields[] = {
     { "Spans", "spans", FIELD_NUMBER },
     { "Drives it may lose now", "survives_drives", FIELD_NUMBER },
     { "Read-only", "read_only" },
+    { "Encrypted", "encrypted" },
     { "Raw", "raw_bytes", FIELD_SIZE },
     { "Usable", "usable_bytes", FIELD_SIZE },
     { "Used", "used_bytes", FIELD_SIZE },
@@ -74,6 +76,7 @@ static const struct field volume_columns[] = {
     { "VOLUME", "name" },
     { "SIZE", "size_bytes", FIELD_SIZE },
     { "USED", "used_bytes", FIELD_SIZE },
+    { "SNAPSHOTS", "snapshots", FIELD_LIMIT },
     { "THICK", "thick" },
     { "MIN IOPS", "min_iops", FIELD_LIMIT },
     { "MAX IOPS", "max_iops", FIELD_LIMIT },
@@ -86,7 +89,15 @@ static const struct field volume_fields[] = {
     { "Volume", "name" },
     { "Size", "size_bytes", FIELD_SIZE },
     { "Used", "used_bytes", FIELD_SIZE },
+    { "Data", "data_bytes", FIELD_SIZE },
+    { "Created", "created_at", FIELD_TIME },
+    { "Cloned from", "origin" },
+    { "Snapshots", "snapshots", FIELD_NUMBER },
+    { "Keep hourly", "keep_hourly", FIELD_LIMIT },
+    { "Keep daily", "keep_daily", FIELD_LIMIT },
+    { "Keep weekly", "keep_weekly", FIELD_LIMIT },
     { "Thick", "thick" },
+    { "Shared", "shared" },
     { "Uncached", "uncached" },
     { "When full", "when_full" },
     { "Min IOPS", "min_iops", FIELD_LIMIT },
@@ -98,7 +109,6 @@ static const struct field volume_fields[] = {
     { "NBD URI", "uri" },
     { "Device", "device" },
     { "Persistent", "persistent" },
-    { "Users", "users" },
     {},
 };
 
@@ -240,9 +250,19 @@ void print_stats(const struct invocation *invocation, json_t *pools)
     output_list(drives, drive_total_columns, NO_POOLS);
 }
 
+static void warn_of_absent_drives(const json_t *result, const char *consequence)
+{
+    size_t i;
+    json_t *path;
+    json_array_foreach(json_object_get(result, "absent_drives"), i, path)
+        output_line(stderr, "lunctl: Drive %s is out, so %s.", json_string_value(path),
+                    consequence);
+}
+
 void print_destroyed(const struct invocation *invocation, json_t *result)
 {
     printf("Destroyed %s.\n", text_of(result, "name"));
+    warn_of_absent_drives(result, "it still holds the key, wrapped by the passphrase");
 }
 
 /* "0 B" would read as if the pool had lost its data. */
@@ -370,7 +390,18 @@ void print_pool_handed_over(const struct invocation *invocation, json_t *pool)
     printf("Pool %s is with controller %s.\n", text_of(pool, "name"), text_of(pool, "controller"));
 }
 
-static char *volume_uri(const struct invocation *invocation, const json_t *volume)
+void print_pool_unlocked(const struct invocation *invocation, json_t *pool)
+{
+    printf("Pool %s is unlocked, and is %s.\n", text_of(pool, "name"), text_of(pool, "state"));
+}
+
+void print_pool_rekeyed(const struct invocation *invocation, json_t *pool)
+{
+    printf("Changed the passphrase of pool %s.\n", text_of(pool, "name"));
+    warn_of_absent_drives(pool, "the old passphrase opens its copy of the key until it returns");
+}
+
+char *volume_uri(const struct invocation *invocation, const json_t *volume)
 {
     AUTO_FREE char *socket_path = uri_escape(invocation->paths.nbd_socket);
     return alloc_printf("nbd+unix:///%s?socket=%s", text_of(volume, "name"), socket_path);
@@ -387,6 +418,7 @@ void print_volume(const struct invocation *invocation, json_t *volume)
     AUTO_FREE char *uri = volume_uri(invocation, volume);
     json_object_set_new(volume, "uri", json_string(uri));
     output_record(volume, volume_fields);
+    print_access(invocation, volume);
 }
 
 void print_volume_created(const struct invocation *invocation, json_t *volume)

@@ -2,10 +2,12 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "common/address.h"
 #include "common/alloc.h"
 #include "common/level.h"
 #include "common/names.h"
 #include "common/operations.h"
+#include "common/passphrase.h"
 #include "common/units.h"
 
 int operation_find(const char *name, enum operation_id *id, struct error *error)
@@ -79,6 +81,78 @@ static int check_drives(const json_t *drives, int (*check)(const json_t *, struc
     return err;
 }
 
+static int check_snapshots(const json_t *snapshots, struct error *error)
+{
+    size_t count = json_array_size(snapshots);
+    if (!count)
+        return error_set(error, -EINVAL, "It must be an array of one or more snapshots.");
+    if (count > MAX_SNAPSHOTS_AT_ONCE)
+        return error_set(error, -E2BIG, "%zu snapshots are too many. The limit is %d at once.",
+                         count, MAX_SNAPSHOTS_AT_ONCE);
+    int err = 0;
+    for (size_t i = 0; i < count && !err; i++)
+        err = name_parse_snapshot(json_string_value(json_array_get(snapshots, i)) ?: "",
+                                  &(struct volume_name){}, error);
+    return err;
+}
+
+/* Keeps `ranges` sorted, and free of repeats. */
+static int insert_range(json_t *ranges, const char *text, struct error *error)
+{
+    struct address_range range;
+    int err = address_parse(text, &range, error);
+    if (err)
+        return err;
+
+    struct address_text spelled = address_format(&range);
+    size_t place = 0;
+    int order = 1;
+    while (place < json_array_size(ranges) &&
+           (order = strcmp(spelled.text, json_string_value(json_array_get(ranges, place)))) > 0)
+        place++;
+    if (order && json_array_size(ranges) == HOST_MAX_RANGES)
+        return error_set(error, -E2BIG,
+                         "A host has at most %d addresses or ranges. Use a range for neighbours, "
+                         "or a second host.",
+                         HOST_MAX_RANGES);
+    if (order)
+        json_array_insert_new(ranges, place, json_string(spelled.text));
+    return 0;
+}
+
+static int insert_ranges(json_t *ranges, const json_t *list, struct error *error)
+{
+    if (!json_is_string(list))
+        return error_set(error, -EINVAL, "It must be a string, or an array of strings.");
+    AUTO_FREE char *words = alloc_printf("%s", json_string_value(list));
+    int err = 0;
+    for (char *rest = words, *word; !err && (word = strsep(&rest, ", \t\r\n"));)
+        err = *word ? insert_range(ranges, word, error) : 0;
+    return err;
+}
+
+static int check_addresses(const json_t *value, json_t **checked, struct error *error)
+{
+    json_auto_t *ranges = json_array();
+    int err = json_is_array(value) ? 0 : insert_ranges(ranges, value, error);
+    for (size_t i = 0; i < json_array_size(value) && !err; i++)
+        err = insert_ranges(ranges, json_array_get(value, i), error);
+    if (!err && !json_array_size(ranges))
+        return error_set(error, -EINVAL, "Give an address or a range, such as 192.0.2.0/24.");
+    if (!err)
+        *checked = json_incref(ranges);
+    return err;
+}
+
+static int parse_keep(const char *text, uint64_t *count, struct error *error)
+{
+    int err = units_parse_count(text, count, error);
+    if (!err && *count > VOLUME_MAX_SNAPSHOTS)
+        return error_set(error, -ERANGE, "That is too many. The limit is %d snapshots a volume.",
+                         VOLUME_MAX_SNAPSHOTS);
+    return err;
+}
+
 /* As in "WriteBack" for "write-back". */
 static bool spells(const char *text, const char *choice)
 {
@@ -125,6 +199,14 @@ static int check_number(int (*parse)(const char *, uint64_t *, struct error *), 
     return err;
 }
 
+static int check_secret(const char *text, struct error *error)
+{
+    AUTO_WIPE struct passphrase passphrase;
+    if (passphrase_parse(text, &passphrase))
+        return error_set(error, -EINVAL, "It must be the SHA-256 of the passphrase, in hex.");
+    return 0;
+}
+
 static int check_text(const struct parameter *parameter, const char *text, json_t **checked,
                       struct error *error)
 {
@@ -136,6 +218,8 @@ static int check_text(const struct parameter *parameter, const char *text, json_
         return check_choice(parameter->choices, text, checked, error);
     case PARAMETER_COUNT:
         return check_number(units_parse_count, text, checked, error);
+    case PARAMETER_KEEP:
+        return check_number(parse_keep, text, checked, error);
     case PARAMETER_SIZE:
         return check_number(units_parse_size, text, checked, error);
     case PARAMETER_RATE:
@@ -155,6 +239,22 @@ static int check_text(const struct parameter *parameter, const char *text, json_
     case PARAMETER_VOLUME:
         err = name_parse_volume(text, &(struct volume_name){}, error);
         break;
+    case PARAMETER_SNAPSHOT:
+        err = name_parse_snapshot(text, &(struct volume_name){}, error);
+        break;
+    case PARAMETER_LUN:
+        err = name_parse_lun(text, &(struct volume_name){}, error);
+        break;
+    case PARAMETER_SCOPE:
+        err = strchr(text, '/') ? name_parse_volume(text, &(struct volume_name){}, error)
+                                : name_check("pool", text, error);
+        break;
+    case PARAMETER_SECRET:
+        err = check_secret(text, error);
+        break;
+    case PARAMETER_HOST:
+        err = name_check("host", text, error);
+        break;
     default:
         assert(parameter->type == PARAMETER_TEXT);
     }
@@ -163,13 +263,24 @@ static int check_text(const struct parameter *parameter, const char *text, json_
     return err;
 }
 
+static bool takes_integer(enum parameter_type type)
+{
+    return type == PARAMETER_LEVEL || type == PARAMETER_COUNT || type == PARAMETER_KEEP ||
+           type == PARAMETER_SIZE || type == PARAMETER_RATE || type == PARAMETER_PERCENT ||
+           type == PARAMETER_DAYS || type == PARAMETER_NEW_SIZE;
+}
+
 int parameter_check(const struct parameter *parameter, json_t *value, json_t **checked,
                     struct error *error)
 {
     enum parameter_type type = parameter->type;
+    if (type == PARAMETER_ADDRESSES)
+        return check_addresses(value, checked, error);
     if (type == PARAMETER_FLAG || type == PARAMETER_MEMBER || parameter_is_list(parameter)) {
         int err = 0;
-        if (parameter_is_list(parameter))
+        if (type == PARAMETER_SNAPSHOTS)
+            err = check_snapshots(value, error);
+        else if (parameter_is_list(parameter))
             err = check_drives(value, type == PARAMETER_DRIVES ? drive_name_check : check_member,
                                error);
         else if (type == PARAMETER_MEMBER)
@@ -181,8 +292,7 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
         return err;
     }
 
-    bool textual = type == PARAMETER_TEXT || type == PARAMETER_POOL || type == PARAMETER_VOLUME ||
-                   type == PARAMETER_CHOICE;
+    bool textual = !takes_integer(type);
     if (json_is_integer(value) && !textual) {
         if (json_integer_value(value) < 0)
             return error_set(error, -EINVAL, "It must not be negative.");

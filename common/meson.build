@@ -1,4 +1,5 @@
 common_library = static_library('common',
+  'address.c',
   'alloc.c',
   'arguments.c',
   'error.c',

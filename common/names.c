@@ -30,7 +30,7 @@ int name_check(const char *kind, const char *name, struct error *error)
     return 0;
 }
 
-int name_parse_volume(const char *text, struct volume_name *name, struct error *error)
+static int split_volume(const char *text, struct volume_name *name, struct error *error)
 {
     const char *slash = strchr(text, '/');
     if (!*text)
@@ -47,6 +47,46 @@ int name_parse_volume(const char *text, struct volume_name *name, struct error *
     snprintf(name->pool, sizeof name->pool, "%s", pool);
     snprintf(name->volume, sizeof name->volume, "%s", slash + 1);
     return 0;
+}
+
+const char *name_of_snapshot(const char *text)
+{
+    const char *at = strchr(text, '@');
+    return at ? at + 1 : NULL;
+}
+
+int name_parse_lun(const char *text, struct volume_name *name, struct error *error)
+{
+    const char *snapshot = name_of_snapshot(text);
+    if (!snapshot)
+        return split_volume(text, name, error);
+
+    AUTO_FREE char *volume = alloc_printf("%.*s", (int)(snapshot - 1 - text), text);
+    int err = split_volume(volume, name, error) ?: name_check("snapshot", snapshot, error);
+    if (!err)
+        snprintf(name->volume, sizeof name->volume, "%s", strchr(text, '/') + 1);
+    return err;
+}
+
+int name_parse_volume(const char *text, struct volume_name *name, struct error *error)
+{
+    int err = name_parse_lun(text, name, error);
+    if (!err && name_of_snapshot(text))
+        return error_set(error, -EINVAL,
+                         "%s names a snapshot, which is not allowed here: this takes a volume, "
+                         "such as %.*s. `lunctl snapshot --help` lists what applies to snapshots.",
+                         text, (int)strcspn(text, "@"), text);
+    return err;
+}
+
+int name_parse_snapshot(const char *text, struct volume_name *name, struct error *error)
+{
+    if (!name_of_snapshot(text))
+        return error_set(error, -EINVAL,
+                         "\"%s\" is not a snapshot's full name. Write POOL/VOLUME@NAME, such as "
+                         "tank/db@monday.",
+                         name_printable(text).text);
+    return name_parse_lun(text, name, error);
 }
 
 /* Longer words are compared by their beginnings. */

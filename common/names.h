@@ -1,4 +1,4 @@
-/* The names of pools and volumes, and help with mistyped words.
+/* The names of pools, volumes and snapshots, and help with mistyped words.
  *
  * A name has 1 to NAME_MAX_BYTES ASCII letters, digits, '_', '-' and '.', and does not start with
  * '-' or '.'. So it is safe as it stands in a path, a URI, a log and a shell. Case matters. */
@@ -16,6 +16,13 @@ struct volume_name {
 
 /* Splits and checks "tank/db". */
 int name_parse_volume(const char *text, struct volume_name *name, struct error *error);
+/* The same for "tank/db@monday", whose `volume` is "db@monday". */
+int name_parse_snapshot(const char *text, struct volume_name *name, struct error *error);
+/* Takes either. */
+int name_parse_lun(const char *text, struct volume_name *name, struct error *error);
+
+/* "monday" for "db@monday" or "tank/db@monday", and NULL for a volume's name. */
+const char *name_of_snapshot(const char *text);
 
 /* Finds the word that was most likely meant. Set `typed`, and offer each valid word. */
 struct nearest {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/names.h"
 #include "common/units.h"
 
 #define PARAMETER(...) (&(const struct parameter){ __VA_ARGS__ })
@@ -14,6 +15,14 @@
 #define POOL OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name")
 #define ANY_POOL OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "Only those of this pool")
 #define VOLUME OPERAND("volume", PARAMETER_VOLUME, "POOL/VOLUME", "The volume, such as tank/db")
+#define LUN OPERAND("volume", PARAMETER_LUN, "POOL/VOLUME", "Such as tank/db, or tank/db@monday")
+#define SNAPSHOT                                                                                   \
+    OPERAND("snapshot", PARAMETER_SNAPSHOT, "POOL/VOLUME@NAME", "Such as tank/db@monday")
+#define HOST OPERAND("host", PARAMETER_HOST, "HOST", "The host's name")
+#define ADDRESSES                                                                                  \
+    PARAMETER("address", PARAMETER_ADDRESSES, "ADDRESS",                                           \
+              "An IP address or range; repeat it, or use commas", .required = true)
+#define SECRET(name, ...) PARAMETER(name, PARAMETER_SECRET, __VA_ARGS__)
 #define DRIVES                                                                                     \
     OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A block device, an existing file or an NBD URI")
 #define FORCE FLAG("force", "Erase drives that hold a file system or an exported pool")
@@ -48,7 +57,12 @@
         PARAMETER("burst_seconds", PARAMETER_COUNT, "N", "How long a burst may last"),             \
         PARAMETER("max_bandwidth", PARAMETER_RATE, "SIZE", "Bytes a second; 0 is no limit"),       \
         PARAMETER("when_full", PARAMETER_CHOICE, "wait|error",                                     \
-                  "Whether a write to a full pool waits 60 s for room", CHOICES("wait", "error"))
+                  "Whether a write to a full pool waits 60 s for room", CHOICES("wait", "error")), \
+        FLAG("shared", "Let several hosts write to it at once"),                                   \
+        PARAMETER("keep_hourly", PARAMETER_KEEP, "N",                                              \
+                  "Take a snapshot each hour, and keep N; 0 is none"),                             \
+        PARAMETER("keep_daily", PARAMETER_KEEP, "N", "The same for each day"),                     \
+        PARAMETER("keep_weekly", PARAMETER_KEEP, "N", "The same for each week")
 
 // clang-format off
 const struct operation operations[OPERATION_COUNT] = {
@@ -64,6 +78,7 @@ const struct operation operations[OPERATION_COUNT] = {
         LAYOUT,
         FORCE,
         FLAG("dry_run", "Show the layout, and write nothing"),
+        SECRET("key"),
     } },
     [OPERATION_POOL_LIST] = { "pool.list", "List the pools", {}, ONLY_READS },
     [OPERATION_POOL_SHOW] = { "pool.show", "Show all about a pool", { POOL }, ONLY_READS },
@@ -75,12 +90,24 @@ const struct operation operations[OPERATION_COUNT] = {
         FLAG("read_only", "Write nothing, and open it even beyond its redundancy"),
         FLAG("accept_damaged_log", "Open it though flushed writes, or pages of its map, are lost"),
         FLAG("discard_cache", "Open it without its write-back cache, and lose what that held"),
+        SECRET("key"),
     } },
     [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", {
         POOL,
         FLAG("force", "Give up a suspended pool: the requests that wait for it fail"),
     } },
     [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
+    [OPERATION_POOL_UNLOCK] = { "pool.unlock", "Give a locked pool its key", {
+        POOL,
+        SECRET("key", .required = true),
+    } },
+    [OPERATION_POOL_REKEY] = { "pool.rekey", "Change an encrypted pool's passphrase", {
+        POOL,
+        SECRET("key", .required = true),
+        SECRET("new_key", .required = true),
+    } },
+    [OPERATION_POOL_ERASE] = { "pool.erase", "Destroy an encrypted pool's keys, and so its data",
+                               { POOL } },
     [OPERATION_POOL_HANDOVER] = { "pool.handover", "Move a pool to the other controller", {
         POOL,
         OPTIONAL_OPERAND("controller", PARAMETER_TEXT, "CONTROLLER", "Move it only if not there yet"),
@@ -168,7 +195,7 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_VOLUME_LIST] = { "volume.list", "List the volumes", { ANY_POOL }, ONLY_READS },
     [OPERATION_VOLUME_SHOW] = { "volume.show", "Show all about a volume", { VOLUME }, ONLY_READS },
     [OPERATION_VOLUME_LOST] = { "volume.lost", "List a volume's lost blocks", {
-        VOLUME,
+        LUN,
         PARAMETER("from", PARAMETER_SIZE, "SIZE", "Start at this offset"),
     } },
     [OPERATION_VOLUME_SET] = { "volume.set", "Change a volume's settings", {
@@ -185,7 +212,47 @@ const struct operation operations[OPERATION_COUNT] = {
         VOLUME,
         OPERAND("new_name", PARAMETER_VOLUME, "POOL/NEW", "Its new name, such as tank/pg"),
     } },
-    [OPERATION_VOLUME_DESTROY] = { "volume.destroy", "Erase a volume", { VOLUME } },
+    [OPERATION_VOLUME_DESTROY] = { "volume.destroy", "Erase a volume and its snapshots",
+                                   { VOLUME } },
+    [OPERATION_VOLUME_CLONE] = { "volume.clone", "Make a volume that starts as a snapshot", {
+        SNAPSHOT,
+        OPERAND("volume", PARAMETER_VOLUME, "POOL/NEW", "The new volume, such as tank/test"),
+        VOLUME_SETTINGS,
+    } },
+    [OPERATION_VOLUME_GRANT] = { "volume.grant", "Let a host use a volume over TCP", {
+        VOLUME,
+        HOST,
+        FLAG("read_only", "It may not write"),
+    } },
+    [OPERATION_VOLUME_REVOKE] = { "volume.revoke", "End a host's grant, and its connections",
+                                  { VOLUME, HOST } },
+    [OPERATION_VOLUME_DISCONNECT] = { "volume.disconnect", "End connections to a volume", {
+        LUN,
+        OPTIONAL_OPERAND("user", PARAMETER_TEXT, "USER", "An id or a host, as volume show lists them"),
+        FLAG("all", "End every connection"),
+    } },
+
+    [OPERATION_SNAPSHOT_CREATE] = { "snapshot.create", "Take snapshots, all at one instant", {
+        OPERAND("snapshots", PARAMETER_SNAPSHOTS, "POOL/VOLUME@NAME", "Such as tank/db@monday"),
+    } },
+    [OPERATION_SNAPSHOT_LIST] = { "snapshot.list", "List snapshots, and what destroying each frees", {
+        OPTIONAL_OPERAND("of", PARAMETER_SCOPE, "POOL[/VOLUME]", "Only those of this pool or volume"),
+    }, ONLY_READS },
+    [OPERATION_SNAPSHOT_SHOW] = { "snapshot.show", "Show all about a snapshot", { SNAPSHOT },
+                                  ONLY_READS },
+    [OPERATION_SNAPSHOT_ROLLBACK] = { "snapshot.rollback", "Give a volume a snapshot's data again",
+                                      { SNAPSHOT } },
+    [OPERATION_SNAPSHOT_DESTROY] = { "snapshot.destroy", "Erase a snapshot", { SNAPSHOT } },
+
+    [OPERATION_HOST_CREATE] = { "host.create", "Name a machine that volumes can be granted to",
+                                { HOST, ADDRESSES } },
+    [OPERATION_HOST_LIST] = { "host.list", "List the hosts and their grants", {}, ONLY_READS },
+    [OPERATION_HOST_SHOW] = { "host.show", "Show all about a host", { HOST }, ONLY_READS },
+    [OPERATION_HOST_SET] = { "host.set", "Replace a host's addresses", { HOST, ADDRESSES } },
+    [OPERATION_HOST_DESTROY] = { "host.destroy", "Forget a host", {
+        HOST,
+        FLAG("revoke", "End its grants and their connections too"),
+    } },
 
     [OPERATION_CACHE_ADD] = { "cache.add", "Give a pool SSDs as its cache", {
         POOL,
@@ -214,14 +281,14 @@ const struct operation operations[OPERATION_COUNT] = {
     } },
 
     [OPERATION_ATTACH] = { "attach", "Make a volume a block device, and print its path", {
-        VOLUME,
+        LUN,
         PARAMETER("via", PARAMETER_CHOICE, "ublk|nbd", "The driver; by default what the kernel has",
                   CHOICES("ublk", "nbd")),
         PARAMETER("queue_depth", PARAMETER_COUNT, "N", "Requests that may be under way at once"),
         FLAG("raw", "Keep the host from activating LVM or md volumes inside"),
         FLAG("persistent", "Attach it at every boot, until it is detached"),
     } },
-    [OPERATION_DETACH] = { "detach", "Remove a volume's block device", { VOLUME } },
+    [OPERATION_DETACH] = { "detach", "Remove a volume's block device", { LUN } },
 };
 // clang-format on
 
@@ -239,13 +306,34 @@ static bool has_noun(enum operation_id id, const char *noun)
     return strcspn(name, ".") == strlen(noun) && !strncmp(name, noun, strlen(noun));
 }
 
+const char *operation_subject(const json_t *arguments)
+{
+    const json_t *first = json_array_get(json_object_get(arguments, "snapshots"), 0);
+    return json_string_value(first) ?: argument_text(arguments, "snapshot") ?: argument_text(arguments, "volume");
+}
+
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error)
 {
-    const char *volume = argument_text(arguments, "volume");
+    const char *volume = operation_subject(arguments);
     const char *pool = argument_text(arguments, "pool");
+    if (id == OPERATION_SNAPSHOT_ROLLBACK || id == OPERATION_HOST_SET ||
+        id == OPERATION_HOST_DESTROY) {
+        error_append(error, " The change may not have been made: give the command again.");
+        return;
+    }
+    if (id == OPERATION_POOL_REKEY) {
+        error_append(error, " Keep both passphrases, and give the command again: if the old one is "
+                            "refused, the new one is in force.");
+        return;
+    }
+
     error_append(error, " The change was made either in full or not at all: look with `lunctl ");
-    if (id == OPERATION_VOLUME_SET)
+    if (id == OPERATION_VOLUME_SET || id == OPERATION_VOLUME_GRANT || id == OPERATION_VOLUME_REVOKE)
         error_append(error, "volume show %s`.", volume);
+    else if (has_noun(id, "host"))
+        error_append(error, "host list`.");
+    else if (volume && name_of_snapshot(volume) && id != OPERATION_VOLUME_CLONE)
+        error_append(error, "snapshot list %.*s`.", (int)strcspn(volume, "@"), volume);
     else if (volume)
         error_append(error, "volume list %.*s`.", (int)strcspn(volume, "/"), volume);
     else if (has_noun(id, "cache"))
@@ -280,8 +368,12 @@ static void append_value(const struct parameter *parameter, const json_t *value,
         error_append(text, " %" JSON_INTEGER_FORMAT, json_integer_value(value));
     else if (json_is_false(value))
         error_append(text, "=no");
-    for (size_t i = 0; i < json_array_size(value); i++)
-        append_value(parameter, json_array_get(value, i), text);
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        if (i && !parameter->positional)
+            error_append(text, ",%s", json_string_value(json_array_get(value, i)));
+        else
+            append_value(parameter, json_array_get(value, i), text);
+    }
 }
 
 void operation_append_command(enum operation_id id, const json_t *arguments, struct error *text)
@@ -289,7 +381,7 @@ void operation_append_command(enum operation_id id, const json_t *arguments, str
     append_name(operations[id].name, '.', ' ', text);
     parameters_for_each(parameter, operations[id].parameters) {
         const json_t *value = json_object_get(arguments, parameter->name);
-        if (!value)
+        if (!value || parameter->type == PARAMETER_SECRET)
             continue;
         if (!parameter->positional) {
             error_append(text, " --");

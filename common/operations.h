@@ -27,11 +27,20 @@ enum parameter_type {
     PARAMETER_RATE,    /* The same, with "200M" or "200M/s". */
     PARAMETER_PERCENT, /* From 1 to 100, with or without "%", as an integer. */
     PARAMETER_DAYS,    /* Up to MAX_SCRUB_DAYS: "30", "30d", "2 weeks" or "never", as an integer. */
-    PARAMETER_NEW_SIZE, /* A size, "+5G" or "-5G", as text for units_parse_new_size. */
-    PARAMETER_DRIVES,   /* An array of 1 to POOL_MAX_DRIVES absolute paths or URIs, none longer
-                         * than DRIVE_PATH_MAX_BYTES or with a control character. */
-    PARAMETER_MEMBER,   /* A pool's drive, by its path, id or serial number, as text. */
-    PARAMETER_MEMBERS,  /* An array of 1 to POOL_MAX_DRIVES of those. */
+    PARAMETER_NEW_SIZE,  /* A size, "+5G" or "-5G", as text for units_parse_new_size. */
+    PARAMETER_DRIVES,    /* An array of 1 to POOL_MAX_DRIVES absolute paths or URIs, none longer
+                          * than DRIVE_PATH_MAX_BYTES or with a control character. */
+    PARAMETER_MEMBER,    /* A pool's drive, by its path, id or serial number, as text. */
+    PARAMETER_MEMBERS,   /* An array of 1 to POOL_MAX_DRIVES of those. */
+    PARAMETER_SNAPSHOT,  /* A valid "tank/db@monday". */
+    PARAMETER_SNAPSHOTS, /* An array of 1 to MAX_SNAPSHOTS_AT_ONCE of those. */
+    PARAMETER_LUN,       /* A volume or a snapshot. */
+    PARAMETER_SCOPE,     /* A pool or a volume. */
+    PARAMETER_HOST,      /* A valid name. */
+    PARAMETER_KEEP,      /* A count up to VOLUME_MAX_SNAPSHOTS. */
+    PARAMETER_ADDRESSES, /* A string of ranges with commas or spaces between, or an array of such,
+                          * as a sorted array of 1 to HOST_MAX_RANGES from address_format. */
+    PARAMETER_SECRET,    /* A passphrase_text. It is never shown, logged or typed as an option. */
 };
 
 struct parameter {
@@ -45,7 +54,8 @@ struct parameter {
 
 static inline bool parameter_is_list(const struct parameter *parameter)
 {
-    return parameter->type == PARAMETER_DRIVES || parameter->type == PARAMETER_MEMBERS;
+    return parameter->type == PARAMETER_DRIVES || parameter->type == PARAMETER_MEMBERS ||
+           parameter->type == PARAMETER_SNAPSHOTS;
 }
 
 /* Over an array of pointers that ends with NULL. */
@@ -65,6 +75,9 @@ enum operation_id {
     OPERATION_POOL_IMPORT,
     OPERATION_POOL_EXPORT,
     OPERATION_POOL_DESTROY,
+    OPERATION_POOL_UNLOCK,
+    OPERATION_POOL_REKEY,
+    OPERATION_POOL_ERASE,
     OPERATION_POOL_HANDOVER,
     OPERATION_POOL_KILL_OWNER, /* Not a command: `lunctl failover-test` uses it. */
     OPERATION_POOL_GROW,
@@ -93,6 +106,20 @@ enum operation_id {
     OPERATION_VOLUME_RESIZE,
     OPERATION_VOLUME_RENAME,
     OPERATION_VOLUME_DESTROY,
+    OPERATION_VOLUME_CLONE,
+    OPERATION_VOLUME_GRANT,
+    OPERATION_VOLUME_REVOKE,
+    OPERATION_VOLUME_DISCONNECT,
+    OPERATION_SNAPSHOT_CREATE,
+    OPERATION_SNAPSHOT_LIST,
+    OPERATION_SNAPSHOT_SHOW,
+    OPERATION_SNAPSHOT_ROLLBACK,
+    OPERATION_SNAPSHOT_DESTROY,
+    OPERATION_HOST_CREATE,
+    OPERATION_HOST_LIST,
+    OPERATION_HOST_SHOW,
+    OPERATION_HOST_SET,
+    OPERATION_HOST_DESTROY,
     OPERATION_CACHE_ADD,
     OPERATION_CACHE_SHOW,
     OPERATION_CACHE_SET,
@@ -103,7 +130,7 @@ enum operation_id {
     OPERATION_COUNT,
 };
 
-enum { OPERATION_MAX_PARAMETERS = 12 };
+enum { OPERATION_MAX_PARAMETERS = 16 };
 
 struct operation {
     const char *name;
@@ -137,7 +164,10 @@ bool operation_changes(enum operation_id id, const json_t *arguments);
 /* For a change that was cut off: says how to tell whether it was made. */
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error);
 
-/* Appends checked arguments as lunctl would take them: "drive fail tank /dev/sdb". */
+/* The volume or snapshot that checked arguments are about, the first if several, or NULL. */
+const char *operation_subject(const json_t *arguments);
+
+/* Appends checked arguments, less the secrets, as lunctl would take them: "drive fail tank sdb". */
 void operation_append_command(enum operation_id id, const json_t *arguments, struct error *text);
 
 /* From checked arguments. One left out gives false, NULL or `otherwise`. */

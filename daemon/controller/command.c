@@ -100,6 +100,9 @@ static const struct handler {
     [OPERATION_POOL_IMPORT] = { command_pool_import },
     [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_POOL },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
+    [OPERATION_POOL_UNLOCK] = { command_pool_unlock, NEEDS_LOCK },
+    [OPERATION_POOL_REKEY] = { command_pool_rekey, NEEDS_LOCK },
+    [OPERATION_POOL_ERASE] = { command_pool_erase, NEEDS_LOCK },
     [OPERATION_POOL_HANDOVER] = { command_pool_handover, NEEDS_POOL },
     [OPERATION_POOL_KILL_OWNER] = { command_pool_kill_owner, NEEDS_LOCK },
     [OPERATION_POOL_GROW] = { command_pool_grow, NEEDS_LOCK },
@@ -188,10 +191,10 @@ int WAITS command_visit(struct command *command, int (*handler)(struct command *
 static int WAITS dispatch(struct command *command, const struct handler *handler)
 {
     const char *pool_name = argument_text(command->arguments, "pool");
-    const char *volume_name = argument_text(command->arguments, "volume");
+    const char *volume_name = operation_subject(command->arguments);
     int err = 0;
     if (volume_name) {
-        err = name_parse_volume(volume_name, &command->volume, &command->error);
+        err = name_parse_lun(volume_name, &command->volume, &command->error);
         pool_name = command->volume.pool;
     }
 
@@ -211,6 +214,8 @@ static int WAITS dispatch(struct command *command, const struct handler *handler
 
 int WAITS command_run(struct command *command, enum operation_id id)
 {
+    if (!handlers[id].run)
+        return error_set(&command->error, -ENOSYS, "This lund cannot do that yet.");
     return dispatch(command, &handlers[id]);
 }
 

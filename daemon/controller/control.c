@@ -143,6 +143,7 @@ static void WAITS serve_client(void *argument)
             break;
         client->input_bytes -= length;
         memmove(client->input, client->input + length, client->input_bytes);
+        explicit_bzero(client->input + client->input_bytes, length); /* It may have held a key. */
     }
     if (length == -EMSGSIZE) {
         AUTO_FREE char *message = alloc_printf("A request has %d KiB at most. Nothing was changed.",

@@ -1,6 +1,7 @@
 #include "controller/forwarding.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "controller/command.h"
 #include "controller/custody.h"
@@ -33,11 +34,15 @@ static int parse(json_t *json, const json_error_t *syntax, struct order *order)
     const char *name = NULL;
     json_t *arguments = NULL;
     if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o}", "operation", &name,
-                                "arguments", &arguments))
+                                "arguments", &arguments)) {
+        /* What Jansson quotes may be part of a key. */
+        const char *cause = json ? problem.text : syntax->text;
+        const char *quote = strstr(cause, " near '") ?: strchr(cause, '\0');
         return error_set(&order->error, -EINVAL,
-                         "The request is malformed: %s. Send one line such as "
+                         "The request is malformed: %.*s. Send one line such as "
                          "{\"operation\": \"pool.show\", \"arguments\": {\"pool\": \"tank\"}}.",
-                         json ? problem.text : syntax->text);
+                         (int)(quote - cause), cause);
+    }
     return operation_find(name, &order->id, &order->error)
                ?: operation_check(&operations[order->id], arguments, &order->arguments,
                                   &order->error);

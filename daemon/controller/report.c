@@ -228,6 +228,8 @@ static json_t *pool_json(const struct controller *controller, const struct pool_
     put_number(json, "level_survives_drives", report->plan.survives_drives);
     put_number(json, "working_width", report->working_width);
     put(json, "read_only", json_boolean(report->read_only));
+    put(json, "encrypted", json_boolean(report->encrypted));
+    put(json, "locked", json_boolean(report->locked));
     put(json, "may_lack_last_writes", json_boolean(report->may_lack_last_writes));
     put_number(json, "rebuild_share", report->upkeep.share_percent);
     put_number(json, "scrub_days", report->upkeep.scrub_days);
@@ -269,7 +271,7 @@ static json_t *open_pool_json(const struct controller *controller, const struct 
         return pool_json(controller, report, "suspended",
                          "The file system under one of its drives is full. Writes go on once "
                          "there is room.");
-    return pool_json(controller, report, states[report->state], NULL);
+    return pool_json(controller, report, report->locked ? "locked" : states[report->state], NULL);
 }
 
 static void put_minimums(json_t *pool, unsigned percent)

@@ -40,6 +40,13 @@ const struct event_traits event_traits[EVENT_TYPES] = {
     [EVENT_SPARE_GIVEN] = { "spare.given", LOG_INFO },
     [EVENT_SPARE_MISSING] = { "spare.missing", LOG_WARNING },
     [EVENT_SPARE_FOUND] = { "spare.found", LOG_INFO },
+    [EVENT_POOL_LOCKED] = { "pool.locked", LOG_WARNING },
+    [EVENT_POOL_UNLOCKED] = { "pool.unlocked", LOG_INFO },
+    [EVENT_POOL_REKEYED] = { "pool.rekeyed", LOG_INFO },
+    [EVENT_SCHEDULE_FAILED] = { "schedule.failed", LOG_WARNING },
+    [EVENT_SCHEDULE_RESUMED] = { "schedule.resumed", LOG_INFO },
+    [EVENT_ACCESS_REFUSED] = { "access.refused", LOG_WARNING, EVENTS_OF_STORMS },
+    [EVENT_USER_DISCONNECTED] = { "user.disconnected", LOG_INFO, EVENTS_OF_USERS },
     [EVENT_EVENTS_DROPPED] = { "events.dropped", LOG_WARNING },
 };
 

@@ -39,6 +39,13 @@ enum event_type {
     EVENT_SPARE_GIVEN, /* A global one, to a pool. */
     EVENT_SPARE_MISSING,
     EVENT_SPARE_FOUND,
+    EVENT_POOL_LOCKED,
+    EVENT_POOL_UNLOCKED,
+    EVENT_POOL_REKEYED,
+    EVENT_SCHEDULE_FAILED,
+    EVENT_SCHEDULE_RESUMED,
+    EVENT_ACCESS_REFUSED,    /* This comes in storms too. */
+    EVENT_USER_DISCONNECTED, /* By lund: its grant has ended, or its peer is dead. */
     EVENT_EVENTS_DROPPED,
     EVENT_TYPES
 };

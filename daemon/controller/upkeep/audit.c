@@ -69,7 +69,7 @@ struct user_name WAITS audit_identify(int fd)
 
 void WAITS audit_note(const struct command *command, enum operation_id id, const char *user)
 {
-    const char *volume = argument_text(command->arguments, "volume");
+    const char *volume = operation_subject(command->arguments);
     const char *pool = command->kept ? command->kept->record.name : NULL;
     if (!pool && volume)
         pool = command->volume.pool;
