@@ -189,3 +189,9 @@ int WAITS drive_flush(struct drive *drive)
         drive->writes_flushed = covered;
     return err;
 }
+
+int WAITS drive_flush_anyway(struct drive *drive)
+{
+    drive->writes_done++;
+    return drive_flush(drive);
+}

@@ -81,6 +81,7 @@ struct drive {
     uint64_t durable_before; /* It has flushed what was written before this. */
     struct root_place newest_root;
     bool labels_due; /* They are to be verified. */
+    bool key_due;    /* Its ends may hold something else than they should: see key_place.h. */
 
     uint64_t absences; /* Rises whenever it begins to miss writes. */
     uint64_t out_since_ns, online_since_ns, retry_at_ns;
@@ -148,6 +149,8 @@ int WAITS drive_read(struct drive *drive, uint64_t offset, size_t length, void *
 int WAITS drive_write(struct drive *drive, uint64_t offset, size_t length, const void *data);
 /* Sends nothing if no write has finished since the last one. */
 int WAITS drive_flush(struct drive *drive);
+/* Also covers what an earlier owner wrote. */
+int WAITS drive_flush_anyway(struct drive *drive);
 
 /* For a read whose failure would be acted on for good. An error means that these very sectors are
  * bad, or that the drive has failed: it is retried for as long as the drive reads nothing else. */

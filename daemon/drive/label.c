@@ -10,6 +10,7 @@ enum { ROOT_SLOTS = 24 };
 #define SLOT_BYTES (32 * KIB)
 #define FIRST_ROOT_OFFSET (DRIVE_RESERVED_BYTES - ROOT_SLOTS * SLOT_BYTES)
 static_assert(3 * ROOT_MAX_BYTES <= ROOT_SLOTS * SLOT_BYTES, "a root fits beside any other");
+static_assert(KEY_OFFSET + BLOCK_BYTES == FIRST_ROOT_OFFSET, "the key lies just before the roots");
 
 static const uint8_t label_magic[8] = "LUNDDRIV", root_magic[8] = "LUNDROOT";
 
@@ -54,10 +55,10 @@ int WAITS label_read(struct device *device, struct drive_label *label)
 
 bool WAITS label_start_is_overwritten(struct device *device)
 {
-    AUTO_FREE struct drive_label *start = alloc_blocks(FIRST_ROOT_OFFSET / BLOCK_BYTES);
+    AUTO_FREE struct drive_label *start = alloc_blocks(KEY_OFFSET / BLOCK_BYTES);
     const char *gap = (const char *)(start + 1);
-    return read_label_at(device, 0, start) || device_read(device, 0, FIRST_ROOT_OFFSET, start) ||
-           *gap || memcmp(gap, gap + 1, FIRST_ROOT_OFFSET - BLOCK_BYTES - 1) != 0;
+    return read_label_at(device, 0, start) || device_read(device, 0, KEY_OFFSET, start) ||
+           *gap || memcmp(gap, gap + 1, KEY_OFFSET - BLOCK_BYTES - 1) != 0;
 }
 
 static int WAITS write_both_ends(struct drive *drive, uint64_t offset, size_t length,
@@ -108,7 +109,8 @@ int WAITS label_extend(struct drive *drive, const struct root_head *root, uint64
 {
     AUTO_FREE struct drive_label *label = new_label(drive, root->pool_id, size_bytes);
     uint64_t far = label_far_offset(size_bytes);
-    int err = write_zeros(drive, far, DRIVE_RESERVED_BYTES);
+    int err = drive->set->key ? key_place_vacate_far(drive, drive->set->key) : 0;
+    err = err ?: write_zeros(drive, far, DRIVE_RESERVED_BYTES);
     err = err ?: drive_write(drive, far + FIRST_ROOT_OFFSET, root->length, root);
     err = err ?: drive_write(drive, far, BLOCK_BYTES, label);
     err = err ?: drive_flush(drive);
@@ -130,20 +132,21 @@ static bool WAITS has_root(struct drive *drive, uint64_t end, const struct root_
     return false;
 }
 
-static bool WAITS has_label(struct drive *drive, uint64_t end, const struct drive_label *label)
+static bool WAITS has_block(struct drive *drive, uint64_t offset, const void *block)
 {
     AUTO_FREE void *found = alloc_blocks(1);
-    return !drive_read(drive, end, BLOCK_BYTES, found) && !memcmp(found, label, BLOCK_BYTES);
+    return !drive_read(drive, offset, BLOCK_BYTES, found) && !memcmp(found, block, BLOCK_BYTES);
 }
 
 struct label_findings WAITS label_verify(struct drive *drive, const struct root_head *root)
 {
     AUTO_FREE struct drive_label *label = new_label(drive, root->pool_id, drive->size_bytes);
+    const struct stored_key *key = drive->key_due ? NULL : drive->set->key;
     struct label_findings findings = { 0 };
     for (unsigned far = 0; far < 2; far++) {
         uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
         findings.wrong_roots += !has_root(drive, end, root);
-        findings.wrong_labels += !has_label(drive, end, label);
+        findings.wrong_labels += !has_block(drive, end, label) || (key && !has_block(drive, end + KEY_OFFSET, key));
     }
     return findings;
 }
@@ -154,16 +157,32 @@ int WAITS label_repair(struct drive *drive, const struct root_head *root)
     int err = root_write(drive, root) ?: drive_flush(drive);
     for (unsigned far = 0; far < 2 && !err; far++) {
         uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
-        if (has_label(drive, end, label))
+        if (has_block(drive, end, label))
             continue;
-        err = write_zeros(drive, end + BLOCK_BYTES, FIRST_ROOT_OFFSET - BLOCK_BYTES);
+        err = write_zeros(drive, end + BLOCK_BYTES, KEY_OFFSET - BLOCK_BYTES);
         err = err ?: drive_write(drive, end, BLOCK_BYTES, label) ?: drive_flush(drive);
     }
+    if (drive->set->key)
+        drive->key_due = err || key_place_write(drive, drive->set->key);
     return err;
+}
+
+static int WAITS erase_key(struct drive *drive, void *unused)
+{
+    int err = key_place_erase(drive);
+    drive->key_due = err != 0;
+    return err;
+}
+
+int WAITS label_erase_keys(struct drive_set *set)
+{
+    return drive_set_apply(set, erase_key, NULL);
 }
 
 static int WAITS erase_label(struct drive *drive, void *zeros)
 {
+    if (drive->key_due && erase_key(drive, NULL))
+        return -EIO;
     return write_both_ends(drive, 0, BLOCK_BYTES, zeros) ?: drive_flush(drive);
 }
 

@@ -1,14 +1,13 @@
 /* The two ends of a member. Each holds a label, which says whose drive it is and how large, and
  * a ring of roots, of which the newest says where everything else is. A root takes one slot, or in
- * a large pool several.
+ * a large pool several. For the key, see key_place.h.
  *
- *     | label |  ...  | slot 0 | slot 1 |  ...  | slot 23 |
- *     0            256 KiB                              1 MiB
+ *     | label |  ...  | key | slot 0 | slot 1 |  ...  | slot 23 |
+ *     0                  256 KiB                              1 MiB
  */
 #pragma once
 
-#include "drive/set.h"
-#include "drive/stored.h"
+#include "drive/key_place.h"
 
 enum { FORMAT_VERSION = 1 };
 #define ROOT_MAX_BYTES (192 * KIB)
@@ -57,19 +56,24 @@ bool WAITS label_start_is_overwritten(struct device *device);
 int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root);
 
 /* For a drive that has grown: makes a new far end, and then has the near label point to it. The old
- * far end stays good until the caller has recorded the size. */
+ * far end stays good until the caller has recorded the size. Until then neither has a key, which
+ * would otherwise be left at the one that is given up. */
 int WAITS label_extend(struct drive *drive, const struct root_head *root, uint64_t size_bytes);
 
 struct label_findings {
     unsigned wrong_labels, wrong_roots; /* Of its two ends. */
 };
 
-/* Checks that both ends have the label and `root`. */
+/* Checks that both ends have the label and `root`. A wrong key counts as a wrong label, unless it
+ * is known to be due. */
 struct label_findings WAITS label_verify(struct drive *drive, const struct root_head *root);
-/* Writes `root` again, and the label at each end where it is wrong. */
+/* Writes `root` again, and the label and key at each end where it is wrong. */
 int WAITS label_repair(struct drive *drive, const struct root_head *root);
 
-/* Erases the labels of the set's online drives, as far as that can be done. */
+/* Erases the keys of the set's online drives, and leaves `key_due` on where that fails. */
+int WAITS label_erase_keys(struct drive_set *set);
+/* Erases their labels, as far as that can be done. Only a label leads to a key, so where
+ * `key_due` is on, the key has to go first. */
 int WAITS label_erase_all(struct drive_set *set);
 
 /* The device's newest root, to be freed, or NULL. */

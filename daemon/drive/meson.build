@@ -13,6 +13,7 @@ daemon_sources += files(
   'device.c',
   'drive.c',
   'guard.c',
+  'key_place.c',
   'label.c',
   'late_writes.c',
   'patience.c',

@@ -185,6 +185,7 @@ static int WAITS take_back(struct pool *pool, struct candidate *candidate, struc
     drive_connect(drive, device);
     drive->durable_before = pool->set.clock;
     drive->labels_due = true;
+    drive->key_due = pool->encrypted;
     catch_up_begin(pool, drive);
     pool->cache_drive_is_back |= drive->role == DRIVE_CACHE;
     /* A follower's digest is for the drives that its root calls online. */

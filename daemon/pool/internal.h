@@ -34,6 +34,8 @@ struct pool {
     struct map *map;
     bool encrypted;
     struct cipher *cipher; /* NULL while an encrypted pool is locked. */
+    uint64_t keys_spread_at_ns;
+    struct porch *leavers; /* That the next root lets go, or NULL. */
     struct pool_volume *volumes[VOLUME_NUMBERS];
 
     /* Whoever changes the root holds the mutex until it is durable. */

@@ -9,6 +9,7 @@
 #include "pool/digest.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
+#include "pool/keys.h"
 
 static void note_answer(struct drive_set *set)
 {
@@ -93,6 +94,7 @@ static void WAITS free_pool(struct pool *pool)
     bounce_pool_drop(pool->set.bounce);
     pool_free_records(pool);
     table_clear(&pool->unreadable);
+    keys_free(pool);
     free(pool->root);
     free(pool);
 }
@@ -134,6 +136,8 @@ static int WAITS hand_over(struct pool *pool, int err, struct pool **result)
     if (err) {
         stop(pool);
         free_pool(pool);
+    } else {
+        pool->options.passphrase = NULL;
     }
     *result = err ? NULL : pool;
     return err;
@@ -145,7 +149,7 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
     AUTO_FREE uint64_t *sizes = NEW_ARRAY(uint64_t, count);
     for (unsigned i = 0; i < count; i++)
         sizes[i] = devices[i]->size_bytes;
-    int err = pool_plan(shape, sizes, count, &pool->plan, error);
+    int err = pool_plan(shape, sizes, count, &pool->plan, error) ?: keys_create(pool, error);
     if (err) {
         for (unsigned i = 0; i < count; i++)
             devices[i]->close(devices[i]);
@@ -164,7 +168,8 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
     pool->root->head.epoch = pool->root->head.promised_epoch = 1;
     pool->root->epoch_tag = loop_random();
     pool->has_catalog = true;
-    return porch_format(pool, &pool->set, error) ?: start(pool, 1, NULL, error);
+    err = porch_format(pool, &pool->set, error) ?: keys_write_first(pool, error);
+    return err ?: start(pool, 1, NULL, error);
 }
 
 int WAITS pool_create(struct pool_id id, const char *name, const struct pool_shape *shape,
@@ -318,7 +323,7 @@ int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
                     const struct pool_options *options, struct pool **result, struct error *error)
 {
     struct pool *pool = new_pool(options);
-    int err = pool_assemble(pool, id, devices, count, error);
+    int err = pool_assemble(pool, id, devices, count, error) ?: keys_load(pool, error);
     return hand_over(pool, err ?: open_assembled(pool, error), result);
 }
 
@@ -348,14 +353,25 @@ void WAITS pool_leave(struct pool *pool)
     free_pool(pool);
 }
 
-int WAITS pool_destroy(struct pool *pool, struct error *error)
+int WAITS pool_erase(struct pool *pool, struct key_holders *left, struct error *error)
 {
     stop(pool);
     pool->root->state = ROOT_DESTROYED;
     int err = pool->set.read_only || pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
+    drive_set_for_each(drive, &pool->set)
+        drive->key_due = pool->encrypted;
+    if (!err && pool->encrypted)
+        label_erase_keys(&pool->set);
     /* A label that is left does no harm: its root says that the drive is free. */
     if (!err)
         label_erase_all(&pool->set);
+    drive_set_for_each(drive, &pool->set)
+        left->drives[drive->id] = drive->key_due;
     free_pool(pool);
     return err;
+}
+
+int WAITS pool_destroy(struct pool *pool, struct error *error)
+{
+    return pool_erase(pool, &(struct key_holders){ 0 }, error);
 }

@@ -18,6 +18,7 @@ daemon_sources += files(
   'header.c',
   'healer.c',
   'journal.c',
+  'keys.c',
   'lifecycle.c',
   'mover.c',
   'need.c',
@@ -36,6 +37,7 @@ daemon_sources += files(
   'takeover.c',
   'tasks.c',
   'volumes.c',
+  'wrapping.c',
   'write_back.c',
   'write_log.c',
 )

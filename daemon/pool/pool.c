@@ -3,7 +3,9 @@
 
 #include "drive/watchdog.h"
 #include "pool/internal.h"
+#include "pool/keys.h"
 #include "pool/members.h"
+#include "pool/porch.h"
 
 void pool_wake_all(struct pool *pool)
 {
@@ -161,6 +163,7 @@ static void fill_root(struct pool *pool)
 
 int WAITS pool_store_root(struct pool *pool)
 {
+    porch_disarm_leavers(pool);
     uint64_t recorded_before = pool->recorded_failures, failures;
     bool rebuilding;
     do {
@@ -176,6 +179,8 @@ int WAITS pool_store_root(struct pool *pool)
             pool_fail(pool, -ESHUTDOWN);
         if (!pool->error)
             root_store(pool->root, &pool->set, DRIVE_SPARE);
+        if (pool->root->state == ROOT_LIVE)
+            keys_spread(pool);
     } while (pool->error || failures != pool->drive_failures);
 
     pool->generation = pool->root->head.generation;

@@ -12,6 +12,8 @@
 #include "pool/follower.h"
 
 struct pool;
+struct keyring;
+struct passphrase;
 
 struct pool_id {
     uint64_t words[2]; /* Random. */
@@ -114,6 +116,12 @@ struct pool_options {
      * date. */
     bool accept_damaged_log;
     bool discard_cache; /* Open even though the write-back cache is gone; else no effect. */
+    /* With one, a new pool is encrypted, and an old one is opened only if it fits: the errors are
+     * pool_unlock's. It is needed only during that call. */
+    const struct passphrase *passphrase;
+    unsigned key_cost; /* Of new passphrases: see wrapping.h. 0 means the default. */
+    /* Takes the derivation of keys off the pool's loop, or is NULL. */
+    int (*run_blocking)(int (*function)(void *), void *argument);
     /* Where to tell a standby of changes, and the next opening of the writes that were answered
      * but not flushed; or NULL. It lasts as long as the pool. */
     struct journal *journal;
@@ -121,6 +129,7 @@ struct pool_options {
     struct follower *follower;
     /* Each of these is passed on from owner to owner and lasts as long as the pool, or is NULL. */
     struct late_writes *late_writes;
+    struct keyring *keyring;
     struct pool_counters *counters;
     struct drive_account *drive_accounts; /* POOL_MAX_DRIVES of them. */
     /* A drive has come, gone or changed its role, and the root says so; or the pool has stopped,
@@ -160,7 +169,7 @@ void WAITS pool_leave(struct pool *pool);
 /* Begins to keep the journal, with a checkpoint in the background that warms a follower. */
 void pool_start_journal(struct pool *pool);
 
-/* Like pool_close, but ends the pool for good and erases its labels. */
+/* Like pool_close, but ends the pool for good and erases its keys and labels. */
 int WAITS pool_destroy(struct pool *pool, struct error *error);
 
 struct cache_policy {

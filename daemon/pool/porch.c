@@ -21,6 +21,7 @@ struct porch *porch_create(struct pool *pool)
 
 void WAITS porch_destroy(struct porch **porch)
 {
+    assert((*porch)->pool->leavers != *porch);
     if ((*porch)->has_leavers)
         drive_set_dismiss(&(*porch)->set, &(*porch)->pool->set);
     drive_set_clear(&(*porch)->set);
@@ -159,6 +160,7 @@ void porch_admit(struct porch *porch)
     struct pool *pool = porch->pool;
     drive_set_for_each(drive, &porch->set) {
         drive_transfer(drive, &pool->set);
+        drive->key_due = pool->encrypted;
         drive->durable_before = pool->set.clock;
         drive_carry_account(drive, pool->options.drive_accounts);
     }
@@ -167,7 +169,19 @@ void porch_admit(struct porch *porch)
 void porch_take_leaver(struct porch *porch, struct drive *drive)
 {
     porch->has_leavers = true;
+    porch->pool->leavers = porch;
+    drive->key_due = porch->pool->encrypted;
     drive_transfer(drive, &porch->set);
+}
+
+void WAITS porch_disarm_leavers(struct pool *pool)
+{
+    struct porch *porch = pool->leavers;
+    pool->leavers = NULL;
+    if (!porch || !pool->encrypted || pool->error)
+        return;
+    porch->set.stall_ns = pool->set.stall_ns;
+    label_erase_keys(&porch->set);
 }
 
 void WAITS porch_see_off(struct porch *porch)
@@ -175,11 +189,14 @@ void WAITS porch_see_off(struct porch *porch)
     const char *name = porch->set.name;
     label_erase_all(&porch->set);
     drive_set_for_each(drive, &porch->set)
-        event_note(EVENT_DRIVE_REMOVED, name, drive->path, "Pool %s: %s %u (%s) is removed.", name,
+        event_note(EVENT_DRIVE_REMOVED, name, drive->path, "Pool %s: %s %u (%s) is removed.%s", name,
                    drive->role == DRIVE_CACHE   ? "cache drive"
                    : drive->role == DRIVE_SPARE ? "spare"
                                                 : "drive",
-                   drive->id, drive->path);
+                   drive->id, drive->path,
+                   drive->key_due ? " It could not be written, and still holds a key that its "
+                                    "last passphrase opens."
+                                  : "");
     drive_set_dismiss(&porch->set, &porch->pool->set);
     pool_report_change(porch->pool);
 }

@@ -38,8 +38,12 @@ int WAITS porch_brief(struct porch *porch, struct error *error);
 /* Moves its drives into the pool. */
 void porch_admit(struct porch *porch);
 
-/* Moves a drive out of the pool. */
+/* Moves a drive out of the pool. The caller holds the root's mutex, and stores a root next. */
 void porch_take_leaver(struct porch *porch, struct drive *drive);
+
+/* For pool_store_root: erases the keys of those drives while the last root still lists them. After
+ * a crash, nothing would find them otherwise. */
+void WAITS porch_disarm_leavers(struct pool *pool);
 
 /* For drives that a durable root has let go: erases their labels, and tells of it. */
 void WAITS porch_see_off(struct porch *porch);

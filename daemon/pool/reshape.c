@@ -6,6 +6,7 @@
 #include "common/units.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
+#include "pool/keys.h"
 
 static bool stays(const struct drive *drive)
 {
@@ -152,6 +153,7 @@ static int WAITS extend_labels(struct formation *formation, struct error *error)
         struct drive *drive = pool->set.drives[copy->id];
         if (copy->size_bytes == drive->size_bytes)
             continue;
+        drive->key_due = false;
         if (label_extend(drive, &pool->root->head, copy->size_bytes))
             return error_set(error, -EIO, "%s has grown, but its new end cannot be written.",
                              drive->path);
@@ -175,8 +177,16 @@ int WAITS reshape_take_growth(struct pool *pool, struct error *error)
     if (!any)
         return 0;
     int err = formation_check(formation, error);
-    err = err && err != -EAGAIN ? err : extend_labels(formation, error);
-    return err ?: formation_order(formation, NULL, error);
+    if (err && err != -EAGAIN)
+        return err;
+    err = extend_labels(formation, error) ?: formation_order(formation, NULL, error);
+
+    /* Whether or not the size is recorded, it is now settled where the far ends are. */
+    WITH_MUTEX(&pool->root_mutex);
+    drive_set_for_each(drive, &pool->set)
+        drive->key_due = pool->encrypted;
+    keys_spread(pool);
+    return err;
 }
 
 int WAITS pool_grow(struct pool *pool, struct device **devices, unsigned count, struct error *error)

@@ -7,6 +7,7 @@
 
 enum root_state { ROOT_FORMATTING = 1, ROOT_LIVE, ROOT_DESTROYED };
 enum { HISTORY_EPOCHS = 32, CATALOG_MAX_INDEXES = 64, CATALOG_MAX_SEGMENTS = 8 };
+enum { KEY_TAGS = 1 << 24 };
 
 struct stored_plan {
     le32 level, spans, data_columns, parity_columns;
@@ -81,7 +82,9 @@ struct stored_cache {
 struct root {
     struct root_head head;
     char name[64];
-    le32 state, member_count;
+    le32 state;
+    le32 member_count : 8;
+    le32 key_tag : 24; /* 0 unless it is encrypted: see keys.h. */
     le64 clock;
     le64 epoch_tag; /* Random: two halves of a mirror can reach the same epoch. */
     le64 log_tag;   /* Random, and new whenever the log is cut: see tail.h. */

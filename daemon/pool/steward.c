@@ -5,6 +5,7 @@
 #include "drive/watchdog.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
+#include "pool/keys.h"
 
 /* Narrower stripes are worth their moves only if they will not soon be full. */
 enum { SHUN_UP_TO_PERCENT = 90 };
@@ -258,6 +259,7 @@ void WAITS steward_run(void *argument)
             pool_report_change(pool);
         wanted_bytes = pool_wanted_spare_bytes(pool);
 
+        upkeep->root_is_due |= has_come(&round, keys_due_ns(pool));
         if (upkeep->root_is_due) {
             WITH_MUTEX(&pool->root_mutex);
             if (upkeep->root_is_due)
