@@ -1,5 +1,6 @@
 /* Tells a pool's next owner that this one died of a bug on the pool's thread. A signal from another
- * process does not count. The process then ends as it would have, with its core dump. */
+ * process does not count. The process then ends as it would have, with its core dump
+ * unless it has held a key. */
 #pragma once
 
 #include "common/base.h"

@@ -64,6 +64,9 @@ void WAITS estate_open(struct estate *estate, struct locker *locker, const char 
             abort();
     }
     options->late_writes = &estate->warnings->late_writes;
+    /* This can be denied, even to root. */
+    mlock(&estate->counters->keyring, sizeof(struct keyring));
+    options->keyring = &estate->counters->keyring;
     options->counters = &estate->counters->pool;
     options->drive_accounts = estate->counters->drives;
 }
@@ -82,4 +85,17 @@ void WAITS estate_close(struct estate *estate)
     shared_memory_unmap(&(struct shared_memory){ estate->counters, sizeof *estate->counters });
     free(estate->path);
     *estate = (struct estate){ 0 };
+}
+
+void WAITS estate_forget_key(struct locker *locker, struct pool_id id)
+{
+    struct shared_memory memory =
+        locker_map(locker, (struct locker_key){ LOCKER_COUNTERS, id.words[0] }, 0);
+    struct estate_counters *counters = memory.data;
+    if (counters) {
+        counters->keyring.filled = false;
+        IN_ORDER();
+        explicit_bzero(&counters->keyring, sizeof counters->keyring);
+    }
+    shared_memory_unmap(&memory);
 }

@@ -1,15 +1,18 @@
 /* What a pool's owner leaves to the next, besides its journal and its clients.
  *
- * Counters are in the locker, and end with the last controller. Warnings must outlive that too, so
- * they are in a file in the run directory. They hold none of the hosts' data, and after a reboot
- * they can only make lund more careful. Everything here runs on the pool's worker. */
+ * Counters and the key are in the locker, and end with the last controller. Warnings must outlive
+ * that too, so they are in a file in the run directory. They hold none of the hosts' data, and
+ * after a reboot they can only make lund more careful. Everything here runs on the pool's worker.
+ */
 #pragma once
 
 #include "export/lun_account.h"
 #include "export/probation.h"
 #include "peer/locker.h"
+#include "pool/keys.h"
 
 struct estate_counters {
+    struct keyring keyring;
     struct pool_counters pool;
     struct drive_account drives[POOL_MAX_DRIVES];
     struct lun_accounts luns;
@@ -33,3 +36,6 @@ void WAITS estate_open(struct estate *estate, struct locker *locker, const char 
 
 /* After the pool is closed. The file goes too, unless the next owner could learn from it. */
 void WAITS estate_close(struct estate *estate);
+
+/* For a pool that is exported or destroyed, on any thread: wipes its key. */
+void WAITS estate_forget_key(struct locker *locker, struct pool_id id);

@@ -8,6 +8,7 @@
 #include "controller/losses.h"
 #include "controller/opening.h"
 #include "controller/report.h"
+#include "controller/unlocking.h"
 #include "controller/watch/spares.h"
 
 /* A member that has lost its roots knows only its pool's id. */
@@ -176,7 +177,10 @@ static int WAITS open_pool(struct command *command, const struct sightings *memb
     struct kept_pool *kept = command->kept;
     struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
                                         argument_flag(command->arguments, "discard_cache") };
+    AUTO_WIPE struct passphrase passphrase;
+    kept->passphrase = unlocking_argument(command->arguments, "key", &passphrase);
     int err = opening_open(kept, members, accepted, &command->error);
+    kept->passphrase = NULL;
     if (err)
         return err;
     if (json_object_get(command->arguments, "drives"))
@@ -233,6 +237,11 @@ static int refuse_open(struct command *command)
                          "export %s`.",
                          record->name, record->read_only ? "read-only" : "for writing",
                          record->name);
+    if (argument_text(command->arguments, "key"))
+        return error_set(&command->error, -EALREADY,
+                         "Pool %s is already imported. If it is locked, run: lunctl pool unlock %s "
+                         "--key-file FILE",
+                         record->name, record->name);
     return error_set(&command->error, -EALREADY,
                      "Pool %s is already imported. Another pool of that name can be imported with "
                      "--as NEW.",
@@ -317,7 +326,8 @@ static int WAITS import(struct command *command)
                          "--read-only. Nothing was imported.");
     if (!name && !has_drives) {
         if (renames || read_only || argument_flag(command->arguments, "accept_damaged_log") ||
-            argument_flag(command->arguments, "discard_cache"))
+            argument_flag(command->arguments, "discard_cache") ||
+            argument_text(command->arguments, "key"))
             return error_set(&command->error, -EINVAL,
                              "Name the pool to import, or its drives. `lunctl pool import` alone "
                              "lists the pools.");

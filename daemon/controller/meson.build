@@ -13,6 +13,7 @@ controller_sources = files(
   'import_command.c',
   'intake.c',
   'keeper.c',
+  'key_commands.c',
   'kill_command.c',
   'listener.c',
   'lobby.c',
@@ -32,6 +33,7 @@ controller_sources = files(
   'service.c',
   'standby.c',
   'suspension.c',
+  'unlocking.c',
   'volume_commands.c',
 )
 subdir('upkeep')

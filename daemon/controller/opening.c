@@ -10,6 +10,7 @@
 #include "controller/suspension.h"
 #include "controller/watch/watch.h"
 #include "runtime/event.h"
+#include "runtime/worker.h"
 
 void WAITS opening_save(struct kept_pool *kept)
 {
@@ -30,6 +31,7 @@ void WAITS opening_forget(struct kept_pool *kept)
     if (may_be_in_file)
         opening_save(kept);
     nbd_registry_evict(kept->controller->connections, kept->record.id);
+    estate_forget_key(kept->service.locker, kept->record.id);
     roster_remove(kept);
 }
 
@@ -98,6 +100,8 @@ static struct pool_options WAITS take_resources(struct kept_pool *kept)
     return (struct pool_options){ .budget = budget,
                                   .timeouts = kept->controller->config.timeouts,
                                   .read_only = read_only,
+                                  .passphrase = kept->passphrase,
+                                  .run_blocking = run_blocking,
                                   .journal = read_only ? NULL : kept->journal.data };
 }
 

@@ -6,8 +6,10 @@
 #include "controller/custody.h"
 #include "controller/keeper.h"
 #include "controller/opening.h"
+#include "controller/remains.h"
 #include "controller/report.h"
 #include "controller/suspension.h"
+#include "controller/unlocking.h"
 #include "runtime/event.h"
 
 int WAITS command_add_pool(struct command *command, struct pool_id id, const char *name)
@@ -114,7 +116,10 @@ int WAITS command_pool_create(struct command *command)
     if (err)
         return err;
 
+    AUTO_WIPE struct passphrase passphrase;
+    command->kept->passphrase = unlocking_argument(command->arguments, "key", &passphrase);
     err = create_pool(command);
+    command->kept->passphrase = NULL;
     if (command->kept->open)
         log_info("Created pool %s, of level %s.", command->kept->record.name,
                  level_name(command->kept->record.level));
@@ -184,7 +189,14 @@ int WAITS command_pool_export(struct command *command)
     return err;
 }
 
-int WAITS command_pool_destroy(struct command *command)
+static int is_encrypted(struct service *service, void *unused)
+{
+    struct pool_report report;
+    pool_describe(service->pool, &report);
+    return report.encrypted;
+}
+
+static int WAITS destroy_pool(struct command *command, bool must_be_encrypted)
 {
     struct kept_pool *kept = command->kept;
     if (!kept->open)
@@ -194,6 +206,15 @@ int WAITS command_pool_destroy(struct command *command)
                          "then reuse its drives.",
                          kept->record.name, kept->record.name);
 
+    bool encrypted = service_visit(&kept->service, is_encrypted, NULL);
+    if (must_be_encrypted && !encrypted)
+        return error_set(&command->error, -EINVAL,
+                         "Pool %s is not encrypted, so its data cannot be erased at once. Nothing "
+                         "was changed. `lunctl pool destroy %s` ends the pool, and leaves the data "
+                         "readable on its drives.",
+                         kept->record.name, kept->record.name);
+
+    opening_note(kept);
     int err = check_no_devices(command);
     if (!err)
         err = command_record_pool(command, UNFINISHED_DESTROY);
@@ -206,8 +227,23 @@ int WAITS command_pool_destroy(struct command *command)
         roster_wake(kept);
         return err;
     }
+    json_auto_t *left =
+        remains_erase_left(command->controller, &kept->record, kept->service.keys_left);
     opening_forget(kept);
-    return succeed_in_parting(command, "Destroyed");
+    succeed_in_parting(command, encrypted ? "Erased" : "Destroyed");
+    if (encrypted)
+        json_object_set(command->result, "absent_drives", left);
+    return 0;
+}
+
+int WAITS command_pool_destroy(struct command *command)
+{
+    return destroy_pool(command, false);
+}
+
+int WAITS command_pool_erase(struct command *command)
+{
+    return destroy_pool(command, true);
 }
 
 static int check_heir(struct command *command, const char *name)

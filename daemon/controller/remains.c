@@ -2,34 +2,44 @@
 
 #include <string.h>
 
+#include "drive/guard.h"
 #include "drive/label.h"
 #include "drive/open.h"
 
+#define PATIENCE_NS (5 * SECOND_NS)
+
 /* `set` is empty, and takes the device. */
-static int WAITS erase_if_member(struct drive_set *set, struct device *device, struct pool_id id)
+static int WAITS erase_if_member(struct drive_set *set, struct device *device,
+                                 const struct pool_identity *identity)
 {
+    if (!device->never_hangs)
+        device = guard_with_patience(device, PATIENCE_NS);
     struct drive *drive = drive_set_add(set, 0, DRIVE_DATA);
     drive_connect(drive, device);
     /* Read again, since the scan held no lock. */
     struct drive_label label;
     int err = label_read(device, &label);
-    if (err || memcmp(label.pool_id, id.words, sizeof id.words) != 0)
-        return err;
+    if (err || memcmp(label.pool_id, identity->id.words, sizeof label.pool_id) != 0)
+        return err ?: -ENOENT;
     drive->size_bytes = label.size_bytes;
-    return label_erase_all(set);
+    /* One that confirms the end is free as it is, and stays as proof if this is cut off too. */
+    return label_erase_keys(set) ?: identity->abandoned ? 0 : label_erase_all(set);
 }
 
-static void WAITS erase_member(const struct sighting *member)
+static int WAITS erase_member(const struct sighting *member)
 {
     struct drive_set set = { .impatient = true };
     memcpy(set.name, member->identity.name, sizeof set.name);
     struct device *device;
-    int err = device_open(member->path, DEVICE_EXCLUSIVE, &device, &(struct error){})
-                  ?: erase_if_member(&set, device, member->identity.id);
+    int err =
+        device_open_within(member->path, DEVICE_EXCLUSIVE, PATIENCE_NS, &device, &(struct error){})
+            ?: erase_if_member(&set, device, &member->identity);
     drive_set_clear(&set);
     if (err)
-        log_warning("%s keeps the label of a destroyed pool (%s). Reusing it needs --force.",
+        log_warning("%s keeps the label of a destroyed pool, and its key if it had one (%s). "
+                    "Reusing it needs --force.",
                     member->path, strerror(-err));
+    return err;
 }
 
 void WAITS remains_erase(const struct sightings *members)
@@ -37,9 +47,27 @@ void WAITS remains_erase(const struct sightings *members)
     bool confirmed = false;
     for (unsigned i = 0; i < members->count; i++)
         confirmed |= members->items[i].identity.abandoned;
-
-    /* Those that confirm it are free as they are, and stay as proof if this is cut off too. */
     for (unsigned i = 0; confirmed && i < members->count; i++)
-        if (!members->items[i].identity.abandoned)
-            erase_member(&members->items[i]);
+        erase_member(&members->items[i]);
+}
+
+json_t *WAITS remains_erase_left(struct controller *controller, const struct pool_record *record,
+                                 struct key_holders left)
+{
+    AUTO_SIGHTINGS struct sightings found = {};
+    if (memchr(left.drives, true, sizeof left.drives))
+        scan_members(controller, record, false, &found, &(struct error){});
+    /* A half that has gone its own way holds data that the user did not name. */
+    sightings_respect(&found, record);
+    for (const struct sighting *seen = found.items; seen < found.items + found.count; seen++) {
+        const struct member *member = record_find_member(record, &seen->identity);
+        if (member && left.drives[member->id] && !erase_member(seen))
+            left.drives[member->id] = false;
+    }
+
+    json_t *paths = json_array();
+    for (unsigned i = 0; i < record->member_count; i++)
+        if (left.drives[record->members[i].id])
+            json_array_append_new(paths, text_to_json(record->members[i].path));
+    return paths;
 }

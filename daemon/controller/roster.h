@@ -46,7 +46,8 @@ struct kept_pool {
     bool open;         /* Here. */
     bool retired;      /* Its keeper has ended, or will never start. */
     bool gone;
-    struct error reason; /* Why it is not open. */
+    struct error reason;                 /* Why it is not open. */
+    const struct passphrase *passphrase; /* Of a command, while it creates or opens the pool. */
     struct shared_memory journal;
     struct follower *follower; /* Of the present opening, at the peer; or NULL. */
 };

@@ -8,6 +8,7 @@
 #include "common/alloc.h"
 #include "controller/crash.h"
 #include "controller/scan.h"
+#include "controller/unlocking.h"
 #include "drive/guard.h"
 #include "drive/label.h"
 #include "drive/open.h"
@@ -76,11 +77,13 @@ static void WAITS open_estate(struct opening *opening)
 
 static int WAITS end_opening(struct opening *opening, int err)
 {
-    if (err)
+    if (err) {
         estate_close(&opening->service->estate);
-    else
-        start_serving(opening->service, &opening->options.budget);
-    return err;
+        return err;
+    }
+    unlocking_at_open(opening->service->pool);
+    start_serving(opening->service, &opening->options.budget);
+    return 0;
 }
 
 static int WAITS create_on_worker(void *argument)
@@ -209,25 +212,15 @@ int WAITS service_open(struct service *service, struct pool_id id,
 void WAITS service_await_unused(const struct lun *lun)
 {
     uint64_t deadline_ns = loop_now_ns() + DEPARTURE_WAIT_NS;
-    while (!list_is_empty(lun_users(lun)) && loop_now_ns() < deadline_ns)
+    while (lun_is_in_use(lun) && loop_now_ns() < deadline_ns)
         fiber_sleep(10 * MILLISECOND_NS);
-}
-
-static const struct lun *find_used_lun(const struct service *service)
-{
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
-        const struct volume_record *volume = pool_volume(service->pool, number);
-        const struct lun *lun = volume ? lun_find(service->luns, volume->settings.name) : NULL;
-        if (lun && !list_is_empty(lun_users(lun)))
-            return lun;
-    }
-    return NULL;
 }
 
 static int WAITS check_unused(const struct service *service, struct error *error)
 {
     attach_table_settle(service->devices);
-    for (const struct lun *lun; (lun = find_used_lun(service));) {
+    for (struct lun *lun; (lun = lun_table_find_used(service->luns));) {
+        HELD_LUN struct lun *held = lun_hold(lun);
         service_await_unused(lun);
         if (list_is_empty(lun_users(lun)))
             continue;
@@ -250,7 +243,7 @@ static int WAITS close_pool(const struct closing *closing)
 {
     struct service *service = closing->service;
     if (closing->ending == SERVICE_DESTROY)
-        return pool_destroy(service->pool, closing->error) ? -EIO : 0;
+        return pool_erase(service->pool, &service->keys_left, closing->error) ? -EIO : 0;
 
     if (closing->ending == SERVICE_LEAVE) {
         pool_leave(service->pool);

@@ -33,6 +33,8 @@ struct service {
     struct attach_table *devices;
     bool serving;
     struct latch visits;
+
+    struct key_holders keys_left; /* After SERVICE_DESTROY. */
 };
 
 /* The worker must run before a pool is created or opened, and be stopped once there is none. */

@@ -57,8 +57,8 @@ bool WAITS label_start_is_overwritten(struct device *device)
 {
     AUTO_FREE struct drive_label *start = alloc_blocks(KEY_OFFSET / BLOCK_BYTES);
     const char *gap = (const char *)(start + 1);
-    return read_label_at(device, 0, start) || device_read(device, 0, KEY_OFFSET, start) ||
-           *gap || memcmp(gap, gap + 1, KEY_OFFSET - BLOCK_BYTES - 1) != 0;
+    return read_label_at(device, 0, start) || device_read(device, 0, KEY_OFFSET, start) || *gap ||
+           memcmp(gap, gap + 1, KEY_OFFSET - BLOCK_BYTES - 1) != 0;
 }
 
 static int WAITS write_both_ends(struct drive *drive, uint64_t offset, size_t length,
@@ -146,7 +146,8 @@ struct label_findings WAITS label_verify(struct drive *drive, const struct root_
     for (unsigned far = 0; far < 2; far++) {
         uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
         findings.wrong_roots += !has_root(drive, end, root);
-        findings.wrong_labels += !has_block(drive, end, label) || (key && !has_block(drive, end + KEY_OFFSET, key));
+        findings.wrong_labels +=
+            !has_block(drive, end, label) || (key && !has_block(drive, end + KEY_OFFSET, key));
     }
     return findings;
 }

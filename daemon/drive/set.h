@@ -7,7 +7,7 @@
 struct drive_set {
     struct drive *drives[POOL_MAX_DRIVES]; /* By id. */
     char name[NAME_MAX_BYTES + 1];         /* The pool's. */
-    struct stored_key *key; /* What their ends are to hold, if it is encrypted. */
+    struct stored_key *key;                /* What their ends are to hold, if it is encrypted. */
     unsigned tolerance;                    /* How many data drives each span can do without. */
     unsigned former_tolerance;             /* The same, of each former span. */
     unsigned cache_tolerance;              /* The same, of the cache drives that write back. */

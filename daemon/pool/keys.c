@@ -276,10 +276,10 @@ static void WAITS find_key(struct pool *pool)
                     pool->set.name);
     adopt(pool, best);
     drive_set_for_each(drive, &pool->set)
-        drive->key_due = !pool->set.read_only &&
-                         (memcmp(&copies[2 * drive->id], best, BLOCK_BYTES) != 0 ||
-                          memcmp(&copies[2 * drive->id + 1], best, BLOCK_BYTES) != 0 ||
-                          !key_place_is_quiet(drive));
+        drive->key_due =
+            !pool->set.read_only && (memcmp(&copies[2 * drive->id], best, BLOCK_BYTES) != 0 ||
+                                     memcmp(&copies[2 * drive->id + 1], best, BLOCK_BYTES) != 0 ||
+                                     !key_place_is_quiet(drive));
 }
 
 int WAITS keys_load(struct pool *pool, struct error *error)

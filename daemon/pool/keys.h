@@ -7,7 +7,8 @@
  *     spread it                        NEW       new     new
  *
  * Spreading also follows the first root of an opening, and the root that takes a drive in or back.
- * So it finishes or undoes a change that was cut off, and no drive has a key before a root lists it.
+ * So it finishes or undoes a change that was cut off, and no drive has a key before a root lists
+ * it.
  */
 #pragma once
 
@@ -40,7 +41,8 @@ struct key_holders {
 
 struct key_holders pool_list_stale_keys(const struct pool *pool);
 
-/* pool_destroy, which also says where a key may be left. That is nowhere, unless it is encrypted. */
+/* pool_destroy, which also says where a key may be left. That is nowhere, unless it is encrypted.
+ */
 int WAITS pool_erase(struct pool *pool, struct key_holders *left, struct error *error);
 
 /* The rest is for this layer, and does nothing in a pool that is not encrypted. */

@@ -360,8 +360,6 @@ int WAITS pool_erase(struct pool *pool, struct key_holders *left, struct error *
     int err = pool->set.read_only || pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
     drive_set_for_each(drive, &pool->set)
         drive->key_due = pool->encrypted;
-    if (!err && pool->encrypted)
-        label_erase_keys(&pool->set);
     /* A label that is left does no harm: its root says that the drive is free. */
     if (!err)
         label_erase_all(&pool->set);

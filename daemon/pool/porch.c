@@ -189,7 +189,8 @@ void WAITS porch_see_off(struct porch *porch)
     const char *name = porch->set.name;
     label_erase_all(&porch->set);
     drive_set_for_each(drive, &porch->set)
-        event_note(EVENT_DRIVE_REMOVED, name, drive->path, "Pool %s: %s %u (%s) is removed.%s", name,
+        event_note(EVENT_DRIVE_REMOVED, name, drive->path, "Pool %s: %s %u (%s) is removed.%s",
+                   name,
                    drive->role == DRIVE_CACHE   ? "cache drive"
                    : drive->role == DRIVE_SPARE ? "spare"
                                                 : "drive",
