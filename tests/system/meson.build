@@ -1,6 +1,7 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
   'apply',
+  'backup',
   'cache',
   'carry_over',
   'check',
