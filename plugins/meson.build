@@ -6,7 +6,7 @@ if get_option('prefix') in ['/usr', '/usr/local']
   plugin_dir = nbdkit.get_variable('plugindir')
 endif
 
-plugin = shared_module('nbdkit-lund-plugin', 'plugin.c', 'upstream.c',
+plugin = shared_module('nbdkit-lund-plugin', 'client.c', 'plugin.c', 'upstream.c',
   name_prefix: '',
   dependencies: [common, libnbd, nbdkit, threads],
   gnu_symbol_visibility: 'hidden',

@@ -1,5 +1,6 @@
 /* nbdkit-lund-plugin: serves the LUNs of a running lund, so that nbdkit's TLS and filters apply.
- * Each client of nbdkit gets one connection to lund's NBD socket. */
+ * Each client of nbdkit gets one connection to lund's NBD socket, on which lund is told who
+ * the client is. */
 #include <string.h>
 
 #define NBDKIT_API_VERSION 2
@@ -8,6 +9,7 @@
 
 #include "common/names.h"
 #include "common/paths.h"
+#include "plugins/client.h"
 #include "plugins/upstream.h"
 
 /* nbdkit gives a plugin no object to keep these in. They do not change once it serves. */
@@ -29,7 +31,7 @@ static int lund_config(const char *key, const char *value)
     }
     if (!strcmp(key, "volume")) {
         only_volume = value;
-        return name_parse_volume(value, &(struct volume_name){}, &error) ? refuse(&error) : 0;
+        return name_parse_lun(value, &(struct volume_name){}, &error) ? refuse(&error) : 0;
     }
     nbdkit_error("There is no parameter \"%s\". The plugin takes dir=DIR and volume=POOL/VOLUME.",
                  name_printable(key).text);
@@ -45,29 +47,21 @@ static int lund_config_complete(void)
 /* The last moment at which a mistake is reported on the terminal. */
 static int lund_get_ready(void)
 {
-    if (only_volume) {
-        struct upstream *upstream = upstream_open(paths.nbd_socket, only_volume);
-        if (upstream)
-            upstream_close(upstream);
-        return upstream ? 0 : -1;
-    }
-    struct nbd_handle *nbd = upstream_greet(paths.nbd_socket);
-    if (nbd)
-        upstream_abort(nbd);
-    return nbd ? 0 : -1;
+    return upstream_check(paths.nbd_socket, &(struct relay_note){ .client.any.sa_family = AF_UNIX },
+                          only_volume);
 }
 
 static int add_export(void *exports, const char *name, const char *description)
 {
-    return nbdkit_add_export(exports, name, NULL);
+    return only_volume && strcmp(name, only_volume) != 0 ? 0
+                                                         : nbdkit_add_export(exports, name, NULL);
 }
 
 static int lund_list_exports(int readonly, int is_tls, struct nbdkit_exports *exports)
 {
-    if (only_volume)
-        return nbdkit_add_export(exports, only_volume, NULL);
-
-    struct nbd_handle *nbd = upstream_greet(paths.nbd_socket);
+    struct relay_note note;
+    struct nbd_handle *nbd =
+        client_identify(readonly, &note) ? NULL : upstream_greet(paths.nbd_socket, &note);
     if (!nbd)
         return -1;
     int count = nbd_opt_list(nbd, (nbd_list_callback){ add_export, exports });
@@ -85,7 +79,8 @@ static const char *lund_default_export(int readonly, int is_tls)
 static void *lund_open(int readonly)
 {
     const char *name = nbdkit_export_name();
-    if (!name)
+    struct relay_note note;
+    if (!name || client_identify(readonly, &note))
         return NULL;
     /* Many plugins ignore the name. Here that would give a client some other disk than its own. */
     if (only_volume && *name && strcmp(name, only_volume) != 0) {
@@ -93,7 +88,7 @@ static void *lund_open(int readonly)
                      only_volume);
         return NULL;
     }
-    return upstream_open(paths.nbd_socket, only_volume ? only_volume : name);
+    return upstream_open(paths.nbd_socket, &note, only_volume ? only_volume : name);
 }
 
 static void lund_close(void *upstream)

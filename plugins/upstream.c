@@ -9,22 +9,55 @@
 #define NBDKIT_API_VERSION 2
 #include <nbdkit-plugin.h>
 
+#include "common/address.h"
 #include "common/alloc.h"
 #include "common/names.h"
+#include "common/paths.h"
 
-struct nbd_handle *upstream_greet(const char *socket_path)
+/* Returns the socket, or a negative errno. */
+static int connect_for(const char *socket_path, const struct relay_note *note)
 {
-    struct nbd_handle *nbd = nbd_create();
-    if (nbd && !nbd_set_opt_mode(nbd, true) && !nbd_set_pread_initialize(nbd, false) &&
-        !nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION) &&
-        !nbd_connect_unix(nbd, socket_path))
-        return nbd;
+    struct sockaddr_un address;
+    int err = paths_socket_address(socket_path, &address, &(struct error){});
+    if (err)
+        return err;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
 
-    int err = nbd_get_errno();
-    nbdkit_error("Cannot reach lund at %s: %s. %s", socket_path,
-                 err ? strerror(err) : nbd_get_error(),
+    struct {
+        uint32_t magic;
+        struct relay_note note;
+    } opening = { htobe32(RELAY_MAGIC), *note };
+    if (!connect(fd, (struct sockaddr *)&address, sizeof address) &&
+        send(fd, &opening, sizeof opening, MSG_NOSIGNAL) == sizeof opening)
+        return fd;
+    err = -errno;
+    close(fd);
+    return err;
+}
+
+static struct nbd_handle *report_unreachable(const char *socket_path, int err, const char *cause)
+{
+    nbdkit_error("Cannot reach lund at %s: %s. %s", socket_path, err ? strerror(err) : cause,
                  err == EACCES ? "Run nbdkit in the group that nbd_group names in lund.conf."
                                : "Is it running? If it has a --dir, give the same one as dir=DIR.");
+    return NULL;
+}
+
+struct nbd_handle *upstream_greet(const char *socket_path, const struct relay_note *note)
+{
+    int fd = connect_for(socket_path, note);
+    if (fd < 0)
+        return report_unreachable(socket_path, -fd, NULL);
+
+    struct nbd_handle *nbd = nbd_create();
+    if (!nbd || nbd_set_opt_mode(nbd, true) || nbd_set_pread_initialize(nbd, false) ||
+        nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION))
+        close(fd);
+    else if (!nbd_connect_socket(nbd, fd))
+        return nbd;
+    report_unreachable(socket_path, nbd_get_errno(), nbd_get_error());
     nbd_close(nbd);
     return NULL;
 }
@@ -68,15 +101,44 @@ static int start_thread(struct upstream *upstream)
     return err;
 }
 
-struct upstream *upstream_open(const char *socket_path, const char *volume)
+/* libnbd does not pass on lund's own message. */
+static void report_refusal(const struct relay_note *note, const char *volume)
 {
-    struct nbd_handle *nbd = upstream_greet(socket_path);
+    int err = nbd_get_errno();
+    struct address_range address;
+    if (err == ENOENT && address_from_socket(&note->client.any, &address))
+        nbdkit_error("lund does not serve \"%s\" to %s: there is no such volume, or it is not "
+                     "granted. See `lunctl volume grant --help`.",
+                     name_printable(volume).text, address_format(&address).text);
+    else
+        nbdkit_error("lund does not serve \"%s\": %s. See `lunctl volume list` and lund's log.",
+                     name_printable(volume).text,
+                     err == ENOENT  ? "there is no such volume"
+                     : err == EPERM ? "its pool awaits `lunctl pool unlock`, or lund has reached "
+                                      "max_connections"
+                                    : nbd_get_error());
+}
+
+int upstream_check(const char *socket_path, const struct relay_note *note, const char *volume)
+{
+    struct nbd_handle *nbd = upstream_greet(socket_path, note);
+    if (!nbd)
+        return -1;
+    bool refused = volume && (nbd_set_export_name(nbd, volume) || nbd_opt_info(nbd));
+    if (refused)
+        report_refusal(note, volume);
+    upstream_abort(nbd);
+    return refused ? -1 : 0;
+}
+
+struct upstream *upstream_open(const char *socket_path, const struct relay_note *note,
+                               const char *volume)
+{
+    struct nbd_handle *nbd = upstream_greet(socket_path, note);
     if (!nbd)
         return NULL;
     if (nbd_set_export_name(nbd, volume) || nbd_opt_go(nbd)) {
-        nbdkit_error("lund does not serve \"%s\": %s. See `lunctl volume list` and lund's log.",
-                     name_printable(volume).text,
-                     nbd_get_errno() == ENOENT ? "there is no such volume" : nbd_get_error());
+        report_refusal(note, volume);
         upstream_abort(nbd);
         return NULL;
     }

@@ -9,6 +9,8 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "common/relay.h"
+
 struct upstream {
     struct nbd_handle *nbd;
     pthread_t thread;
@@ -16,12 +18,16 @@ struct upstream {
     atomic_bool closing;
 };
 
-/* A handle that has met lund and has yet to choose an export, or NULL. */
-struct nbd_handle *upstream_greet(const char *socket_path);
+/* A handle that has met lund on behalf of a client and has yet to choose an export, or NULL. */
+struct nbd_handle *upstream_greet(const char *socket_path, const struct relay_note *note);
 /* Says goodbye on such a handle, and frees it. */
 void upstream_abort(struct nbd_handle *nbd);
 
-struct upstream *upstream_open(const char *socket_path, const char *volume);
+/* 0 if lund answers, and has the volume unless that is NULL. Opens nothing. */
+int upstream_check(const char *socket_path, const struct relay_note *note, const char *volume);
+
+struct upstream *upstream_open(const char *socket_path, const struct relay_note *note,
+                               const char *volume);
 /* No call is under way. */
 void upstream_close(struct upstream *upstream);
 

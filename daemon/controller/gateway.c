@@ -63,7 +63,8 @@ static void WAITS close_doors_except(const struct tcp_door *doors, unsigned coun
 static void start_door(struct gateway *gateway, const struct tcp_door *door)
 {
     listener_start(door->listener, admit, gateway);
-    log_info("Serving NBD on %s, to anyone who can reach it.", tcp_address_text(&door->bound).text);
+    log_info("Serving NBD on %s, to the hosts that have grants.",
+             tcp_address_text(&door->bound).text);
 }
 
 int WAITS gateway_configure(struct gateway *gateway, const struct config *config,

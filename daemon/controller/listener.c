@@ -12,6 +12,7 @@
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/paths.h"
+#include "common/tcp.h"
 #include "drive/checksum.h"
 #include "runtime/log.h"
 #include "runtime/ring.h"
@@ -29,12 +30,6 @@ struct listener {
     bool closing;
     struct latch running;
     struct log_limit complaints;
-};
-
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
 };
 
 static bool parse_port(const char *text, unsigned *port)

@@ -39,15 +39,15 @@ struct guest {
     bool negotiated;
 };
 
-static size_t WAITS list_exports(struct nbd_directory *directory, struct nbd_export **exports)
+static void WAITS list_exports(struct nbd_directory *directory, struct nbd_page *page)
 {
-    return router_list(&CONTAINER_OF(directory, struct guest, directory)->route, exports);
+    router_list(&CONTAINER_OF(directory, struct guest, directory)->route, page);
 }
 
-static int WAITS find_export(struct nbd_directory *directory, const char *name,
+static int WAITS find_export(struct nbd_directory *directory, const struct nbd_query *query,
                              struct nbd_export *export, struct error *error)
 {
-    return router_find(&CONTAINER_OF(directory, struct guest, directory)->route, name, export,
+    return router_find(&CONTAINER_OF(directory, struct guest, directory)->route, query, export,
                        error);
 }
 

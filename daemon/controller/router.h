@@ -3,6 +3,7 @@
 #pragma once
 
 #include "controller/controller.h"
+#include "export/nbd/handshake.h"
 
 /* Lets the peer ask the same of this controller. Before pair_start. */
 void router_listen(struct controller *controller);
@@ -15,9 +16,9 @@ struct route {
 };
 
 /* These two are those of struct nbd_directory. */
-size_t WAITS router_list(const struct route *route, struct nbd_export **exports);
-int WAITS router_find(const struct route *route, const char *name, struct nbd_export *export,
-                      struct error *error);
+void WAITS router_list(const struct route *route, struct nbd_page *page);
+int WAITS router_find(const struct route *route, const struct nbd_query *query,
+                      struct nbd_export *export, struct error *error);
 
 /* Passes a connection whose handshake has succeeded to the server of its export's pool, and waits
  * a while for one that is not open, or as long as it is suspended. The registry then says whether

@@ -28,7 +28,7 @@ struct attach_options {
 };
 
 struct attach_report {
-    char volume[2 * NAME_MAX_BYTES + 2]; /* "tank/db" */
+    char volume[LUN_NAME_MAX_BYTES + 1]; /* "tank/db" */
     char path[32];                       /* "/dev/ublkb0" */
     dev_t device;
     uint64_t size_bytes; /* The device's. */
@@ -49,11 +49,12 @@ void attach_prepare_process(void);
 struct attach_table;
 
 /* In the background, this picks up the pool's paused devices, all at once, and then attaches the
- * persistent volumes that have none. A failure is logged, and a paused device then stays so. */
-struct attach_table *attach_table_create(struct pool *pool, struct lun_table *luns,
-                                         struct nbd_server *server,
-                                         const struct pool_budget *budget,
-                                         const struct paths *paths);
+ * persistent volumes that have none. A failure is logged, and a paused device then stays so.
+ * Once it returns, no other host can become the writer of a paused device's volume. */
+struct attach_table *WAITS attach_table_create(struct pool *pool, struct lun_table *luns,
+                                               struct nbd_server *server,
+                                               const struct pool_budget *budget,
+                                               const struct paths *paths);
 /* Waits for that to end. */
 void WAITS attach_table_settle(struct attach_table *table);
 /* The pool has been unlocked: attaches, in the background, the persistent volumes that waited. */
@@ -77,7 +78,8 @@ void WAITS attach_table_follow_volumes(struct attach_table *table);
 enum attach_persistence { ATTACH_AS_BEFORE, ATTACH_AT_BOOT, ATTACH_UNTIL_REBOOT };
 
 /* The device is a user of the LUN until it is detached. Attaching again reports the same device,
- * unless the options contradict it. */
+ * unless the options contradict it. It is refused while the pool is locked, or another host writes
+ * to a volume that is not shared. */
 int WAITS attach_lun(struct attach_table *table, struct lun *lun,
                      const struct attach_options *options, enum attach_persistence persistence,
                      struct attach_report *report, struct error *error);

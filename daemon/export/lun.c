@@ -1,37 +1,14 @@
-#include "export/lun.h"
-
+/* The table of LUNs: opening and closing them, and the changes that their users bear on. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
+#include "export/lun_internal.h"
+#include "pool/snapshots.h"
 
-enum { MAX_USERS_NAMED = 8 };
-
-struct lun {
-    struct lun_table *table;
-    struct volume *volume;
-    char name[NAME_MAX_BYTES + VOLUME_NAME_MAX_BYTES + 2];
-    struct throttle throttle;
-    struct share share;
-    struct lun_account *account;
-    struct meter *meter;
-    struct list users;
-    enum { LUN_OPEN, LUN_RESHAPING, LUN_DESTROYING } state;
-};
-
-struct lun_table {
-    struct pool *pool;
-    struct scheduler scheduler;
-    struct probation probation;
-    struct lun_accounts *accounts, *own_accounts;
-    bool read_only, closing;
-    struct condition hold_ended;
-    struct latch holders;             /* Users, and changes under way. */
-    struct lun *luns[VOLUME_NUMBERS]; /* Each is made when it is first looked for. */
-};
-
-static void start_executing(struct job *job);
+/* So many snapshots without users stay open, and keep their statistics and their burst credit. */
+enum { MAX_IDLE_SNAPSHOTS = 64 };
 
 struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget,
                                    struct lun_accounts *accounts, struct crash_evidence *evidence)
@@ -42,12 +19,13 @@ struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *
 
     struct lun_table *table = NEW(struct lun_table);
     table->pool = pool;
-    table->scheduler.start = start_executing;
+    table->scheduler.start = lun_start_job;
     table->scheduler.window = window_make(pool_traffic(pool), data_drives);
     table->own_accounts = accounts ? NULL : NEW(struct lun_accounts);
     table->accounts = accounts ?: table->own_accounts;
     struct pool_report report;
     pool_describe(pool, &report);
+    snprintf(table->pool_name, sizeof table->pool_name, "%s", report.name);
     table->read_only = report.read_only;
     probation_start(&table->probation, evidence, report.name);
     return table;
@@ -58,13 +36,53 @@ unsigned lun_table_minimums_percent(const struct lun_table *table)
     return scheduler_minimums_percent(&table->scheduler);
 }
 
-static void close_lun(struct lun_table *table, unsigned number)
+/* Lets go of the volume. The LUN keeps its place in the table. */
+static void shut(struct lun *lun)
 {
-    share_retire(&table->luns[number]->share);
-    volume_close(table->luns[number]->volume);
-    pool_meter_volume(table->pool, number, NULL);
-    free(table->luns[number]);
-    table->luns[number] = NULL;
+    list_remove(lun->snapshot_of ? &lun->table->snapshots : &lun->table->volumes, &lun->link);
+    lun->state = LUN_DESTROYING;
+    share_retire(&lun->share);
+    volume_close(lun->volume);
+    pool_meter_volume(lun->table->pool, lun->number, NULL);
+    if (lun->snapshot_of)
+        free(lun->meter);
+}
+
+static void forget(struct lun *lun)
+{
+    lun->table->luns[lun->number] = NULL;
+    lun->state = LUN_CLOSED;
+    if (!lun->holds)
+        free(lun);
+}
+
+static void close_lun(struct lun *lun)
+{
+    shut(lun);
+    forget(lun);
+}
+
+struct lun *lun_hold(struct lun *lun)
+{
+    if (lun)
+        lun->holds++;
+    return lun;
+}
+
+void lun_release(struct lun **lun)
+{
+    if (*lun && !--(*lun)->holds && (*lun)->state == LUN_CLOSED)
+        free(*lun);
+}
+
+static void stop_users(const struct list *luns)
+{
+    list_for_each(lun, luns, struct lun, link) {
+        list_for_each(user, &lun->users, struct lun_user, link)
+            user->stop(user);
+        /* What the users have not cancelled must not hold up the close. */
+        throttle_set(&lun->throttle, &(struct qos_limits){ 0 });
+    }
 }
 
 void WAITS lun_table_destroy(struct lun_table *table)
@@ -73,175 +91,131 @@ void WAITS lun_table_destroy(struct lun_table *table)
     condition_broadcast(&table->hold_ended);
     pool_interrupt(table->pool);
     probation_interrupt(&table->probation);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
-        struct lun *lun = table->luns[number];
-        if (!lun)
-            continue;
-        list_for_each(user, &lun->users, struct lun_user, link)
-            user->stop(user);
-        /* What the users have not cancelled must not hold up the close. */
-        throttle_set(&lun->throttle, &(struct qos_limits){ 0 });
-    }
+    stop_users(&table->snapshots);
+    stop_users(&table->volumes);
 
     latch_wait(&table->holders);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (table->luns[number])
-            close_lun(table, number);
+    list_for_each(lun, &table->snapshots, struct lun, link)
+        close_lun(lun);
+    list_for_each(lun, &table->volumes, struct lun, link)
+        close_lun(lun);
     free(table->own_accounts);
     free(table);
 }
 
-static void finish(struct lun_request *request, int result)
+void lun_table_wake(struct lun_table *table)
 {
-    enum request_operation operation = request->request.operation;
-    struct metered_request metered = { IO_OTHER, request->ticket.bytes, request->ticket.operations,
-                                       request->begun_ns };
-    if (operation == REQUEST_READ || operation == REQUEST_WRITE)
-        metered.kind = operation == REQUEST_READ ? IO_READ : IO_WRITE;
-    meter_end(request->user->lun->meter, metered, result);
-    share_finish(&request->user->lun->share, &request->job);
-    list_remove(&request->user->started, &request->link);
-    request->done(request, result);
-}
-
-static int WAITS carry_out(struct lun *lun, struct request *request)
-{
-    if (lun->table->read_only && request->operation == REQUEST_FLUSH)
-        return 0;
-    if (lun->table->read_only &&
-        (request->operation == REQUEST_WRITE || request->operation == REQUEST_ZERO))
-        return -EROFS;
-    return volume_execute(lun->volume, request);
-}
-
-static int WAITS hold(struct lun_table *table, const struct request *request)
-{
-    while (!table->closing && !request->cancelled)
-        condition_wait(&table->hold_ended);
-    return table->closing ? -ESHUTDOWN : -ECANCELED;
-}
-
-static void WAITS execute(void *argument)
-{
-    struct lun_request *request = argument;
-    struct lun *lun = request->user->lun;
-    struct probation *probation = &lun->table->probation;
-    int result = probation_enter(probation, lun->name, lun->account->tag, &request->request);
-    if (!result) {
-        result = carry_out(lun, &request->request);
-        probation_leave(probation, &request->request);
-        if (result && !request->user->impatient && pool_has_lost_its_drives(lun->table->pool))
-            result = hold(lun->table, &request->request);
-    }
-    finish(request, result);
-}
-
-static void refuse(void *argument)
-{
-    finish(argument, -ECANCELED);
+    condition_broadcast(&table->hold_ended);
 }
 
 /* A table that closes lifts the limits, which the next owner must not take for fresh credit. */
-static void save_credit(struct lun *lun)
+void lun_save_credit(struct lun *lun)
 {
-    if (!lun->table->closing)
+    if (lun->account && !lun->table->closing)
         lun_account_save(lun->account, &lun->throttle);
-}
-
-static void start_executing(struct job *job)
-{
-    fiber_spawn(execute, CONTAINER_OF(job, struct lun_request, job));
-    struct lun *lun = CONTAINER_OF(job->share, struct lun, share);
-    throttle_pay(&lun->throttle);
-    if (lun->throttle.max.rate || lun->throttle.bandwidth.rate)
-        save_credit(lun);
-}
-
-static void step_aside(const struct request *waiter)
-{
-    struct lun_request *request = CONTAINER_OF(waiter, struct lun_request, request);
-    probation_end_turn(&request->user->lun->table->probation, waiter);
-    share_finish(&request->user->lun->share, &request->job);
-}
-
-static struct lun_request *pass_limits(struct qos_ticket *ticket)
-{
-    struct lun_request *request = CONTAINER_OF(ticket, struct lun_request, ticket);
-    list_append(&request->user->started, &request->link);
-    return request;
-}
-
-static void schedule(struct qos_ticket *ticket)
-{
-    struct lun_request *request = pass_limits(ticket);
-    share_submit(&request->user->lun->share, &request->job, &request->request);
-}
-
-void lun_submit(struct lun_user *user, struct lun_request *request)
-{
-    request->user = user;
-    request->request.cancelled = false;
-    request->request.steps_aside = step_aside;
-    request->job = (struct job){ .state = JOB_OVER };
-    request->begun_ns = meter_begin(user->lun->meter);
-    throttle_submit(&user->lun->throttle, &user->flow, &request->ticket, &request->request);
-}
-
-void lun_cancel(struct lun_user *user)
-{
-    struct lun *lun = user->lun;
-    struct list tickets = throttle_withdraw(&lun->throttle, &user->flow);
-    for (struct qos_ticket *ticket; (ticket = list_pop(&tickets, struct qos_ticket, link));)
-        fiber_spawn(refuse, pass_limits(ticket));
-
-    list_for_each(request, &user->started, struct lun_request, link) {
-        volume_cancel(lun->volume, &request->request);
-        if (request->job.state == JOB_WAITING) {
-            share_finish(&lun->share, &request->job);
-            throttle_pay(&lun->throttle);
-            fiber_spawn(refuse, request);
-        }
-    }
-    condition_broadcast(&lun->table->hold_ended);
 }
 
 static void follow_record(struct lun *lun)
 {
     const struct volume_settings *settings = &lun_record(lun)->settings;
-    struct pool_report pool;
-    pool_describe(lun->table->pool, &pool);
-    snprintf(lun->name, sizeof lun->name, "%s/%s", pool.name, settings->name);
+    snprintf(lun->name, sizeof lun->name, "%s/%s", lun->table->pool_name, settings->name);
     share_set_minimum(&lun->share, settings->limits.min_iops);
     if (!lun->table->closing)
         throttle_set(&lun->throttle, &settings->limits);
-    save_credit(lun);
+    lun_save_credit(lun);
 }
 
-static void open_meter(struct lun *lun)
+void lun_open_meter(struct lun *lun)
 {
-    lun->throttle.meter = lun->meter = lun_account_open_meter(lun->table->accounts, lun->account);
-    pool_meter_volume(lun->table->pool, lun_record(lun)->number, lun->meter);
+    if (lun->account) {
+        lun->meter = lun_account_open_meter(lun->table->accounts, lun->account);
+    } else {
+        lun->meter = NEW(struct meter);
+        meter_start(lun->meter);
+    }
+    lun->throttle.meter = lun->meter;
+    pool_meter_volume(lun->table->pool, lun->number, lun->meter);
+}
+
+static bool is_idle(const struct lun *lun)
+{
+    return !lun->holds && list_is_empty(&lun->users);
+}
+
+static void close_idle_snapshots(struct lun_table *table)
+{
+    unsigned count = 0;
+    list_for_each(lun, &table->snapshots, struct lun, link)
+        count += is_idle(lun);
+    list_for_each(lun, &table->snapshots, struct lun, link) {
+        if (count > MAX_IDLE_SNAPSHOTS && is_idle(lun)) {
+            close_lun(lun);
+            count--;
+        }
+    }
+}
+
+static struct lun *open_lun(struct lun_table *table, const struct volume_record *record,
+                            struct lun *snapshot_of)
+{
+    struct lun *lun = table->luns[record->number] = NEW(struct lun);
+    list_append(snapshot_of ? &table->snapshots : &table->volumes, &lun->link);
+    lun->table = table;
+    lun->snapshot_of = snapshot_of;
+    lun->number = record->number;
+    lun->volume = volume_open(table->pool, record->number);
+    lun->throttle.release = lun_release_ticket;
+    lun->share.scheduler = &table->scheduler;
+    if (!snapshot_of)
+        lun->account = lun_account_open(table->accounts, record, &lun->throttle);
+    if (lun->account && lun->account->metered)
+        lun_open_meter(lun);
+    follow_record(lun);
+    return lun;
+}
+
+static struct lun *find_volume(struct lun_table *table, const struct volume_record *record)
+{
+    struct lun *lun = table->luns[record->number] ?: open_lun(table, record, NULL);
+    return lun->state == LUN_DESTROYING ? NULL : lun;
+}
+
+static struct lun *find_snapshot(struct lun_table *table, const struct volume_record *record)
+{
+    struct lun *volume = find_volume(table, record->snapshot_of);
+    struct lun *lun = table->luns[record->number];
+    if (!volume || (lun && lun->state == LUN_DESTROYING))
+        return NULL;
+    if (!lun) {
+        close_idle_snapshots(table);
+        return open_lun(table, record, volume);
+    }
+    list_remove(&table->snapshots, &lun->link);
+    list_append(&table->snapshots, &lun->link);
+    return lun;
+}
+
+static struct lun *find(struct lun_table *table, const struct volume_record *record)
+{
+    if (!record || table->closing)
+        return NULL;
+    return record->snapshot_of ? find_snapshot(table, record) : find_volume(table, record);
 }
 
 struct lun *lun_find(struct lun_table *table, const char *volume_name)
 {
-    const struct volume_record *record = pool_find_volume(table->pool, volume_name);
-    if (!record || table->closing)
-        return NULL;
+    return find(table, pool_find_volume(table->pool, volume_name));
+}
 
-    struct lun *lun = table->luns[record->number];
-    if (!lun) {
-        lun = table->luns[record->number] = NEW(struct lun);
-        lun->table = table;
-        lun->volume = volume_open(table->pool, record->number);
-        lun->throttle.release = schedule;
-        lun->share.scheduler = &table->scheduler;
-        lun->account = lun_account_open(table->accounts, record, &lun->throttle);
-        if (lun->account->metered)
-            open_meter(lun);
-        follow_record(lun);
-    }
-    return lun->state == LUN_DESTROYING ? NULL : lun;
+struct lun *lun_find_number(struct lun_table *table, unsigned number)
+{
+    return find(table, pool_volume(table->pool, number));
+}
+
+const struct lun *lun_peek(const struct lun_table *table, unsigned number)
+{
+    const struct lun *lun = table->luns[number];
+    return lun && lun->state != LUN_DESTROYING ? lun : NULL;
 }
 
 const struct volume_record *lun_record(const struct lun *lun)
@@ -254,14 +228,9 @@ const char *lun_name(const struct lun *lun)
     return lun->name;
 }
 
-const struct list *lun_users(const struct lun *lun)
-{
-    return &lun->users;
-}
-
 bool lun_is_read_only(const struct lun *lun)
 {
-    return lun->table->read_only;
+    return lun->table->read_only || lun->snapshot_of;
 }
 
 struct meter *lun_meter(const struct lun *lun)
@@ -274,82 +243,76 @@ uint64_t lun_burst_credit(const struct lun *lun)
     return bucket_credit(lun->throttle.max, loop_now_ns());
 }
 
-int lun_join(struct lun *lun, struct lun_user *user)
+/* On 0, nobody joins who would be in the change's way. */
+static int begin_change(struct lun *lun, const struct volume_settings *settings,
+                        struct error *error)
 {
-    if (lun->state != LUN_OPEN || lun->table->closing)
+    const struct volume_settings *current = &lun_record(lun)->settings;
+    bool shrinks = settings->size_bytes < current->size_bytes;
+    bool renames = strcmp(settings->name, current->name) != 0;
+    if (shrinks && !list_is_empty(&lun->users))
+        return lun_refuse_in_use(lun, lun, "shrunk", error);
+    if (renames && lun_is_in_use(lun))
+        return lun_refuse_in_use(lun, lun_find_used(lun), "renamed", error);
+    if (current->shared && !settings->shared && lun_check_one_writer(lun, error))
         return -EBUSY;
-    if (!lun->meter)
-        open_meter(lun);
-    user->lun = lun;
-    user->flow = (struct qos_flow){ 0 };
-    user->started = (struct list){ 0 };
-    list_append(&lun->users, &user->link);
-    latch_raise(&lun->table->holders);
+    lun->state = renames ? LUN_RENAMING : shrinks ? LUN_RESHAPING : LUN_OPEN;
     return 0;
-}
-
-void lun_leave(struct lun_user *user)
-{
-    assert(list_is_empty(&user->flow.tickets) && list_is_empty(&user->started));
-    list_remove(&user->lun->users, &user->link);
-    latch_lower(&user->lun->table->holders);
-}
-
-static int refuse_in_use(const struct lun *lun, const char *deed, struct error *error)
-{
-    error_set(error, 0, "%s cannot be %s while it is in use by ", lun->name, deed);
-    unsigned count = 0;
-    list_for_each(user, &lun->users, struct lun_user, link)
-        if (++count <= MAX_USERS_NAMED)
-            error_append(error, "%s%s", count > 1 ? ", " : "", user->description);
-    if (count > MAX_USERS_NAMED)
-        error_append(error, " and %u more", count - MAX_USERS_NAMED);
-    error_append(error,
-                 ". Nothing was changed. First disconnect its clients, and if it is attached, "
-                 "run: lunctl detach %s",
-                 lun->name);
-    return -EBUSY;
 }
 
 int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, struct error *error)
 {
-    const struct volume_settings *current = &lun_record(lun)->settings;
-    uint64_t old_bytes = current->size_bytes;
-    bool shrinks = settings->size_bytes < old_bytes;
-    if (shrinks || strcmp(settings->name, current->name) != 0) {
-        if (!list_is_empty(&lun->users))
-            return refuse_in_use(lun, shrinks ? "shrunk" : "renamed", error);
-        lun->state = LUN_RESHAPING;
-    }
+    assert(!lun->snapshot_of);
+    struct lun_table *table = lun->table;
+    uint64_t old_bytes = lun_record(lun)->settings.size_bytes;
+    int err = begin_change(lun, settings, error);
+    if (err)
+        return err;
 
-    latch_raise(&lun->table->holders);
-    int err = volume_change(lun->volume, settings, error);
+    latch_raise(&table->holders);
+    err = volume_change(lun->volume, settings, error);
     lun->state = LUN_OPEN;
     follow_record(lun);
-    if (current->size_bytes > old_bytes)
+    list_for_each(snapshot, &table->snapshots, struct lun, link)
+        if (snapshot->snapshot_of == lun)
+            follow_record(snapshot);
+    if (lun_record(lun)->settings.size_bytes > old_bytes)
         list_for_each(user, &lun->users, struct lun_user, link)
             if (user->resized)
                 user->resized(user);
+    lun_recheck(lun);
+    latch_lower(&table->holders);
+    return err;
+}
+
+int WAITS lun_roll_back(struct lun *snapshot, struct error *error)
+{
+    struct lun *lun = snapshot->snapshot_of;
+    if (!list_is_empty(&lun->users))
+        return lun_refuse_in_use(lun, lun, "rolled back", error);
+
+    lun->state = LUN_RESHAPING;
+    latch_raise(&lun->table->holders);
+    int err = pool_roll_back(lun->table->pool, snapshot->number, error);
+    lun->state = LUN_OPEN;
     latch_lower(&lun->table->holders);
     return err;
 }
 
 int WAITS lun_destroy(struct lun *lun, struct error *error)
 {
-    if (!list_is_empty(&lun->users))
-        return refuse_in_use(lun, "destroyed", error);
+    if (lun_is_in_use(lun))
+        return lun_refuse_in_use(lun, lun_find_used(lun), "destroyed", error);
 
     struct lun_table *table = lun->table;
-    unsigned number = lun_record(lun)->number;
-    lun->state = LUN_DESTROYING;
-    share_retire(&lun->share);
-    volume_close(lun->volume);
-    pool_meter_volume(table->pool, number, NULL);
+    list_for_each(snapshot, &table->snapshots, struct lun, link)
+        if (snapshot->snapshot_of == lun)
+            close_lun(snapshot);
+    shut(lun);
     latch_raise(&table->holders);
-    int err = pool_destroy_volume(table->pool, number, error);
-    /* If the volume is still there, the next lun_find opens it again. */
-    table->luns[number] = NULL;
-    free(lun);
+    int err = pool_destroy_volume(table->pool, lun->number, error);
+    /* If it is still there, the next lun_find opens it again. */
+    forget(lun);
     latch_lower(&table->holders);
     return err;
 }

@@ -10,6 +10,8 @@
 #include "runtime/buffer.h"
 #include "volume/volume.h"
 
+enum { LUN_NAME_MAX_BYTES = NAME_MAX_BYTES + 1 + VOLUME_NAME_MAX_BYTES };
+
 struct lun;
 
 /* The LUNs of one pool. */
@@ -56,6 +58,9 @@ const char *lun_name(const struct lun *lun);
 
 /* True of a snapshot, and in a pool that was opened read-only. A change to it gives -EROFS. */
 bool lun_is_read_only(const struct lun *lun);
+
+/* Gives -ENOKEY, and tells a newcomer how its pool is unlocked. */
+int lun_refuse_locked(const struct lun *lun, struct error *error);
 
 /* NULL until the volume has had a user. */
 struct meter *lun_meter(const struct lun *lun);
@@ -113,20 +118,26 @@ const struct list *lun_users(const struct lun *lun);
 bool lun_is_in_use(const struct lun *lun);
 
 /* The name of the host whose grant it uses, "local" for a client of a Unix socket, and the path of
- * an attached device. NULL for lund's own work. */
+ * an attached device. NULL for lund's own work, and for one that has lost its grant. */
 const char *lun_user_host(const struct lun_user *user);
+
+/* Disconnects a user that can be, with an event that gives the reason, a clause. */
+void lun_expel(struct lun_user *user, const char *reason);
 
 /* Ends the connections that `who` names, and gives them some seconds to leave: a user's id, a
  * host's name, "local", an address or a range; NULL for all. Returns how many.
  *   -ENOENT  there is none; the message names the users */
 int WAITS lun_disconnect(struct lun *lun, const char *who, struct error *error);
 
-/* Before a client is told that it may write. Keeps other hosts from being told the same until it
- * has joined, or for a few seconds. -EBUSY if another host writes, which the message names. */
+/* -EBUSY if the volume is not shared and another host writes to it, which the message names. */
+int lun_check_writing(const struct lun *lun, const struct initiator *initiator,
+                      struct error *error);
+/* The same, before a client is told that it may write. Keeps other hosts from being told so until
+ * it has joined, or for a few seconds. */
 int lun_promise_writing(struct lun *lun, const struct initiator *initiator, struct error *error);
 
 /* Holds the LUN for its device while that is being made or picked up, and keeps other hosts from
- * writing meanwhile. Refused like lun_promise_writing. */
+ * writing meanwhile. Refused like lun_check_writing. */
 int lun_claim_for_device(struct lun *lun, struct error *error);
 void lun_end_claim(struct lun *lun);
 

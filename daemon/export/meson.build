@@ -1,3 +1,10 @@
-daemon_sources += files('lun.c', 'lun_account.c', 'probation.c')
+daemon_sources += files(
+  'access.c',
+  'lun.c',
+  'lun_account.c',
+  'lun_request.c',
+  'lun_user.c',
+  'probation.c',
+)
 subdir('nbd')
 subdir('attach')

@@ -9,21 +9,31 @@
 #include "export/lun.h"
 #include "peer/locker.h"
 
-enum { NBD_EXPORT_NAME_MAX_BYTES = NAME_MAX_BYTES + 1 + VOLUME_NAME_MAX_BYTES };
+enum { NBD_EXPORT_NAME_MAX_BYTES = LUN_NAME_MAX_BYTES, NBD_MAX_BASES = 4 };
 
 #define NBD_MAX_PAYLOAD_BYTES (32 * MIB)
 
 struct nbd_export {
     char name[NBD_EXPORT_NAME_MAX_BYTES + 1]; /* "tank/db" */
-    bool read_only;
-    uint64_t tag; /* Of its volume_record. */
+    bool read_only;                           /* For this client. */
+    unsigned number;                          /* Of its volume_record, like the tag. */
+    uint64_t tag;
     uint64_t size_bytes;
+};
+
+/* The snapshot that a lund:changed: context compares with. */
+struct nbd_base {
+    unsigned number;
+    uint64_t tag;
 };
 
 struct nbd_terms {
     struct nbd_export export;
     uint64_t device_token; /* Not 0 for an attached device, whose size follows the volume's. */
+    struct initiator initiator;
     bool structured_replies, base_allocation;
+    unsigned base_count;
+    struct nbd_base bases[NBD_MAX_BASES];
     char peer[128]; /* "NBD client pid 812 (qemu-system-x86)", "NBD client 192.0.2.7 port 40112" */
 };
 
@@ -60,7 +70,8 @@ void nbd_server_pause(struct nbd_server *server);
 void nbd_server_destroy(struct nbd_server *server);
 
 /* Takes a connection whose handshake has succeeded, if the controller of `token` still holds it.
- * If its volume is no longer what the terms describe, the client is disconnected. */
+ * If its volume is no longer what the terms describe, or its grant or another writer no longer
+ * allows them, the client is disconnected. */
 void nbd_server_receive(struct nbd_server *server, uint64_t id, uint64_t token);
 
 struct nbd_hooks {
@@ -75,7 +86,7 @@ struct nbd_connection;
  * On 0 the socket is the server's, and `*connection` is valid until `ended`.
  * On failure the socket is still the caller's, and no hook runs.
  *   -ESTALE  `lun` is NULL, or is no longer what the terms describe
- *   -EBUSY   see lun_join
+ *   -EBUSY, -EACCES  see lun_join
  *   -EMFILE  the registry is full */
 int nbd_serve(struct nbd_server *server, struct lun *lun, int fd, const struct nbd_terms *terms,
               const struct nbd_hooks *hooks, struct nbd_connection **connection);

@@ -134,6 +134,11 @@ struct lun *lun_find(struct lun_table *table, const char *volume_name)
     return &lun;
 }
 
+struct lun *lun_find_number(struct lun_table *table, unsigned number)
+{
+    return &lun;
+}
+
 const struct volume_record *lun_record(const struct lun *unused)
 {
     return &lun.record;
@@ -155,6 +160,11 @@ int lun_join(struct lun *unused, struct lun_user *user)
     list_append(&lun.users, &user->link);
     latch_raise(&lun.user_count);
     return 0;
+}
+
+void lun_expel(struct lun_user *user, const char *reason)
+{
+    user->disconnect(user);
 }
 
 void lun_leave(struct lun_user *user)
@@ -219,19 +229,20 @@ void lun_cancel(struct lun_user *user)
         request->request.cancelled = true;
 }
 
-static size_t list_exports(struct nbd_directory *directory, struct nbd_export **exports)
+static void list_exports(struct nbd_directory *directory, struct nbd_page *page)
 {
-    *exports = NEW_ARRAY(struct nbd_export, STAND_LISTED_EXPORTS);
-    for (unsigned i = 0; i < STAND_LISTED_EXPORTS; i++)
-        snprintf((*exports)[i].name, sizeof(*exports)[i].name, "tank/%060u", i);
-    return STAND_LISTED_EXPORTS;
+    for (unsigned i = 0; i < STAND_LISTED_EXPORTS; i++) {
+        char name[NBD_EXPORT_NAME_MAX_BYTES + 1];
+        snprintf(name, sizeof name, "tank/%060u", i);
+        nbd_page_offer(page, name);
+    }
 }
 
-static int find_export(struct nbd_directory *directory, const char *name, struct nbd_export *export,
-                       struct error *error)
+static int find_export(struct nbd_directory *directory, const struct nbd_query *query,
+                       struct nbd_export *export, struct error *error)
 {
     *export = (struct nbd_export){ STAND_EXPORT, .tag = VOLUME_TAG, .size_bytes = STAND_BYTES };
-    return strcmp(name, STAND_EXPORT) ? -ENOENT : 0;
+    return query->base_for || !strcmp(query->name, STAND_EXPORT) ? 0 : -ENOENT;
 }
 
 struct life {

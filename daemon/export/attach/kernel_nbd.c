@@ -30,7 +30,7 @@ enum { CONNECT_ATTEMPTS = 50 };
 
 struct kernel_nbd {
     struct attachment attachment;
-    char volume[NAME_MAX_BYTES + 1];
+    char volume[VOLUME_NAME_MAX_BYTES + 1];
     struct nbd_connection *connection;
     int kernel_fd; /* The connection's other end, until the kernel has it; then -1. */
     bool read_only, closing;
@@ -159,6 +159,7 @@ static int open_connection(struct kernel_nbd *device, struct lun *lun)
     struct nbd_terms terms = { .export = { .read_only = device->read_only,
                                            .tag = record->volume_tag,
                                            .size_bytes = lun_record(lun)->settings.size_bytes },
+                               .initiator.kind = INITIATOR_DEVICE,
                                .device_token = record->token };
     snprintf(terms.export.name, sizeof terms.export.name, "%s", record->volume);
     snprintf(terms.peer, sizeof terms.peer, "/dev/%s", record_device(record).text);

@@ -130,10 +130,10 @@ static bool load(const char *path, struct attach_record *record)
     if (!file)
         return false; /* Detached just now. */
 
-    static_assert(sizeof record->volume == 128, "the width in the format");
+    static_assert(sizeof record->volume == 192, "the width in the format");
     char via[8] = "";
     int raw = 0, unfinished = 0;
-    int fields = fscanf(file, RECORD_FORMAT("%127s", "%7s"), record->volume, via, &record->index,
+    int fields = fscanf(file, RECORD_FORMAT("%191s", "%7s"), record->volume, via, &record->index,
                         &raw, &record->options.queue_depth, &record->pool.words[0],
                         &record->pool.words[1], &record->volume_tag, &record->token, &unfinished);
     fclose(file);

@@ -15,7 +15,7 @@ struct attach_record {
     struct attach_options options; /* With the defaults filled in. */
     struct pool_id pool;
     uint64_t volume_tag;
-    char volume[2 * NAME_MAX_BYTES + 2];
+    char volume[LUN_NAME_MAX_BYTES + 1];
     bool unfinished; /* Its queue has not been set up yet. */
 };
 

@@ -23,6 +23,12 @@ struct attach_table {
     struct pool *pool;
     struct list attachments;
     struct latch restoring;
+    bool awaits_unlock; /* The persistent volumes have yet to be attached. */
+
+    /* The records that the table began with, until their devices have been picked up. */
+    struct attach_record *paused;
+    struct lun **claimed; /* For each of them, or NULL. */
+    size_t paused_count;
 };
 
 void attach_prepare_process(void)
@@ -48,10 +54,10 @@ static void WAITS release(struct attach_table *table, struct attachment *attachm
 
 static struct lun *find_lun(struct attach_table *table, uint64_t volume_tag)
 {
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+    for (unsigned number = 0; number < RECORD_NUMBERS; number++) {
         const struct volume_record *volume = pool_volume(table->pool, number);
         if (volume && volume->tag == volume_tag)
-            return lun_find(table->context.luns, volume->settings.name);
+            return lun_find_number(table->context.luns, number);
     }
     return NULL;
 }
@@ -75,6 +81,17 @@ static int WAITS await_device(struct attach_table *table, const struct attach_re
     }
 }
 
+static int WAITS resume(struct attach_table *table, const struct attach_record *record,
+                        struct lun *lun, struct attachment **attachment, struct error *error)
+{
+    int err = lun_claim_for_device(lun, error);
+    if (err)
+        return err;
+    err = driver_of(record)->resume(&table->context, record, lun, attachment);
+    lun_end_claim(lun);
+    return err ? error_set(error, err, "%s.", strerror(-err)) : 0;
+}
+
 /* -ENODEV if the device has gone, and then so has its record. */
 static int WAITS pick_up(struct attach_table *table, struct attach_record *record,
                          struct error *error)
@@ -86,7 +103,7 @@ static int WAITS pick_up(struct attach_table *table, struct attach_record *recor
         attached_remove(run_directory, record);
         return err;
     }
-    struct lun *lun = find_lun(table, record->volume_tag);
+    HELD_LUN struct lun *lun = lun_hold(find_lun(table, record->volume_tag));
     if (!lun)
         return error_set(error, -ESTALE,
                          "%s stays paused, because its volume no longer exists. Remove it with "
@@ -98,11 +115,13 @@ static int WAITS pick_up(struct attach_table *table, struct attach_record *recor
         attached_save(run_directory, record);
 
     struct attachment *attachment = NULL;
-    if (err || (err = driver_of(record)->resume(&table->context, record, lun, &attachment)))
+    if (err)
+        error_set(error, err, "%s.", strerror(-err));
+    if (err || resume(table, record, lun, &attachment, error))
         return error_set(error, -EIO,
-                         "Cannot pick up %s: %s. It stays paused. Try again with `lunctl attach "
-                         "%s`, or remove it with `lunctl detach %s`.",
-                         report.path, strerror(-err), record->volume, record->volume);
+                         "Cannot pick up %s, which stays paused. Try again with `lunctl attach "
+                         "%s`, or remove it with `lunctl detach %s`. The cause: %s",
+                         report.path, record->volume, record->volume, error->text);
     list_append(&table->attachments, &attachment->link);
     log_info("Picked up %s as %s.", record->volume, report.path);
     if (record->unfinished)
@@ -179,8 +198,15 @@ static int WAITS add_device(struct attach_table *table, struct lun *lun,
                             const struct attach_options *options, struct attach_report *report,
                             struct error *error)
 {
+    /* The kernel reads a new device at once, and the command would wait for that. */
+    if (pool_is_locked(table->pool))
+        return lun_refuse_locked(lun, error);
+    if (lun_claim_for_device(lun, error))
+        return error_set(error, -EBUSY, "Nothing was attached. %s", error->text);
+
     struct attachment *attachment;
     int err = attachment_create(&table->context, lun, *options, &attachment, error);
+    lun_end_claim(lun);
     if (err)
         return err;
     list_append(&table->attachments, &attachment->link);
@@ -334,7 +360,7 @@ static void WAITS restore_persistent(void *argument)
 {
     const struct restoration *restoration = argument;
     struct attach_table *table = restoration->table;
-    struct lun *lun = find_lun(table, restoration->record->volume_tag);
+    HELD_LUN struct lun *lun = lun_hold(find_lun(table, restoration->record->volume_tag));
     if (find_attachment(table, lun))
         return;
     struct error error;
@@ -358,20 +384,52 @@ static void WAITS restore_each(struct attach_table *table, void (*restore)(void 
     free(records);
 }
 
-static void WAITS restore_all(void *argument)
+static void WAITS attach_persistent(void *argument)
 {
     struct attach_table *table = argument;
+    table->awaits_unlock = pool_is_locked(table->pool);
+    if (table->awaits_unlock)
+        return;
     struct attach_record *records;
-    size_t count = attached_load_all(table->context.paths->run_dir, &records);
-    restore_each(table, restore_paused, records, count, SIZE_MAX);
-    count = load_persistent(table, &records);
+    size_t count = load_persistent(table, &records);
     restore_each(table, restore_persistent, records, count, ATTACHED_AT_ONCE);
 }
 
-struct attach_table *attach_table_create(struct pool *pool, struct lun_table *luns,
-                                         struct nbd_server *server,
-                                         const struct pool_budget *budget,
-                                         const struct paths *paths)
+void attach_table_wake(struct attach_table *table)
+{
+    if (table->awaits_unlock && !table->context.closing)
+        latch_spawn(&table->restoring, attach_persistent, table);
+    table->awaits_unlock = false;
+}
+
+static void WAITS restore_all(void *argument)
+{
+    struct attach_table *table = argument;
+    restore_each(table, restore_paused, table->paused, table->paused_count, SIZE_MAX);
+    for (size_t i = 0; i < table->paused_count; i++)
+        if (table->claimed[i])
+            lun_end_claim(table->claimed[i]);
+    free(table->claimed);
+    attach_persistent(table);
+}
+
+/* A paused device may have a file system mounted, but is no user of its LUN yet. */
+static void WAITS claim_paused(struct attach_table *table)
+{
+    table->paused_count = attached_load_all(table->context.paths->run_dir, &table->paused);
+    table->claimed = NEW_ARRAY(struct lun *, table->paused_count + 1);
+    for (size_t i = 0; i < table->paused_count; i++) {
+        const struct attach_record *record = &table->paused[i];
+        struct lun *lun = is_of_pool(table, record) ? find_lun(table, record->volume_tag) : NULL;
+        if (lun && !lun_claim_for_device(lun, &(struct error){}))
+            table->claimed[i] = lun;
+    }
+}
+
+struct attach_table *WAITS attach_table_create(struct pool *pool, struct lun_table *luns,
+                                               struct nbd_server *server,
+                                               const struct pool_budget *budget,
+                                               const struct paths *paths)
 {
     struct pool_report report;
     pool_describe(pool, &report);
@@ -380,6 +438,10 @@ struct attach_table *attach_table_create(struct pool *pool, struct lun_table *lu
     table->pool = pool;
     table->context = (struct attach_context){ luns, server, paths, report.id,
                                               .ublk_bytes = MAX(ublk_bytes, BUFFER_MAX_BYTES) };
+    claim_paused(table);
+    /* Until this returns, nobody else could say so. */
+    if (pool_has_lost_its_drives(pool))
+        attach_table_give_up(table);
     latch_spawn(&table->restoring, restore_all, table);
     return table;
 }

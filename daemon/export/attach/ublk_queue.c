@@ -281,6 +281,8 @@ int WAITS ublk_queue_open(struct attach_context *context, struct lun *lun,
     queue->info = *info;
     queue->live_tags = info->queue_depth;
     queue->user.stop = stop;
+    queue->user.initiator.kind = INITIATOR_DEVICE;
+    queue->user.writes = !lun_is_read_only(lun);
     queue->user.resized = info->flags & UBLK_FEATURE_UPDATE_SIZE ? note_resize : NULL;
     snprintf(queue->user.description, sizeof queue->user.description, "/dev/ublkb%u", info->dev_id);
     int err = map_and_join(queue, lun);

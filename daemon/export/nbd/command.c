@@ -51,9 +51,9 @@ uint8_t nbd_command_check(struct nbd_connection *connection, const struct nbd_co
                    ? refuse(connection, command, NBD_EINVAL, "a flush takes no range")
                    : 0;
     if (meaning->changes_data && terms->export.read_only)
-        return refuse(connection, command, NBD_EPERM, "its pool was imported read-only");
-    if (command->type == NBD_CMD_BLOCK_STATUS && !terms->base_allocation)
-        return refuse(connection, command, NBD_EINVAL, "base:allocation was not negotiated");
+        return refuse(connection, command, NBD_EPERM, "the export is read-only");
+    if (command->type == NBD_CMD_BLOCK_STATUS && !terms->base_allocation && !terms->base_count)
+        return refuse(connection, command, NBD_EINVAL, "no meta context was negotiated");
     if (has_data && command->length > NBD_MAX_PAYLOAD_BYTES)
         return refuse(connection, command, terms->structured_replies ? NBD_EOVERFLOW : NBD_EINVAL,
                       "the limit is 32 MiB");
@@ -80,7 +80,9 @@ static size_t encode_extents(const struct request *request)
     for (size_t i = 0; i < request->extent_count && left; i++) {
         struct volume_extent extent = request->extents[i];
         uint32_t length = MIN(extent.length, left);
-        uint32_t state = (extent.hole ? NBD_STATE_HOLE : 0) | (extent.zero ? NBD_STATE_ZERO : 0);
+        uint32_t state = request->base
+                             ? extent.changed * NBD_STATE_CHANGED
+                             : extent.hole * NBD_STATE_HOLE | extent.zero * NBD_STATE_ZERO;
         encoded = mempcpy(encoded, &(struct nbd_wire_extent){ htobe32(length), htobe32(state) },
                           sizeof(struct nbd_wire_extent));
         left -= length;
@@ -153,6 +155,9 @@ void nbd_piece_run(struct nbd_connection *connection, struct nbd_piece *piece)
         .connection = connection,
         .piece = piece,
     };
+    if (piece->context_id >= NBD_FIRST_BASE_CONTEXT_ID)
+        task->lun_request.request.base =
+            lun_record(connection->bases[piece->context_id - NBD_FIRST_BASE_CONTEXT_ID].user.lun);
     connection->running++;
     lun_submit(&connection->user, &task->lun_request);
 }

@@ -49,12 +49,20 @@ struct nbd_socket {
     uint64_t recheck_interval_ns;
 };
 
+/* A connection as the user of a snapshot that it compares with. */
+struct nbd_base_user {
+    struct lun_user user;
+    struct nbd_connection *connection;
+};
+
 struct nbd_connection {
     uint64_t id;
     struct nbd_entry *entry;
     struct nbd_server *server;
     struct link membership;
     struct lun_user user;
+    struct nbd_base_user *bases;
+    unsigned base_count; /* Those that it has joined. */
     struct nbd_account account;
     struct nbd_hooks hooks;
     struct nbd_socket socket;
@@ -90,6 +98,8 @@ static inline bool nbd_replies_in_order(const struct nbd_connection *connection,
 void nbd_wake(struct nbd_connection *connection);
 /* Ends the connection. The client sees that only when none of its requests can still land. */
 void nbd_abandon(struct nbd_connection *connection);
+/* A call on the socket has failed with `err`. */
+void nbd_note_failure(struct nbd_connection *connection, int err);
 /* Logs "PEER on VOLUME: ...", unless there has been too much of that. */
 void nbd_complain(struct nbd_connection *connection, const char *format, ...) PRINTF(2, 3);
 

@@ -10,6 +10,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
+#include "common/relay.h"
 #include "export/nbd/ledger.h"
 #include "export/nbd/options.h"
 #include "export/nbd/stream.h"
@@ -17,6 +18,7 @@
 enum nbd_step {
     NBD_STEP_GREET,
     NBD_STEP_RECEIVE_FLAGS,
+    NBD_STEP_RECEIVE_RELAY,
     NBD_STEP_RECEIVE_HEADER,
     NBD_STEP_RECEIVE_DATA,
     NBD_STEP_ANSWER,
@@ -37,6 +39,7 @@ struct nbd_handshake_state {
     struct nbd_progress progress[2];
 
     uint32_t client_flags;
+    struct relay_note relay;
     struct nbd_wire_option header;
     struct nbd_option option;
     char answer[NBD_ANSWER_MAX_BYTES];

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "common/tcp.h"
 #include "export/nbd/entry.h"
 #include "export/nbd/peer.h"
 #include "runtime/log.h"
@@ -21,7 +22,6 @@ struct session {
     struct nbd_handshake *handshake;
     struct nbd_handshake_state *state;
     struct nbd_progress progress;
-    struct nbd_listing listing;
     struct error error; /* For the log, if the failure is worth a line. */
 };
 
@@ -98,8 +98,10 @@ static void close_answer(struct session *session, FILE *answer)
 static int greet(struct session *session)
 {
     struct nbd_terms *terms = &session->progress.negotiation.terms;
-    nbd_peer_tune(session->handshake->fd);
-    nbd_peer_describe(session->handshake->fd, terms->peer, sizeof terms->peer);
+    tcp_tune(session->handshake->fd);
+    int err = nbd_peer_identify(session->handshake->fd, terms);
+    if (err)
+        return err;
 
     FILE *answer = open_answer(session);
     nbd_options_greet(answer);
@@ -116,11 +118,34 @@ static int WAITS receive_flags(struct session *session)
         return err;
 
     uint32_t flags = be32toh(*field);
+    struct nbd_negotiation *negotiation = &session->progress.negotiation;
+    if (flags == RELAY_MAGIC && negotiation->terms.initiator.kind == INITIATOR_LOCAL &&
+        !negotiation->relayed) {
+        session->progress.step = NBD_STEP_RECEIVE_RELAY;
+        return 0;
+    }
     if (flags & ~(NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES))
         return error_set(&session->error, -EPROTO,
                          "It does not speak NBD: it answered the greeting with 0x%08x.", flags);
-    session->progress.negotiation.no_zeroes = flags & NBD_FLAG_NO_ZEROES;
+    negotiation->no_zeroes = flags & NBD_FLAG_NO_ZEROES;
     session->progress.step = NBD_STEP_RECEIVE_HEADER;
+    return 0;
+}
+
+static int WAITS receive_relay(struct session *session)
+{
+    struct relay_note *note = &session->state->relay;
+    int err = receive(session, note, sizeof *note, sizeof *note);
+    if (err)
+        return err;
+
+    struct nbd_negotiation *negotiation = &session->progress.negotiation;
+    if (nbd_peer_identify_relayed(note, &negotiation->terms))
+        return error_set(&session->error, -EPROTO,
+                         "It relays a client whose address is neither IPv4 nor IPv6.");
+    negotiation->relayed = true;
+    negotiation->reads_only = note->reads_only;
+    session->progress.step = NBD_STEP_RECEIVE_FLAGS;
     return 0;
 }
 
@@ -157,7 +182,7 @@ static int WAITS answer_option(struct session *session)
     struct error error = {};
     FILE *answer = open_answer(session);
     progress->verdict = nbd_options_answer(&progress->negotiation, &session->state->option,
-                                           session->handshake, &session->listing, answer, &error);
+                                           session->handshake, answer, &error);
     close_answer(session, answer);
     /* The directory may have given up early, and that is no answer for the client. */
     if (session->handshake->interrupted)
@@ -186,6 +211,7 @@ static int WAITS negotiate(struct session *session)
     static int (*const steps[])(struct session *) = {
         [NBD_STEP_GREET] = greet,
         [NBD_STEP_RECEIVE_FLAGS] = receive_flags,
+        [NBD_STEP_RECEIVE_RELAY] = receive_relay,
         [NBD_STEP_RECEIVE_HEADER] = receive_header,
         [NBD_STEP_RECEIVE_DATA] = receive_data,
         [NBD_STEP_ANSWER] = answer_option,
@@ -210,7 +236,6 @@ int WAITS nbd_handshake_run(struct nbd_handshake *handshake, struct nbd_export *
     session->state = &handshake->entry->handshake;
     session->progress = session->state->progress[session->state->current];
     int err = negotiate(session);
-    free(session->listing.exports);
 
     const struct nbd_terms *agreed = &session->progress.negotiation.terms;
     if (err && *session->error.text && log_limit_allows(&log_limit))
@@ -218,6 +243,21 @@ int WAITS nbd_handshake_run(struct nbd_handshake *handshake, struct nbd_export *
     handshake->entry->terms = *agreed;
     *export = agreed->export;
     return err;
+}
+
+void nbd_page_offer(struct nbd_page *page, const char *name)
+{
+    if (strcmp(name, page->after) <= 0)
+        return;
+    unsigned place = page->count;
+    while (place && strcmp(name, page->names[place - 1]) < 0)
+        place--;
+    if (place == NBD_PAGE_NAMES)
+        return;
+    page->count = MIN(page->count + 1, NBD_PAGE_NAMES);
+    memmove(page->names + place + 1, page->names + place,
+            (page->count - place - 1) * sizeof *page->names);
+    snprintf(page->names[place], sizeof *page->names, "%s", name);
 }
 
 void nbd_handshake_interrupt(struct nbd_handshake *handshake)

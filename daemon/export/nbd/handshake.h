@@ -5,14 +5,39 @@
 
 #define NBD_HANDSHAKE_TIMEOUT_NS (30 * SECOND_NS)
 
+/* A list is fetched in pages, so that clients who stall in one cannot hold much memory. */
+enum { NBD_PAGE_NAMES = 32 };
+
+/* The first names after `after`, in the order of strcmp. */
+struct nbd_page {
+    const struct initiator *initiator; /* Only what is granted to it. */
+    const char *snapshots_of; /* If not NULL, only the snapshots of this export's volume. */
+    const char *after;
+
+    unsigned count;
+    char names[NBD_PAGE_NAMES][NBD_EXPORT_NAME_MAX_BYTES + 1];
+};
+
+/* Puts the name in its place, if it has one on this page. */
+void nbd_page_offer(struct nbd_page *page, const char *name);
+
+struct nbd_query {
+    const struct initiator *initiator;
+    const char *name; /* The client's text, which may be empty. */
+    bool opens;       /* Transmission follows. */
+    bool reads_only;
+    /* If not NULL, only a snapshot that can be compared with this export will do. */
+    const struct nbd_export *base_for;
+};
+
 /* What a handshake may ask of the controller. Both may wait. */
 struct nbd_directory {
-    /* Every export, in the order of strcmp, in an array that the caller frees. Returns how many. */
-    size_t (*list)(struct nbd_directory *directory, struct nbd_export **exports);
-    /* `name` is the client's text, and may be empty. On -ENOENT the handshake tells the client
-     * what exists; on any other failure it passes on the message. */
-    int (*find)(struct nbd_directory *directory, const char *name, struct nbd_export *export,
-                struct error *error);
+    void (*list)(struct nbd_directory *directory, struct nbd_page *page);
+    /* On -ENOENT, which is also for what is not granted, the handshake tells the client what it may
+     * have; on any other failure it passes on the message. On 0, `error` is empty, or says
+     * that the export is read-only because of another writer. */
+    int (*find)(struct nbd_directory *directory, const struct nbd_query *query,
+                struct nbd_export *export, struct error *error);
 };
 
 struct nbd_handshake {

@@ -30,6 +30,7 @@ struct nbd_command {
     uint8_t error;           /* The first one, as on the wire. */
     uint8_t unfinished;      /* Pieces that are being received or run. */
     uint8_t first, last;     /* Of a read with a simple reply: the pieces not yet in the outbox. */
+    uint8_t contexts_cut;    /* Of a block-status request, which has a piece for each. */
     bool rehearsed;          /* It was too long to hold, and has been read once without an error. */
     bool simple_reply_begun; /* From then on it can report no error. */
 };
@@ -41,6 +42,7 @@ struct nbd_piece {
     uint32_t start, length; /* Within the command. */
     uint32_t data_bytes;    /* How much of the buffer follows the header. */
     uint8_t command, next;
+    uint8_t context_id;
     bool finished, ends_reply;
     uint8_t header_bytes;
     union {

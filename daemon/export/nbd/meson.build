@@ -3,6 +3,7 @@ daemon_sources += files(
   'handshake.c',
   'ledger.c',
   'memory.c',
+  'offers.c',
   'options.c',
   'peer.c',
   'receive.c',

@@ -5,19 +5,19 @@
 
 #include "common/alloc.h"
 #include "common/names.h"
+#include "runtime/log.h"
 
 enum {
     MAX_NAMES_SUGGESTED = 8,
     /* This leaves room for one more name, and for the list's end. */
     LIST_PART_BYTES = NBD_ANSWER_MAX_BYTES - 2 * NBD_EXPORT_NAME_MAX_BYTES,
 };
-static_assert(sizeof(struct error) < LIST_PART_BYTES, "a refusal fits in an answer");
+static_assert(sizeof(struct error) < LIST_PART_BYTES, "a message fits in an answer");
 
 /* One option and its answer. */
 struct exchange {
     struct nbd_negotiation *negotiation;
     struct nbd_directory *directory;
-    struct nbd_listing *listing;
     uint32_t code;
     const uint8_t *unread, *end;
     bool overrun; /* A field reached past the end. */
@@ -83,13 +83,16 @@ static void reply(struct exchange *exchange, uint32_t type, uint32_t number, siz
     fputs(text, exchange->answer);
 }
 
+/* This and a refusal end the answer, also of a list. */
 static void acknowledge(struct exchange *exchange)
 {
+    *exchange->negotiation->listed = '\0';
     begin_reply(exchange, NBD_REP_ACK, 0);
 }
 
 static void refuse(struct exchange *exchange, uint32_t type, const char *message)
 {
+    *exchange->negotiation->listed = '\0';
     reply(exchange, type, 0, 0, message);
 }
 
@@ -102,32 +105,62 @@ static bool check_length(struct exchange *exchange)
     return exact;
 }
 
+/* Free it. */
+static struct nbd_page *WAITS fetch_page(struct exchange *exchange, const char *snapshots_of,
+                                         const char *after)
+{
+    struct nbd_page *page = NEW(struct nbd_page);
+    page->initiator = &exchange->negotiation->terms.initiator;
+    page->snapshots_of = snapshots_of;
+    page->after = after;
+    exchange->directory->list(exchange->directory, page);
+    return page;
+}
+
 static void WAITS suggest_exports(struct exchange *exchange)
 {
-    AUTO_FREE struct nbd_export *exports = NULL;
-    size_t count = exchange->directory->list(exchange->directory, &exports);
-    if (!count) {
-        error_append(exchange->error, " There are no volumes; see `lunctl volume create --help`.");
+    const struct initiator *initiator = &exchange->negotiation->terms.initiator;
+    bool needs_grant = initiator->kind == INITIATOR_NETWORK;
+    if (needs_grant)
+        error_append(exchange->error,
+                     " %s sees only those volumes of open pools that `lunctl volume grant` has "
+                     "given it.",
+                     address_format(&initiator->address).text);
+
+    AUTO_FREE struct nbd_page *page = fetch_page(exchange, NULL, "");
+    if (!page->count) {
+        if (!needs_grant)
+            error_append(exchange->error,
+                         " There are no volumes; see `lunctl volume create --help`.");
         return;
     }
     error_append(exchange->error, " The exports are");
-    for (size_t i = 0; i < MIN(count, MAX_NAMES_SUGGESTED); i++)
-        error_append(exchange->error, "%s %s", i ? "," : "", exports[i].name);
-    if (count > MAX_NAMES_SUGGESTED)
-        error_append(exchange->error, " and %zu more", count - MAX_NAMES_SUGGESTED);
-    error_append(exchange->error, ".");
+    for (size_t i = 0; i < MIN(page->count, MAX_NAMES_SUGGESTED); i++)
+        error_append(exchange->error, "%s %s", i ? "," : "", page->names[i]);
+    error_append(exchange->error, page->count > MAX_NAMES_SUGGESTED ? " and more." : ".");
+}
+
+static bool is_name(struct text text)
+{
+    return text.length <= NBD_EXPORT_NAME_MAX_BYTES && !memchr(text.bytes, '\0', text.length);
 }
 
 static int WAITS find_export(struct exchange *exchange, struct text text, struct nbd_export *export)
 {
-    char name[NBD_EXPORT_NAME_MAX_BYTES + 1] = "";
-    if (text.length >= sizeof name || memchr(text.bytes, '\0', text.length))
+    if (!is_name(text))
         return error_set(exchange->error, -ENOENT,
                          "An export is named like tank/db, in at most %d bytes of text.",
                          NBD_EXPORT_NAME_MAX_BYTES);
+    char name[NBD_EXPORT_NAME_MAX_BYTES + 1] = "";
     memcpy(name, text.bytes, text.length);
 
-    int err = exchange->directory->find(exchange->directory, name, export, exchange->error);
+    struct nbd_query query = {
+        .initiator = &exchange->negotiation->terms.initiator,
+        .name = name,
+        .opens = exchange->code == NBD_OPT_GO || exchange->code == NBD_OPT_EXPORT_NAME,
+        .reads_only = exchange->negotiation->reads_only,
+    };
+    int err = exchange->directory->find(exchange->directory, &query, export, exchange->error);
     if (err != -ENOENT)
         return err;
     if (*name)
@@ -143,8 +176,10 @@ static bool WAITS find_or_refuse(struct exchange *exchange, struct text name,
                                  struct nbd_export *export)
 {
     int err = find_export(exchange, name, export);
+    /* libnbd shows no text, and gives the first of these as EPERM and the second as ENOENT. */
     if (err)
-        refuse(exchange, NBD_REP_ERR_UNKNOWN, exchange->error->text);
+        refuse(exchange, err == -ENOKEY ? NBD_REP_ERR_POLICY : NBD_REP_ERR_UNKNOWN,
+               exchange->error->text);
     return !err;
 }
 
@@ -162,11 +197,22 @@ static void put_export(FILE *answer, const struct nbd_export *export)
     put_number(answer, nbd_transmission_flags(export->read_only), 2);
 }
 
-static void finish(struct nbd_negotiation *negotiation, const struct nbd_export *export)
+static void forget_contexts(struct nbd_terms *terms)
 {
+    terms->base_allocation = false;
+    terms->base_count = 0;
+}
+
+static void finish(struct exchange *exchange, const struct nbd_export *export)
+{
+    static _Thread_local struct log_limit log_limit;
+
+    struct nbd_negotiation *negotiation = exchange->negotiation;
+    if (*exchange->error->text && log_limit_allows(&log_limit))
+        log_warning("%s can only read. %s", negotiation->terms.peer, exchange->error->text);
     negotiation->terms.export = *export;
-    if (negotiation->allocation_tag != export->tag)
-        negotiation->terms.base_allocation = false;
+    if (negotiation->contexts_tag != export->tag)
+        forget_contexts(&negotiation->terms);
     negotiation->finished = true;
 }
 
@@ -182,40 +228,50 @@ static int WAITS answer_export_name(struct exchange *exchange)
     if (!exchange->negotiation->no_zeroes)
         fwrite((char[NBD_EXPORT_NAME_PADDING_BYTES]){}, NBD_EXPORT_NAME_PADDING_BYTES, 1,
                exchange->answer);
-    finish(exchange->negotiation, &export);
+    finish(exchange, &export);
     return 0;
+}
+
+static void reply_changed_context(struct exchange *exchange, uint32_t id, struct text base)
+{
+    AUTO_FREE char *name = alloc_printf(NBD_CHANGED_CONTEXT "%.*s", (int)base.length, base.bytes);
+    reply(exchange, NBD_REP_META_CONTEXT, id, 4, name);
+}
+
+/* Writes the next part of a list, and after the last part its end: of the exports, or of the
+ * contexts for an export's snapshots. */
+static void WAITS list_part(struct exchange *exchange, const char *snapshots_of)
+{
+    char *listed = exchange->negotiation->listed;
+    AUTO_FREE struct nbd_page *page = fetch_page(exchange, snapshots_of, listed);
+    for (unsigned i = 0; i < page->count; i++) {
+        const char *name = page->names[i], *snapshot = strchr(name, '@');
+        if (!snapshots_of)
+            reply(exchange, NBD_REP_SERVER, strlen(name), 4, name);
+        else if (snapshot)
+            reply_changed_context(exchange, 0, (struct text){ snapshot + 1, strlen(snapshot + 1) });
+        memcpy(listed, name, sizeof exchange->negotiation->listed);
+        if (ftell(exchange->answer) >= LIST_PART_BYTES || i + 1 == NBD_PAGE_NAMES)
+            return;
+    }
+    acknowledge(exchange);
 }
 
 static void WAITS answer_list(struct exchange *exchange)
 {
-    if (!check_length(exchange))
-        return;
-    struct nbd_listing *listing = exchange->listing;
-    char *listed = exchange->negotiation->listed;
-    if (!listing->exports)
-        listing->count = exchange->directory->list(exchange->directory, &listing->exports);
-
-    while (listing->next < listing->count) {
-        const char *name = listing->exports[listing->next++].name;
-        if (strcmp(name, listed) <= 0)
-            continue;
-        reply(exchange, NBD_REP_SERVER, strlen(name), 4, name);
-        memcpy(listed, name, sizeof exchange->negotiation->listed);
-        if (ftell(exchange->answer) >= LIST_PART_BYTES)
-            return;
-    }
-    free(listing->exports);
-    *listing = (struct nbd_listing){};
-    *listed = '\0';
-    acknowledge(exchange);
+    if (check_length(exchange))
+        list_part(exchange, NULL);
 }
 
 static void WAITS answer_info_or_go(struct exchange *exchange)
 {
     struct text name = take_text(exchange);
-    bool wants_name = false;
-    for (uint32_t left = take_number(exchange, 2); left && !exchange->overrun; left--)
-        wants_name |= take_number(exchange, 2) == NBD_INFO_NAME;
+    bool wants_name = false, wants_description = false;
+    for (uint32_t left = take_number(exchange, 2); left && !exchange->overrun; left--) {
+        uint32_t wanted = take_number(exchange, 2);
+        wants_name |= wanted == NBD_INFO_NAME;
+        wants_description |= wanted == NBD_INFO_DESCRIPTION;
+    }
     struct nbd_export export = {};
     if (!check_length(exchange) || !find_or_refuse(exchange, name, &export))
         return;
@@ -233,9 +289,11 @@ static void WAITS answer_info_or_go(struct exchange *exchange)
 
     if (wants_name)
         reply(exchange, NBD_REP_INFO, NBD_INFO_NAME, 2, export.name);
+    if (wants_description && *exchange->error->text)
+        reply(exchange, NBD_REP_INFO, NBD_INFO_DESCRIPTION, 2, exchange->error->text);
     acknowledge(exchange);
     if (exchange->code == NBD_OPT_GO)
-        finish(exchange->negotiation, &export);
+        finish(exchange, &export);
 }
 
 static void answer_structured_reply(struct exchange *exchange)
@@ -246,34 +304,90 @@ static void answer_structured_reply(struct exchange *exchange)
     acknowledge(exchange);
 }
 
-static void WAITS answer_meta_context(struct exchange *exchange)
+/* What the queries of one option ask for. */
+struct context_wishes {
+    bool allocation, every_snapshot;
+    unsigned base_count;
+    struct text bases[NBD_MAX_BASES]; /* "monday", "db@monday". Further ones are passed over. */
+};
+
+static void add_wish(struct context_wishes *wishes, struct text query, bool listing)
+{
+    size_t prefix_bytes = strlen(NBD_CHANGED_CONTEXT);
+    if (text_is(query, NBD_ALLOCATION_CONTEXT) || (listing && text_is(query, "base:")))
+        wishes->allocation = true;
+    else if (text_is(query, "lund:") || text_is(query, NBD_CHANGED_CONTEXT))
+        wishes->every_snapshot |= listing;
+    else if (query.length > prefix_bytes && wishes->base_count < NBD_MAX_BASES &&
+             !memcmp(query.bytes, NBD_CHANGED_CONTEXT, prefix_bytes))
+        wishes->bases[wishes->base_count++] =
+            (struct text){ query.bytes + prefix_bytes, query.length - prefix_bytes };
+}
+
+static bool WAITS find_base(struct exchange *exchange, const struct nbd_export *export,
+                            struct text base, struct nbd_export *found)
+{
+    if (!is_name(base))
+        return false;
+    bool names_volume = memchr(base.bytes, '@', base.length);
+    const char *separator = names_volume ? "/" : "@";
+    AUTO_FREE char *name = alloc_printf("%.*s%s%.*s", (int)strcspn(export->name, separator),
+                                        export->name, separator, (int)base.length, base.bytes);
+    struct nbd_query query = { &exchange->negotiation->terms.initiator, name, .base_for = export };
+    return !exchange->directory->find(exchange->directory, &query, found, &(struct error){});
+}
+
+static void WAITS list_contexts(struct exchange *exchange, const struct nbd_export *export,
+                                const struct context_wishes *wishes)
+{
+    bool is_first_part = !*exchange->negotiation->listed;
+    if (is_first_part && wishes->allocation)
+        reply(exchange, NBD_REP_META_CONTEXT, 0, 4, NBD_ALLOCATION_CONTEXT);
+    for (unsigned i = 0; is_first_part && i < wishes->base_count; i++)
+        if (find_base(exchange, export, wishes->bases[i], &(struct nbd_export){}))
+            reply_changed_context(exchange, 0, wishes->bases[i]);
+    if (wishes->every_snapshot)
+        list_part(exchange, export->name);
+    else
+        acknowledge(exchange);
+}
+
+static void WAITS set_contexts(struct exchange *exchange, const struct nbd_export *export,
+                               const struct context_wishes *wishes)
 {
     struct nbd_terms *terms = &exchange->negotiation->terms;
+    exchange->negotiation->contexts_tag = export->tag;
+    terms->base_allocation = wishes->allocation;
+    if (wishes->allocation)
+        reply(exchange, NBD_REP_META_CONTEXT, NBD_ALLOCATION_CONTEXT_ID, 4, NBD_ALLOCATION_CONTEXT);
+    for (unsigned i = 0; i < wishes->base_count; i++) {
+        struct nbd_export base;
+        if (!find_base(exchange, export, wishes->bases[i], &base))
+            continue;
+        reply_changed_context(exchange, NBD_FIRST_BASE_CONTEXT_ID + terms->base_count,
+                              wishes->bases[i]);
+        terms->bases[terms->base_count++] = (struct nbd_base){ base.number, base.tag };
+    }
+    acknowledge(exchange);
+}
+
+static void WAITS answer_meta_context(struct exchange *exchange)
+{
     bool listing = exchange->code == NBD_OPT_LIST_META_CONTEXT;
-    if (!listing && !terms->structured_replies) {
+    if (!listing && !exchange->negotiation->terms.structured_replies) {
         refuse(exchange, NBD_REP_ERR_INVALID, "Ask for structured replies first.");
         return;
     }
 
     struct text name = take_text(exchange);
     uint32_t query_count = take_number(exchange, 4);
-    bool matched = listing && !query_count;
-    for (; query_count && !exchange->overrun; query_count--) {
-        struct text query = take_text(exchange);
-        matched |= text_is(query, NBD_ALLOCATION_CONTEXT) || (listing && text_is(query, "base:"));
-    }
+    bool wants_all = listing && !query_count;
+    struct context_wishes wishes = { .allocation = wants_all, .every_snapshot = wants_all };
+    for (; query_count && !exchange->overrun; query_count--)
+        add_wish(&wishes, take_text(exchange), listing);
     struct nbd_export export = {};
-    if (!check_length(exchange) || !find_or_refuse(exchange, name, &export))
-        return;
-
-    if (matched)
-        reply(exchange, NBD_REP_META_CONTEXT, listing ? 0 : NBD_ALLOCATION_CONTEXT_ID, 4,
-              NBD_ALLOCATION_CONTEXT);
-    acknowledge(exchange);
-    if (!listing) {
-        terms->base_allocation = matched;
-        exchange->negotiation->allocation_tag = export.tag;
-    }
+    if (check_length(exchange) && find_or_refuse(exchange, name, &export))
+        (listing ? list_contexts : set_contexts)(exchange, &export, &wishes);
 }
 
 static void WAITS answer_option(struct exchange *exchange, bool too_big)
@@ -288,7 +402,7 @@ static void WAITS answer_option(struct exchange *exchange, bool too_big)
     };
     /* The earlier choice goes even if this one fails. */
     if (exchange->code == NBD_OPT_SET_META_CONTEXT)
-        exchange->negotiation->terms.base_allocation = false;
+        forget_contexts(&exchange->negotiation->terms);
 
     if (exchange->code == NBD_OPT_STARTTLS)
         refuse(exchange, NBD_REP_ERR_UNSUP, "lund has no TLS. Use nbdkit with the lund plugin.");
@@ -308,15 +422,14 @@ void nbd_options_greet(FILE *answer)
 }
 
 int WAITS nbd_options_answer(struct nbd_negotiation *negotiation, const struct nbd_option *option,
-                             const struct nbd_handshake *handshake, struct nbd_listing *listing,
-                             FILE *answer, struct error *error)
+                             const struct nbd_handshake *handshake, FILE *answer,
+                             struct error *error)
 {
     const char *refusal = handshake->refusal;
     uint32_t code = option->code;
     struct exchange exchange = {
         .negotiation = negotiation,
         .directory = handshake->directory,
-        .listing = listing,
         .code = code,
         .unread = option->data,
         .end = option->data + MIN(option->length, sizeof option->data),

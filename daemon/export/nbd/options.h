@@ -21,16 +21,11 @@ struct nbd_option {
 struct nbd_negotiation {
     struct nbd_terms terms;
     bool no_zeroes;
-    uint64_t allocation_tag; /* The export for which base:allocation was chosen. */
-    bool finished;           /* Transmission follows the answer. */
+    bool relayed, reads_only; /* See relay_note. */
+    uint64_t contexts_tag;    /* The export for which the meta contexts were chosen. */
+    bool finished;            /* Transmission follows the answer. */
     /* The last name in a list that has more parts to come; otherwise empty. */
     char listed[NBD_EXPORT_NAME_MAX_BYTES + 1];
-};
-
-/* Spares each part of a list a look in the directory. Ready when zeroed; free `exports`. */
-struct nbd_listing {
-    struct nbd_export *exports;
-    size_t count, next;
 };
 
 /* Writes the server's first words. */
@@ -41,5 +36,5 @@ void nbd_options_greet(FILE *answer);
  *   -ECONNREFUSED  the handshake has a `refusal`
  *   others         the protocol has no way to tell the client; `error` says what happened */
 int WAITS nbd_options_answer(struct nbd_negotiation *negotiation, const struct nbd_option *option,
-                             const struct nbd_handshake *handshake, struct nbd_listing *listing,
-                             FILE *answer, struct error *error);
+                             const struct nbd_handshake *handshake, FILE *answer,
+                             struct error *error);

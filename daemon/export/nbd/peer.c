@@ -1,12 +1,13 @@
 #include "export/nbd/peer.h"
 
 #include <fcntl.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
-enum { KEEPALIVE_IDLE_SECONDS = 60, KEEPALIVE_INTERVAL_SECONDS = 10, KEEPALIVE_PROBES = 6 };
+#include "common/alloc.h"
+
+#define CLIENT "NBD client"
 
 /* Leaves `name` empty if the process is gone or hidden. */
 static void read_program_name(pid_t pid, char *name, size_t size)
@@ -26,41 +27,51 @@ static void read_program_name(pid_t pid, char *name, size_t size)
             *at = '?';
 }
 
-void nbd_peer_describe(int fd, char *text, size_t size)
+static void identify_local(int fd, struct nbd_terms *terms)
 {
-    struct sockaddr_storage address = {};
-    socklen_t length = sizeof address;
-    char host[64], port[8], program[32];
     struct ucred credentials = {};
-
-    if (!getpeername(fd, (struct sockaddr *)&address, &length) && address.ss_family != AF_UNIX &&
-        !getnameinfo((struct sockaddr *)&address, length, host, sizeof host, port, sizeof port,
-                     NI_NUMERICHOST | NI_NUMERICSERV)) {
-        snprintf(text, size, "NBD client %s port %s", host, port);
-        return;
-    }
-
+    char program[32];
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &(socklen_t){ sizeof credentials });
     read_program_name(credentials.pid, program, sizeof program);
+    terms->initiator = (struct initiator){ INITIATOR_LOCAL };
     if (*program)
-        snprintf(text, size, "NBD client pid %d (%s)", credentials.pid, program);
+        snprintf(terms->peer, sizeof terms->peer, CLIENT " pid %d (%s)", credentials.pid, program);
     else if (credentials.pid)
-        snprintf(text, size, "NBD client pid %d", credentials.pid);
-    else
-        snprintf(text, size, "NBD client"); /* From another PID namespace, or already gone. */
+        snprintf(terms->peer, sizeof terms->peer, CLIENT " pid %d", credentials.pid);
+    else /* From another PID namespace, or already gone. */
+        snprintf(terms->peer, sizeof terms->peer, CLIENT);
 }
 
-static int set_option(int fd, int level, int option, int value)
+static int identify_remote(const union socket_address *address, const char *suffix,
+                           struct nbd_terms *terms)
 {
-    return setsockopt(fd, level, option, &value, sizeof value);
+    struct initiator initiator = { INITIATOR_NETWORK };
+    if (!address_from_socket(&address->any, &initiator.address))
+        return -EAFNOSUPPORT;
+    terms->initiator = initiator;
+    in_port_t port =
+        address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port;
+    snprintf(terms->peer, sizeof terms->peer, CLIENT " %s port %u%s",
+             address_format(&initiator.address).text, ntohs(port), suffix);
+    return 0;
 }
 
-void nbd_peer_tune(int fd)
+int nbd_peer_identify(int fd, struct nbd_terms *terms)
 {
-    if (set_option(fd, IPPROTO_TCP, TCP_NODELAY, true))
-        return;
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    union socket_address address = {};
+    if (getpeername(fd, &address.any, &(socklen_t){ sizeof address }))
+        return -errno;
+    if (address.any.sa_family != AF_UNIX)
+        return identify_remote(&address, "", terms);
+    identify_local(fd, terms);
+    return 0;
+}
+
+int nbd_peer_identify_relayed(const struct relay_note *note, struct nbd_terms *terms)
+{
+    if (note->client.any.sa_family == AF_UNIX)
+        return 0;
+    const char *relay = terms->peer + strlen(CLIENT);
+    AUTO_FREE char *suffix = alloc_printf(" through%s", *relay ? relay : " a relay");
+    return identify_remote(&note->client, suffix, terms);
 }

@@ -1,11 +1,12 @@
 /* The other end of an accepted socket. */
 #pragma once
 
-#include "common/base.h"
+#include "common/relay.h"
+#include "export/nbd.h"
 
-/* "NBD client pid 812 (qemu-system-x86)", "NBD client 192.0.2.7 port 40112". Always ASCII. */
-void nbd_peer_describe(int fd, char *text, size_t size);
+/* Sets the terms' `initiator`, and their `peer`, which is always ASCII. Fails if the client of a
+ * TCP socket has gone. */
+int nbd_peer_identify(int fd, struct nbd_terms *terms);
 
-/* On TCP, sends replies without delay, and notices in about two minutes that the host of an idle
- * client has gone. Does nothing to other sockets. */
-void nbd_peer_tune(int fd);
+/* Makes them those of the client that the peer relays. */
+int nbd_peer_identify_relayed(const struct relay_note *note, struct nbd_terms *terms);

@@ -36,7 +36,7 @@ enum { NBD_REP_ACK = 1, NBD_REP_SERVER = 2, NBD_REP_INFO = 3, NBD_REP_META_CONTE
 #define NBD_REP_ERR_UNKNOWN UINT32_C(0x80000006)
 #define NBD_REP_ERR_TOO_BIG UINT32_C(0x80000009)
 
-enum { NBD_INFO_EXPORT = 0, NBD_INFO_NAME = 1, NBD_INFO_BLOCK_SIZE = 3 };
+enum { NBD_INFO_EXPORT = 0, NBD_INFO_NAME = 1, NBD_INFO_DESCRIPTION = 2, NBD_INFO_BLOCK_SIZE = 3 };
 
 enum {
     NBD_FLAG_HAS_FLAGS = 1 << 0,
@@ -74,8 +74,14 @@ enum { NBD_CHUNK_FLAG_DONE = 1 };
 enum { NBD_CHUNK_OFFSET_DATA = 1, NBD_CHUNK_BLOCK_STATUS = 5, NBD_CHUNK_ERROR = 32769 };
 
 #define NBD_ALLOCATION_CONTEXT "base:allocation"
-enum { NBD_ALLOCATION_CONTEXT_ID = 1 }; /* The server's choice. */
 enum { NBD_STATE_HOLE = 1, NBD_STATE_ZERO = 2 };
+
+/* lund's own. The name of a snapshot follows. */
+#define NBD_CHANGED_CONTEXT "lund:changed:"
+enum { NBD_STATE_CHANGED = 1 };
+
+/* The server's choice. Each further base has the next id. */
+enum { NBD_ALLOCATION_CONTEXT_ID = 1, NBD_FIRST_BASE_CONTEXT_ID = 2 };
 
 struct PACKED nbd_wire_option {
     uint64_t magic;

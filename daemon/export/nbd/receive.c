@@ -48,8 +48,10 @@ static void receive_more(struct nbd_connection *connection, struct iovec missing
     ssize_t received = nbd_stream_receive(&connection->entry->in, connection->socket.fd, parts, 2);
     nbd_receive_catch_up(connection);
 
-    if (received < 0)
+    if (received < 0) {
+        nbd_note_failure(connection, received);
         nbd_abandon(connection);
+    }
     if (received == (ssize_t)(missing.iov_len + inbox_bytes))
         connection->socket.receives_left--;
     else
@@ -142,6 +144,15 @@ static bool find_room(struct nbd_connection *connection, size_t *bytes, struct n
     return true;
 }
 
+/* Each context gets a piece that spans the whole request. True if this is the last. */
+static bool cut_context(const struct nbd_terms *terms, struct nbd_command *command,
+                        struct nbd_piece *piece)
+{
+    piece->context_id =
+        NBD_FIRST_BASE_CONTEXT_ID - terms->base_allocation + command->contexts_cut++;
+    return command->error || command->contexts_cut == terms->base_allocation + terms->base_count;
+}
+
 /* Makes the next piece of the command that is being cut, or returns NULL for want of room. */
 static struct nbd_piece *cut_piece(struct nbd_connection *connection)
 {
@@ -167,7 +178,9 @@ static struct nbd_piece *cut_piece(struct nbd_connection *connection)
                                                .length = length,
                                                .command = ledger->cutting,
                                                .next = NBD_NO_SLOT };
-    command->cut_bytes += length;
+    if (command->type != NBD_CMD_BLOCK_STATUS ||
+        cut_context(&connection->entry->terms, command, &ledger->pieces[slot]))
+        command->cut_bytes += length;
     command->unfinished++;
     if (nbd_replies_in_order(connection, command)) {
         *(command->first == NBD_NO_SLOT ? &command->first : &ledger->pieces[command->last].next) =

@@ -56,7 +56,7 @@ static void add_chunk_header(struct nbd_piece *piece, const struct nbd_command *
         body_bytes = sizeof chunk->body.offset;
     } else {
         chunk->type = htobe16(NBD_CHUNK_BLOCK_STATUS);
-        chunk->body.context_id = htobe32(NBD_ALLOCATION_CONTEXT_ID);
+        chunk->body.context_id = htobe32(piece->context_id);
         body_bytes = sizeof chunk->body.context_id;
     }
     chunk->magic = htobe32(NBD_CHUNK_MAGIC);
@@ -176,8 +176,11 @@ static void send_outbox(struct nbd_connection *connection)
                              piece->reply_end, sent);
     }
 
-    if (nbd_stream_send(&connection->entry->out, connection->socket.fd, parts, count) < 0)
+    ssize_t moved = nbd_stream_send(&connection->entry->out, connection->socket.fd, parts, count);
+    if (moved < 0) {
+        nbd_note_failure(connection, moved);
         connection->socket.hung_up = connection->socket.half_closed = true;
+    }
     connection->socket.full = nbd_stream_position(&connection->entry->out) < ledger->outbox_end;
 }
 

@@ -7,6 +7,14 @@
 #include "common/alloc.h"
 #include "export/nbd/connection.h"
 
+static void leave_luns(struct nbd_connection *connection)
+{
+    for (unsigned i = 0; i < connection->base_count; i++)
+        lun_leave(&connection->bases[i].user);
+    free(connection->bases);
+    lun_leave(&connection->user);
+}
+
 static void connection_free(struct nbd_connection *connection)
 {
     /* First, since a successor would take the loans of an entry that is still there. */
@@ -19,7 +27,7 @@ static void connection_free(struct nbd_connection *connection)
     nbd_return(&connection->account, &ledger->inbox_loan);
     nbd_account_close(&connection->account);
     list_remove(&connection->server->connections, &connection->membership);
-    lun_leave(&connection->user);
+    leave_luns(connection);
 
     struct nbd_hooks hooks = connection->hooks;
     free(connection);
@@ -107,6 +115,12 @@ void nbd_abandon(struct nbd_connection *connection)
     nbd_wake(connection);
 }
 
+void nbd_note_failure(struct nbd_connection *connection, int err)
+{
+    if (err == -ETIMEDOUT || err == -EHOSTUNREACH || err == -ENETUNREACH)
+        lun_expel(&connection->user, "it no longer answers");
+}
+
 void nbd_complain(struct nbd_connection *connection, const char *format, ...)
 {
     if (!log_limit_allows(&connection->server->log_limit))
@@ -132,6 +146,61 @@ static void follow_size(struct lun_user *user)
         lun_record(user->lun)->settings.size_bytes;
 }
 
+static void disconnect_user(struct lun_user *user)
+{
+    nbd_abandon(CONTAINER_OF(user, struct nbd_connection, user));
+}
+
+static void stop_base_user(struct lun_user *user)
+{
+    stop_user(&CONTAINER_OF(user, struct nbd_base_user, user)->connection->user);
+}
+
+static void disconnect_base_user(struct lun_user *user)
+{
+    nbd_abandon(CONTAINER_OF(user, struct nbd_base_user, user)->connection);
+}
+
+static int join_next_base(struct nbd_connection *connection)
+{
+    const struct nbd_base *base = &connection->entry->terms.bases[connection->base_count];
+    struct lun *lun = lun_find_number(connection->server->luns, base->number);
+    if (!lun || lun_record(lun)->tag != base->tag)
+        return -ESTALE;
+
+    struct nbd_base_user *user = &connection->bases[connection->base_count];
+    *user = (struct nbd_base_user){ connection->user, connection };
+    user->user.stop = stop_base_user;
+    user->user.disconnect = disconnect_base_user;
+    user->user.writes = false;
+    int err = lun_join(lun, &user->user);
+    connection->base_count += !err;
+    return err;
+}
+
+static int join_luns(struct nbd_connection *connection, struct lun *lun)
+{
+    const struct nbd_terms *terms = &connection->entry->terms;
+    struct lun_user *user = &connection->user;
+    *user = (struct lun_user){ .stop = stop_user,
+                               .resized = terms->device_token ? follow_size : NULL,
+                               .id = terms->device_token ? 0 : connection->id,
+                               .initiator = terms->initiator,
+                               .writes = !terms->export.read_only,
+                               .disconnect = terms->device_token ? NULL : disconnect_user };
+    snprintf(user->description, sizeof user->description, "%s", terms->peer);
+    int err = lun_join(lun, user);
+    if (err || !terms->base_count)
+        return err;
+
+    connection->bases = NEW_ARRAY(struct nbd_base_user, terms->base_count);
+    while (!err && connection->base_count < terms->base_count)
+        err = join_next_base(connection);
+    if (err)
+        leave_luns(connection);
+    return err;
+}
+
 /* Serves an entry from wherever it stands. */
 static int connection_open(struct nbd_server *server, struct lun *lun, uint64_t id, int fd,
                            struct nbd_connection **opened)
@@ -139,7 +208,7 @@ static int connection_open(struct nbd_server *server, struct lun *lun, uint64_t 
     struct nbd_entry *entry = nbd_registry_entry(server->registry, id);
     const struct nbd_terms *terms = &entry->terms;
     if (!lun || lun_record(lun)->tag != terms->export.tag ||
-        lun_is_read_only(lun) != terms->export.read_only ||
+        (lun_is_read_only(lun) && !terms->export.read_only) ||
         lun_record(lun)->settings.size_bytes < terms->export.size_bytes)
         return -ESTALE;
 
@@ -148,10 +217,7 @@ static int connection_open(struct nbd_server *server, struct lun *lun, uint64_t 
     connection->entry = entry;
     connection->server = server;
     connection->socket.fd = fd;
-    connection->user.stop = stop_user;
-    connection->user.resized = terms->device_token ? follow_size : NULL;
-    snprintf(connection->user.description, sizeof connection->user.description, "%s", terms->peer);
-    int err = lun_join(lun, &connection->user);
+    int err = join_luns(connection, lun);
     if (err) {
         free(connection);
         return err;
@@ -174,7 +240,13 @@ static void adopt(struct nbd_server *server, uint64_t id)
     int fd = nbd_registry_socket(server->registry, id);
     struct lun *lun = lun_find(server->luns, strchr(entry->terms.export.name, '/') + 1);
     struct nbd_connection *connection;
-    if (fd < 0 || entry->abandoned || connection_open(server, lun, id, fd, &connection))
+    int err =
+        fd < 0 || entry->abandoned ? -ENOTCONN : connection_open(server, lun, id, fd, &connection);
+    if (err == -EACCES && log_limit_allows(&server->log_limit))
+        log_warning("Disconnected %s from %s: since its handshake, its grant has changed or "
+                    "another host has begun to write.",
+                    entry->terms.peer, entry->terms.export.name);
+    if (err)
         nbd_registry_release(server->registry, id);
 }
 
