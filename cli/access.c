@@ -1,5 +1,7 @@
 #include "cli/access.h"
 
+#include <inttypes.h>
+
 static const struct field host_columns[] = {
     { "HOST", "name" },
     { "ADDRESSES", "addresses" },
@@ -48,13 +50,33 @@ void print_access(const struct invocation *invocation, json_t *volume)
     print_table_if_any(json_object_get(volume, "connections"), connection_columns);
 }
 
-static void explain_stranger(const json_t *host)
+static void explain_stranger(FILE *out, const json_t *host)
 {
     if (*text_of(host, "pool"))
-        output_line(stdout,
-                    "Pool %s brought its own host %s, and its grants hold for those addresses. To "
-                    "give all of that name the same: lunctl host set %s --address ADDRESS",
-                    text_of(host, "pool"), text_of(host, "name"), text_of(host, "name"));
+        output_line(
+            out,
+            "Pool %s brought a host %s of its own, whose grants hold. See: lunctl host show %s",
+            text_of(host, "pool"), text_of(host, "name"), text_of(host, "name"));
+}
+
+void access_warn_of_own_hosts(const struct paths *paths, const char *pool)
+{
+    json_auto_t *hosts = NULL;
+    client_call(paths, OPERATION_HOST_LIST, NULL, &hosts, &(struct error){});
+    size_t i;
+    json_t *host;
+    json_array_foreach(hosts, i, host) {
+        if (text_is(host, "pool", pool))
+            explain_stranger(stderr, host);
+    }
+}
+
+static void print_closed_pools(const json_t *result)
+{
+    size_t i;
+    json_t *pool;
+    json_array_foreach(json_object_get(result, "closed_pools"), i, pool)
+        printf("Pool %s is not open, and follows when it opens.\n", json_string_value(pool));
 }
 
 void print_hosts(const struct invocation *invocation, json_t *hosts)
@@ -72,14 +94,13 @@ void print_hosts(const struct invocation *invocation, json_t *hosts)
     output_list(hosts, host_columns,
                 "There are no hosts. Name one with: lunctl host create NAME --address ADDRESS");
     json_array_foreach(hosts, i, host)
-        explain_stranger(host);
+        explain_stranger(stdout, host);
 }
 
 static void print_definition(const json_t *host)
 {
     output_record(host, host_fields);
     print_table_if_any(json_object_get(host, "grants"), host_grant_columns);
-    explain_stranger(host);
 }
 
 void print_host(const struct invocation *invocation, json_t *host)
@@ -91,6 +112,16 @@ void print_host(const struct invocation *invocation, json_t *host)
         putchar('\n');
         print_definition(namesake);
     }
+    if (json_array_size(json_object_get(host, "namesakes")))
+        printf("\nIf these are one machine: lunctl host set %s --address ADDRESS --namesakes\n",
+               text_of(host, "name"));
+    print_closed_pools(host);
+}
+
+void print_host_destroyed(const struct invocation *invocation, json_t *result)
+{
+    printf("Destroyed host %s.\n", text_of(result, "name"));
+    print_closed_pools(result);
 }
 
 void print_granted(const struct invocation *invocation, json_t *volume)
@@ -108,11 +139,8 @@ void print_revoked(const struct invocation *invocation, json_t *volume)
 
 void print_disconnected(const struct invocation *invocation, json_t *result)
 {
-    json_t *connections = json_object_get(result, "disconnected"), *connection;
-    size_t i;
-    json_array_foreach(connections, i, connection)
-        output_line(stdout, "Disconnected %s from %s.", text_of(connection, "description"),
-                    text_of(result, "name"));
-    if (!json_array_size(connections))
-        printf("%s has no connections.\n", text_of(result, "name"));
+    uint64_t count = number_of(result, "disconnected");
+    printf("Ended %" PRIu64
+           " connection%s to %s. A client may connect again unless its grant is revoked.\n",
+           count, count == 1 ? "" : "s", text_of(result, "name"));
 }

@@ -39,6 +39,8 @@ static int run_import(const struct invocation *invocation, json_t **pool, struct
                     "lunctl: Pool %s was not closed cleanly and lacks too many drives, so some "
                     "blocks may read as they were before its last writes.",
                     text_of(*pool, "name"));
+    if (!err && json_is_object(*pool))
+        access_warn_of_own_hosts(&invocation->paths, text_of(*pool, "name"));
     return err;
 }
 
@@ -111,7 +113,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(HOST_LIST), print_hosts },
     { OPERATION(HOST_SHOW), print_host },
     { OPERATION(HOST_SET), print_host },
-    { OPERATION(HOST_DESTROY), print_destroyed },
+    { OPERATION(HOST_DESTROY), print_host_destroyed },
     { OPERATION(CACHE_ADD), print_cache_changed, cache_change_run },
     { OPERATION(CACHE_SHOW), print_cache },
     { OPERATION(CACHE_SET), print_cache_changed, cache_change_run },

@@ -22,6 +22,7 @@
 #define ADDRESSES                                                                                  \
     PARAMETER("address", PARAMETER_ADDRESSES, "ADDRESS",                                           \
               "An IP address or range; repeat it, or use commas", .required = true)
+#define NAMESAKES FLAG("namesakes", "Also the hosts of that name that imported pools brought")
 #define SECRET(name, ...) PARAMETER(name, PARAMETER_SECRET, __VA_ARGS__)
 #define DRIVES                                                                                     \
     OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A block device, an existing file or an NBD URI")
@@ -228,7 +229,7 @@ const struct operation operations[OPERATION_COUNT] = {
                                   { VOLUME, HOST } },
     [OPERATION_VOLUME_DISCONNECT] = { "volume.disconnect", "End connections to a volume", {
         LUN,
-        OPTIONAL_OPERAND("user", PARAMETER_TEXT, "USER", "An id or a host, as volume show lists them"),
+        OPTIONAL_OPERAND("user", PARAMETER_TEXT, "USER", "An id or a host from volume show, or an address"),
         FLAG("all", "End every connection"),
     } },
 
@@ -248,10 +249,12 @@ const struct operation operations[OPERATION_COUNT] = {
                                 { HOST, ADDRESSES } },
     [OPERATION_HOST_LIST] = { "host.list", "List the hosts and their grants", {}, ONLY_READS },
     [OPERATION_HOST_SHOW] = { "host.show", "Show all about a host", { HOST }, ONLY_READS },
-    [OPERATION_HOST_SET] = { "host.set", "Replace a host's addresses", { HOST, ADDRESSES } },
+    [OPERATION_HOST_SET] = { "host.set", "Replace a host's addresses",
+                             { HOST, ADDRESSES, NAMESAKES } },
     [OPERATION_HOST_DESTROY] = { "host.destroy", "Forget a host", {
         HOST,
         FLAG("revoke", "End its grants and their connections too"),
+        NAMESAKES,
     } },
 
     [OPERATION_CACHE_ADD] = { "cache.add", "Give a pool SSDs as its cache", {

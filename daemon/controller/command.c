@@ -1,7 +1,9 @@
 #include "controller/command.h"
 
+#include <string.h>
+
 #include "controller/losses.h"
-#include "controller/report.h"
+#include "controller/watch/watch.h"
 
 static int WAITS status(struct command *command)
 {
@@ -43,8 +45,7 @@ static int WAITS show_stats(struct command *command)
     return 0;
 }
 
-/* Joins one list of each. */
-static int WAITS list_part(struct command *command, const char *part, enum report_detail detail)
+int WAITS command_list_part(struct command *command, const char *part, enum report_detail detail)
 {
     json_auto_t *pools = chosen_pools(command, detail);
     command->result = json_array();
@@ -55,7 +56,7 @@ static int WAITS list_part(struct command *command, const char *part, enum repor
 
 static int WAITS list_drives(struct command *command)
 {
-    return list_part(command, "drives", REPORT_BARE);
+    return command_list_part(command, "drives", REPORT_BARE);
 }
 
 static int WAITS list_volumes(struct command *command)
@@ -63,14 +64,14 @@ static int WAITS list_volumes(struct command *command)
     /* An empty list would say that the pool has no volumes. */
     if (command->kept && !command->kept->open)
         return roster_explain_closed(command->kept, &command->error);
-    return list_part(command, "volumes", REPORT_SETTLED);
+    return command_list_part(command, "volumes", REPORT_SETTLED);
 }
 
 static int WAITS list_tasks(struct command *command)
 {
     if (command->kept && !command->kept->open)
         return roster_explain_closed(command->kept, &command->error);
-    return list_part(command, "tasks", REPORT_BARE);
+    return command_list_part(command, "tasks", REPORT_BARE);
 }
 
 static int WAITS list_losses(struct command *command)
@@ -131,6 +132,20 @@ static const struct handler {
     [OPERATION_VOLUME_RESIZE] = { command_volume_resize, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_RENAME] = { command_volume_rename, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_VOLUME_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_CLONE] = { command_volume_clone, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_GRANT] = { command_volume_grant, NEEDS_LOCK },
+    [OPERATION_VOLUME_REVOKE] = { command_volume_revoke, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_VOLUME_DISCONNECT] = { command_volume_disconnect, NEEDS_VISIT },
+    [OPERATION_SNAPSHOT_CREATE] = { command_snapshot_create, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_SNAPSHOT_LIST] = { command_snapshot_list, NEEDS_POOL },
+    [OPERATION_SNAPSHOT_SHOW] = { command_volume_show, NEEDS_VISIT },
+    [OPERATION_SNAPSHOT_ROLLBACK] = { command_snapshot_rollback, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_SNAPSHOT_DESTROY] = { command_volume_destroy, NEEDS_LOCK | NEEDS_VISIT },
+    [OPERATION_HOST_CREATE] = { command_host_create },
+    [OPERATION_HOST_LIST] = { command_host_list },
+    [OPERATION_HOST_SHOW] = { command_host_show },
+    [OPERATION_HOST_SET] = { command_host_set },
+    [OPERATION_HOST_DESTROY] = { command_host_destroy },
     [OPERATION_CACHE_ADD] = { command_cache_add, 0, command_cache_settled },
     [OPERATION_CACHE_SHOW] = { command_cache_show, NEEDS_POOL },
     [OPERATION_CACHE_SET] = { command_cache_set, NEEDS_POOL, command_cache_settled },
@@ -192,6 +207,12 @@ static int WAITS dispatch(struct command *command, const struct handler *handler
 {
     const char *pool_name = argument_text(command->arguments, "pool");
     const char *volume_name = operation_subject(command->arguments);
+    const char *scope = argument_text(command->arguments, "of");
+    if (scope && strchr(scope, '/'))
+        volume_name = scope;
+    else if (scope)
+        pool_name = scope;
+
     int err = 0;
     if (volume_name) {
         err = name_parse_lun(volume_name, &command->volume, &command->error);
@@ -207,15 +228,15 @@ static int WAITS dispatch(struct command *command, const struct handler *handler
 
     err =
         needs(handler, NEEDS_VISIT) ? command_visit(command, handler->run) : handler->run(command);
-    if (needs(handler, NEEDS_LOCK))
+    if (needs(handler, NEEDS_LOCK)) {
         mutex_unlock(&command->kept->changes);
+        watch_notice_change(command->kept);
+    }
     return err;
 }
 
 int WAITS command_run(struct command *command, enum operation_id id)
 {
-    if (!handlers[id].run)
-        return error_set(&command->error, -ENOSYS, "This lund cannot do that yet.");
     return dispatch(command, &handlers[id]);
 }
 

@@ -4,6 +4,7 @@
 #include "common/names.h"
 #include "common/operations.h"
 #include "controller/intake.h"
+#include "controller/report.h"
 
 /* What a handler gets. It returns 0 having set `result`, or a negative errno having set `error`.
  * With POOL_ELSEWHERE it has changed nothing, and is run again: where `kept` is, or without one, by
@@ -44,6 +45,9 @@ int WAITS command_find_member(struct command *command, const char *name, struct 
 /* Runs a handler on the worker of the command's pool, or says why the pool is not open. */
 int WAITS command_visit(struct command *command, int (*handler)(struct command *));
 
+/* Gives as the result one list of every POOL, joined, or that of the command's pool. */
+int WAITS command_list_part(struct command *command, const char *part, enum report_detail detail);
+
 /* These run on the main thread. */
 int WAITS command_pool_create(struct command *command);
 int WAITS command_pool_import(struct command *command);
@@ -69,6 +73,8 @@ int WAITS command_cache_set(struct command *command);
 int WAITS command_cache_replace(struct command *command);
 int WAITS command_cache_remove(struct command *command);
 int WAITS command_cache_settled(struct command *command);
+int WAITS command_snapshot_list(struct command *command);
+int WAITS command_volume_grant(struct command *command);
 int WAITS command_detach(struct command *command);
 /* With `kept` held and locked, but perhaps not open. The argument "member" names the drive, and the
  * result is the POOL. */
@@ -77,6 +83,11 @@ int WAITS command_drive_online(struct command *command);
 int WAITS command_pool_check(struct command *command);
 int WAITS command_spare_list(struct command *command);
 int WAITS command_events(struct command *command);
+int WAITS command_host_create(struct command *command);
+int WAITS command_host_list(struct command *command);
+int WAITS command_host_show(struct command *command);
+int WAITS command_host_set(struct command *command);
+int WAITS command_host_destroy(struct command *command);
 
 /* These run on the pool's worker, and of `kept` may touch only the service. */
 int WAITS command_volume_create(struct command *command);
@@ -86,6 +97,11 @@ int WAITS command_volume_set(struct command *command);
 int WAITS command_volume_resize(struct command *command);
 int WAITS command_volume_rename(struct command *command);
 int WAITS command_volume_destroy(struct command *command);
+int WAITS command_volume_clone(struct command *command);
+int WAITS command_volume_revoke(struct command *command);
+int WAITS command_volume_disconnect(struct command *command);
+int WAITS command_snapshot_create(struct command *command);
+int WAITS command_snapshot_rollback(struct command *command);
 int WAITS command_attach(struct command *command);
 int WAITS command_pool_scrub(struct command *command);
 int WAITS command_task_pause(struct command *command);

@@ -33,7 +33,7 @@ json_t *WAITS losses_of_volume(struct pool *pool, const struct volume_record *vo
 json_t *WAITS losses_of_pool(struct pool *pool)
 {
     json_t *losses = json_array();
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+    for (unsigned number = 0; number < RECORD_NUMBERS; number++) {
         const struct volume_record *volume = pool_volume(pool, number);
         json_auto_t *loss = volume ? list_ranges(pool, *volume, 0, RANGES_OF_EACH_VOLUME) : NULL;
         if (json_array_size(json_object_get(loss, "ranges")))

@@ -10,5 +10,5 @@
 json_t *WAITS losses_of_volume(struct pool *pool, const struct volume_record *volume,
                                uint64_t offset);
 
-/* A short LOSS for each volume that has any. */
+/* A short LOSS for each volume or snapshot that has any. */
 json_t *WAITS losses_of_pool(struct pool *pool);

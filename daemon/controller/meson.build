@@ -31,11 +31,14 @@ controller_sources = files(
   'router.c',
   'scan.c',
   'service.c',
+  'snapshot_commands.c',
   'standby.c',
   'suspension.c',
   'unlocking.c',
   'volume_commands.c',
+  'volume_report.c',
 )
+subdir('access')
 subdir('upkeep')
 subdir('watch')
 

@@ -14,12 +14,11 @@
 #include "controller/gateway.h"
 #include "controller/upkeep/drive_report.h"
 #include "controller/upkeep/task_report.h"
+#include "controller/volume_report.h"
 
 #define SETTLE_NS (2 * SECOND_NS)
 #define BOUNCE_PAUSE_NS (2 * MILLISECOND_NS)
 #define MOVE_WAIT_NS (10 * SECOND_NS)
-
-enum { VOLUMES_BETWEEN_YIELDS = 16 };
 
 static void put(json_t *object, const char *key, json_t *value)
 {
@@ -73,6 +72,20 @@ static int compare_names(const void *first, const void *second)
                   json_string_value(json_object_get(*(json_t *const *)second, "name")));
 }
 
+json_t *report_join_by_name(const json_t *groups)
+{
+    size_t count = json_array_size(groups);
+    AUTO_FREE json_t **sorted = NEW_ARRAY(json_t *, count + 1);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_array_get(groups, i);
+    qsort(sorted, count, sizeof(json_t *), compare_names);
+
+    json_t *joined = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_extend(joined, json_object_get(sorted[i], "items"));
+    return joined;
+}
+
 json_t *WAITS report_controllers(struct controller *controller)
 {
     json_t *peer = pair_ask(controller->pair, "controller", json_object());
@@ -118,99 +131,6 @@ json_t *report_meter(struct meter *meter, enum report_detail detail)
     put_number(json, "in_flight", meter->in_flight);
     put(json, "recent", tally_rates(&recent));
     put(json, "total", tally_to_json(&meter->total, detail == REPORT_HISTOGRAMS));
-    return json;
-}
-
-struct attachments {
-    struct attach_report *devices, *persistent;
-    size_t device_count, persistent_count;
-};
-
-static struct attachments WAITS list_attachments(const struct paths *paths)
-{
-    struct attachments attached;
-    attached.device_count = attach_list(paths->run_dir, &attached.devices);
-    attached.persistent_count = attach_list_persistent(paths->state_dir, &attached.persistent);
-    return attached;
-}
-
-static void free_attachments(struct attachments *attached)
-{
-    free(attached->devices);
-    free(attached->persistent);
-}
-
-static json_t *volume_json(struct service *service, const char *pool_name,
-                           const struct volume_record *volume, const struct attachments *attached,
-                           enum report_detail detail)
-{
-    const struct volume_settings *settings = &volume->settings;
-    AUTO_FREE char *name = alloc_printf("%s/%s", pool_name, settings->name);
-
-    json_t *users = json_array();
-    const struct lun *lun = lun_find(service->luns, settings->name);
-    if (lun)
-        list_for_each(user, lun_users(lun), struct lun_user, link)
-            json_array_append_new(users, text_to_json(user->description));
-
-    const char *device = NULL;
-    for (size_t i = 0; i < attached->device_count; i++)
-        if (strcmp(attached->devices[i].volume, name) == 0)
-            device = attached->devices[i].path;
-    bool persistent = false;
-    for (size_t i = 0; i < attached->persistent_count; i++)
-        persistent |= attached->persistent[i].volume_tag == volume->tag;
-
-    json_t *json = json_object();
-    put_text(json, "name", name);
-    put_number(json, "size_bytes", settings->size_bytes);
-    put_number(json, "used_bytes", pool_volume_used_bytes(service->pool, volume->number));
-    put(json, "thick", json_boolean(settings->thick));
-    put(json, "uncached", json_boolean(settings->uncached));
-    put_text(json, "when_full", settings->when_full == WHEN_FULL_WAIT ? "wait" : "error");
-    put_number(json, "min_iops", settings->limits.min_iops);
-    put_number(json, "max_iops", settings->limits.max_iops);
-    put_number(json, "burst_iops", settings->limits.burst_iops);
-    put_number(json, "burst_seconds", settings->limits.burst_seconds);
-    put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
-    put(json, "users", users);
-    put_text(json, "device", device);
-    put(json, "persistent", json_boolean(persistent));
-    put(json, "burst_credit",
-        lun && settings->limits.burst_iops ? json_integer(lun_burst_credit(lun)) : json_null());
-    put(json, "stats", report_meter(lun ? lun_meter(lun) : NULL, detail));
-    return json;
-}
-
-json_t *WAITS report_volume(struct service *service, const char *name)
-{
-    CLEANUP(free_attachments) struct attachments attached = list_attachments(service->paths);
-
-    struct pool_report report;
-    pool_describe(service->pool, &report);
-    const struct volume_record *volume = pool_find_volume(service->pool, name);
-    return volume ? volume_json(service, report.name, volume, &attached, REPORT_QUICK) : NULL;
-}
-
-/* Lets I/O go on meanwhile, or watching a thousand volumes would spoil their latency. */
-static json_t *WAITS volumes_json(struct service *service, const char *pool_name,
-                                  const struct attachments *attached, enum report_detail detail)
-{
-    AUTO_FREE json_t **volumes = NEW_ARRAY(json_t *, VOLUME_NUMBERS);
-    size_t count = 0;
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
-        const struct volume_record *volume = pool_volume(service->pool, number);
-        if (!volume)
-            continue;
-        volumes[count++] = volume_json(service, pool_name, volume, attached, detail);
-        if (count % VOLUMES_BETWEEN_YIELDS == 0)
-            fiber_yield();
-    }
-    qsort(volumes, count, sizeof(json_t *), compare_names);
-
-    json_t *json = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(json, volumes[i]);
     return json;
 }
 
@@ -315,12 +235,8 @@ struct inquiry {
 static int WAITS inquire_on_worker(struct service *service, void *argument)
 {
     struct inquiry *inquiry = argument;
-    if (inquiry->detail == REPORT_SETTLED)
+    if (inquiry->detail == REPORT_SETTLED || inquiry->detail == REPORT_SNAPSHOTS)
         report_settle(service);
-    bool has_volumes = inquiry->detail != REPORT_BARE;
-    CLEANUP(free_attachments) struct attachments attached = {};
-    if (has_volumes)
-        attached = list_attachments(service->paths);
 
     struct controller *controller = inquiry->kept->controller;
     struct pool_report report;
@@ -329,9 +245,10 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     put(inquiry->json, "drives", report_drives(controller, service->pool, inquiry->detail));
     put(inquiry->json, "tasks", report_tasks(service->pool));
     put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
-    if (has_volumes)
-        put(inquiry->json, "volumes",
-            volumes_json(service, report.name, &attached, inquiry->detail));
+    if (inquiry->detail == REPORT_SNAPSHOTS)
+        put(inquiry->json, "snapshots", report_snapshots(service, NULL));
+    else if (inquiry->detail != REPORT_BARE)
+        put(inquiry->json, "volumes", report_volumes(service, inquiry->detail));
     put_minimums(inquiry->json, lun_table_minimums_percent(service->luns));
     return 0;
 }

@@ -15,11 +15,15 @@ enum report_detail {
     REPORT_SETTLED,    /* Used space is exact, unless the pool is busy or stuck. */
     REPORT_HISTOGRAMS, /* Quick, and with every latency bucket. */
     REPORT_BARE,       /* Quick, and without the volumes. */
+    REPORT_SNAPSHOTS,  /* Settled, and with "snapshots" in place of the volumes. */
 };
 
 /* These ask each pool's owner, and wait some seconds for one that is on the move. */
 json_t *WAITS report_pool(struct kept_pool *kept, enum report_detail detail);
 json_t *WAITS report_all_pools(struct controller *controller, enum report_detail detail);
+
+/* Of an array of {"name", "items"}: all the items, in the order of their groups' names. */
+json_t *report_join_by_name(const json_t *groups);
 
 /* The fields that a POOL shares with a PLAN. */
 json_t *report_plan(const struct pool_plan *plan);
@@ -32,5 +36,3 @@ json_t *report_attachment(const struct attach_report *attachment);
 json_t *report_meter(struct meter *meter, enum report_detail detail);
 
 void WAITS report_settle(struct service *service);
-/* NULL if there is no such volume. `name` is without the pool's. */
-json_t *WAITS report_volume(struct service *service, const char *name);

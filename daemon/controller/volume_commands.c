@@ -1,50 +1,76 @@
 /* The commands on volumes and their devices. */
+#include "controller/volume_commands.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
 #include "common/units.h"
-#include "controller/command.h"
 #include "controller/losses.h"
-#include "controller/report.h"
+#include "controller/volume_report.h"
+#include "controller/watch/schedule.h"
+#include "pool/snapshots.h"
 #include "qos/limits.h"
 
 static int refuse_unknown(struct command *command)
 {
+    const struct pool *pool = command->kept->service.pool;
     const struct volume_name *name = &command->volume;
-    struct nearest nearest = { .typed = name->volume };
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
-        const struct volume_record *volume = pool_volume(command->kept->service.pool, number);
-        if (volume)
-            nearest_offer(&nearest, volume->settings.name);
-    }
+    AUTO_FREE char *volume_name =
+        alloc_printf("%.*s", (int)strcspn(name->volume, "@"), name->volume);
+    const struct volume_record *volume = pool_find_volume(pool, volume_name);
+    bool lacks_snapshot = volume && name_of_snapshot(name->volume);
 
-    error_set(&command->error, 0, "There is no volume named %s/%s.", name->pool, name->volume);
-    if (nearest_is_close(&nearest))
-        error_append(&command->error, " Did you mean \"%s/%s\"?", name->pool, nearest.word);
+    struct nearest nearest = { .typed =
+                                   lacks_snapshot ? name_of_snapshot(name->volume) : volume_name };
+    for (unsigned number = 0; !lacks_snapshot && number < VOLUME_NUMBERS; number++)
+        if (pool_volume(pool, number))
+            nearest_offer(&nearest, pool_volume(pool, number)->settings.name);
+    for (const struct volume_record *snapshot = NULL;
+         lacks_snapshot && (snapshot = pool_next_snapshot(pool, volume->number, snapshot));)
+        nearest_offer(&nearest, name_of_snapshot(snapshot->settings.name));
+
+    struct error *error = &command->error;
+    if (lacks_snapshot)
+        error_set(error, 0, "There is no snapshot named %s/%s.", name->pool, name->volume);
     else
-        error_append(&command->error, " `lunctl volume list %s` shows the volumes.", name->pool);
+        error_set(error, 0, "There is no volume named %s/%s.", name->pool, volume_name);
+    if (nearest_is_close(&nearest) && lacks_snapshot)
+        error_append(error, " Did you mean \"%s/%s@%s\"?", name->pool, volume_name, nearest.word);
+    else if (nearest_is_close(&nearest))
+        error_append(error, " Did you mean \"%s/%s\"?", name->pool, nearest.word);
+    else if (lacks_snapshot)
+        error_append(error, " `lunctl snapshot list %s/%s` shows them.", name->pool, volume_name);
+    else
+        error_append(error, " `lunctl volume list %s` shows the volumes.", name->pool);
     return -ENOENT;
 }
 
-/* NULL, with the command's error set, if there is none. The pool's lock keeps it alive. */
-static struct lun *find_lun(struct command *command)
+const struct volume_record *command_find_record(struct command *command)
+{
+    const struct volume_record *record =
+        pool_find_volume(command->kept->service.pool, command->volume.volume);
+    if (!record)
+        refuse_unknown(command);
+    return record;
+}
+
+struct lun *command_hold_lun(struct command *command)
 {
     struct lun *lun = lun_find(command->kept->service.luns, command->volume.volume);
     if (!lun)
         refuse_unknown(command);
-    return lun;
+    return lun_hold(lun);
 }
 
-/* For a change that a device bears on: it may not have been picked up yet. */
-static struct lun *WAITS find_settled_lun(struct command *command)
+struct lun *WAITS command_hold_settled_lun(struct command *command)
 {
     attach_table_settle(command->kept->service.devices);
-    return find_lun(command);
+    return command_hold_lun(command);
 }
 
-static int WAITS succeed_with_volume(struct command *command, const char *name)
+int WAITS command_succeed_with_volume(struct command *command, const char *name)
 {
     command->result = report_volume(&command->kept->service, name);
     return command->result ? 0 : refuse_unknown(command);
@@ -64,14 +90,32 @@ static int check_size(uint64_t bytes, struct error *error)
     return 0;
 }
 
-/* Changes those settings that the arguments name. */
-static int apply_arguments(struct command *command, struct volume_settings *settings)
+static int apply_schedules(struct command *command, uint16_t keep[PERIOD_COUNT])
+{
+    unsigned total = 0;
+    for (unsigned period = 0; period < PERIOD_COUNT; period++) {
+        keep[period] =
+            argument_number(command->arguments, schedule_periods[period].setting, keep[period]);
+        total += keep[period];
+    }
+    if (total >= VOLUME_MAX_SNAPSHOTS)
+        return error_set(&command->error, -ERANGE,
+                         "The schedules would keep %u snapshots. The limit is %d, since a volume "
+                         "has %d at most and a new one comes before the oldest goes. Nothing was "
+                         "changed.",
+                         total, VOLUME_MAX_SNAPSHOTS - 1, VOLUME_MAX_SNAPSHOTS);
+    return 0;
+}
+
+int command_apply_settings(struct command *command, struct volume_settings *settings)
 {
     const json_t *arguments = command->arguments;
     if (json_object_get(arguments, "thick"))
         settings->thick = argument_flag(arguments, "thick");
     if (json_object_get(arguments, "uncached"))
         settings->uncached = argument_flag(arguments, "uncached");
+    if (json_object_get(arguments, "shared"))
+        settings->shared = argument_flag(arguments, "shared");
     const char *when_full = argument_text(arguments, "when_full");
     if (when_full)
         settings->when_full = strcmp(when_full, "wait") == 0 ? WHEN_FULL_WAIT : WHEN_FULL_ERROR;
@@ -83,7 +127,7 @@ static int apply_arguments(struct command *command, struct volume_settings *sett
     limits->burst_seconds = argument_number(arguments, "burst_seconds", limits->burst_seconds);
     limits->max_bytes_per_second =
         argument_number(arguments, "max_bandwidth", limits->max_bytes_per_second);
-    return qos_limits_check(limits, &command->error);
+    return qos_limits_check(limits, &command->error) ?: apply_schedules(command, settings->keep);
 }
 
 int WAITS command_volume_create(struct command *command)
@@ -93,7 +137,7 @@ int WAITS command_volume_create(struct command *command)
     memcpy(settings.name, command->volume.volume, sizeof settings.name);
     int err = check_size(settings.size_bytes, &command->error);
     if (!err)
-        err = apply_arguments(command, &settings);
+        err = command_apply_settings(command, &settings);
     if (!err)
         err = pool_create_volume(command->kept->service.pool, &settings, &command->error);
     if (err)
@@ -101,21 +145,21 @@ int WAITS command_volume_create(struct command *command)
 
     log_info("Created volume %s/%s, of %s.", command->volume.pool, settings.name,
              units_size(settings.size_bytes).text);
-    return succeed_with_volume(command, settings.name);
+    return command_succeed_with_volume(command, settings.name);
 }
 
 int WAITS command_volume_show(struct command *command)
 {
     report_settle(&command->kept->service);
-    return succeed_with_volume(command, command->volume.volume);
+    return command_succeed_with_volume(command, command->volume.volume);
 }
 
 int WAITS command_volume_lost(struct command *command)
 {
     struct pool *pool = command->kept->service.pool;
-    const struct volume_record *volume = pool_find_volume(pool, command->volume.volume);
+    const struct volume_record *volume = command_find_record(command);
     if (!volume)
-        return refuse_unknown(command);
+        return -ENOENT;
     command->result =
         losses_of_volume(pool, volume, argument_number(command->arguments, "from", 0));
     return 0;
@@ -123,18 +167,18 @@ int WAITS command_volume_lost(struct command *command)
 
 int WAITS command_volume_set(struct command *command)
 {
-    struct lun *lun = find_lun(command);
+    HELD_LUN struct lun *lun = command_hold_lun(command);
     if (!lun)
         return -ENOENT;
     struct volume_settings settings = lun_record(lun)->settings;
-    int err = apply_arguments(command, &settings);
+    int err = command_apply_settings(command, &settings);
     if (!err)
         err = lun_change(lun, &settings, &command->error);
     if (err)
         return err;
 
     log_info("Changed the settings of %s.", lun_name(lun));
-    return succeed_with_volume(command, settings.name);
+    return command_succeed_with_volume(command, settings.name);
 }
 
 static int read_new_size(struct command *command, const struct lun *lun, uint64_t *bytes)
@@ -154,7 +198,7 @@ static int read_new_size(struct command *command, const struct lun *lun, uint64_
 
 int WAITS command_volume_resize(struct command *command)
 {
-    struct lun *lun = find_settled_lun(command);
+    HELD_LUN struct lun *lun = command_hold_settled_lun(command);
     if (!lun)
         return -ENOENT;
     struct volume_settings settings = lun_record(lun)->settings;
@@ -177,7 +221,7 @@ int WAITS command_volume_resize(struct command *command)
 
     err = attach_grow(command->kept->service.devices, lun, &command->error);
     if (!err)
-        err = succeed_with_volume(command, settings.name);
+        err = command_succeed_with_volume(command, settings.name);
     if (!err)
         json_object_set(command->result, "must_reconnect", must_reconnect);
     return err;
@@ -185,7 +229,7 @@ int WAITS command_volume_resize(struct command *command)
 
 int WAITS command_volume_rename(struct command *command)
 {
-    struct lun *lun = find_settled_lun(command);
+    HELD_LUN struct lun *lun = command_hold_settled_lun(command);
     if (!lun)
         return -ENOENT;
     struct volume_name target;
@@ -207,30 +251,45 @@ int WAITS command_volume_rename(struct command *command)
 
     attach_table_follow_volumes(command->kept->service.devices);
     log_info("Renamed %s/%s to %s.", command->volume.pool, command->volume.volume, lun_name(lun));
-    return succeed_with_volume(command, settings.name);
+    return command_succeed_with_volume(command, settings.name);
+}
+
+static void WAITS forget_gone_devices(struct service *service, const struct lun *lun)
+{
+    attach_forget_if_gone(service->devices, lun);
+    const struct volume_record *volume = lun_record(lun);
+    for (const struct volume_record *snapshot = NULL;
+         !volume->snapshot_of &&
+         (snapshot = pool_next_snapshot(service->pool, volume->number, snapshot));) {
+        bool is_open = lun_peek(service->luns, snapshot->number);
+        HELD_LUN struct lun *held =
+            lun_hold(is_open ? lun_find_number(service->luns, snapshot->number) : NULL);
+        if (held)
+            attach_forget_if_gone(service->devices, held);
+    }
 }
 
 int WAITS command_volume_destroy(struct command *command)
 {
-    struct lun *lun = find_settled_lun(command);
+    HELD_LUN struct lun *lun = command_hold_settled_lun(command);
     if (!lun)
         return -ENOENT;
     AUTO_FREE char *name = alloc_printf("%s", lun_name(lun));
     service_await_unused(lun);
-    attach_forget_if_gone(command->kept->service.devices, lun);
+    forget_gone_devices(&command->kept->service, lun);
     int err = lun_destroy(lun, &command->error);
     if (err)
         return err;
 
     attach_table_follow_volumes(command->kept->service.devices);
-    log_info("Destroyed volume %s.", name);
+    log_info("Destroyed %s %s.", name_of_snapshot(name) ? "snapshot" : "volume", name);
     command->result = json_pack("{ss}", "name", name);
     return 0;
 }
 
 int WAITS command_attach(struct command *command)
 {
-    struct lun *lun = find_settled_lun(command);
+    HELD_LUN struct lun *lun = command_hold_settled_lun(command);
     if (!lun)
         return -ENOENT;
 
@@ -257,7 +316,7 @@ int WAITS command_attach(struct command *command)
 
 static int WAITS detach_served(struct command *command)
 {
-    struct lun *lun = find_lun(command);
+    HELD_LUN struct lun *lun = command_hold_lun(command);
     return lun ? attach_detach(command->kept->service.devices, lun, &command->error) : -ENOENT;
 }
 

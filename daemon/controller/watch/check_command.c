@@ -179,7 +179,7 @@ static bool describe_members(const struct check *check)
 static void WAITS list_lost(const struct check *check, const char *pool_name)
 {
     json_t *lost = json_object_get(check->command->result, "lost");
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++) {
+    for (unsigned number = 0; number < RECORD_NUMBERS; number++) {
         const struct volume_record *volume = pool_volume(check->pool, number);
         struct lost_range range = {};
         while (volume && !check->interrupted &&

@@ -3,6 +3,7 @@
  *     event_note -> scribe -> event_file
  *     records, shelf -> smart -> smartctl
  *     roster.changed -> warden -> spares -> spare_search -> shelf
+ *     roster.changed, commands -> chores -> retention -> schedule
  */
 #pragma once
 
@@ -15,6 +16,7 @@ struct watch {
     struct scribe *scribe;
     struct smart *smart;
     struct warden *warden;
+    struct chores *chores;
     struct shelf shelf;
     unsigned check_count; /* Of `pool check` commands under way. */
     struct latch users;   /* Fibers that need the above. */

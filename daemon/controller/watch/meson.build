@@ -1,6 +1,9 @@
 controller_sources += files(
   'check_command.c',
+  'chores.c',
   'event_file.c',
+  'retention.c',
+  'schedule.c',
   'scribe.c',
   'shelf.c',
   'smart.c',

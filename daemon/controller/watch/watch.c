@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "controller/command.h"
+#include "controller/watch/chores.h"
 #include "controller/watch/internal.h"
 
 void watch_notice(struct controller *controller)
@@ -13,6 +14,14 @@ void watch_notice(struct controller *controller)
         return;
     smart_notice(watch->smart);
     warden_notice(watch->warden);
+    chores_notice(watch->chores);
+}
+
+void watch_notice_change(const struct kept_pool *kept)
+{
+    struct watch *watch = kept->controller->watch;
+    if (watch && !watch->stopping)
+        chores_renew(watch->chores, kept);
 }
 
 /* It does nothing else, and so misses no broadcast. */
@@ -53,6 +62,7 @@ void WAITS watch_start(struct controller *controller)
     watch->scribe = scribe_start(controller->paths.state_dir, controller->name);
     watch->smart = smart_start(controller);
     watch->warden = warden_start(controller);
+    watch->chores = chores_start(controller);
     controller->watch = watch;
     latch_spawn(&watch->users, listen_to_roster, controller);
     pair_handle(controller->pair, "events", flush_for_peer, controller);
@@ -67,6 +77,7 @@ void WAITS watch_stop(struct controller *controller)
     watch->stopping = true;
     condition_broadcast(&controller->roster.changed);
     warden_stop(watch->warden);
+    chores_stop(watch->chores);
     latch_wait(&watch->users);
     smart_stop(watch->smart);
     scribe_stop(watch->scribe);

@@ -1,4 +1,4 @@
-/* What a controller does beside its pools: the event log, SMART, and global spares. */
+/* What a controller does beside its pools: the event log, SMART, global spares and chores. */
 #pragma once
 
 #include <jansson.h>
@@ -6,6 +6,7 @@
 #include "common/base.h"
 
 struct controller;
+struct kept_pool;
 
 /* Call it before pair_start. It cannot fail. Events are kept from now on. */
 void WAITS watch_start(struct controller *controller);
@@ -17,6 +18,9 @@ void WAITS watch_stop(struct controller *controller);
 
 /* A pool's record or the settings have changed. Harmless at any time. */
 void watch_notice(struct controller *controller);
+
+/* A command has changed a pool. */
+void watch_notice_change(const struct kept_pool *kept);
 
 /* Returns when the events noted so far would survive a kill, or cannot be written. */
 void WAITS watch_flush_events(struct controller *controller);

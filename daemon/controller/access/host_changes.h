@@ -1,0 +1,20 @@
+/* Carries the changes that host_file.h notes into the pools. All on the main thread. */
+#pragma once
+
+#include "controller/access/host_file.h"
+
+/* Notes a change for every pool. The caller holds the board's lock. `to` may be NULL. */
+int host_changes_note(struct controller *controller, struct host_file *file, const char *host,
+                      json_t *from, json_t *to, struct error *error);
+
+/* Carries out the changes for a pool that is locked and here. On 0 its copies are current with
+ * `file`, which this loads. */
+int WAITS host_changes_deliver(struct kept_pool *kept, struct host_file *file, struct error *error);
+
+/* Has both controllers do that for their open pools. Adds to `closed_pools` the names of those
+ * that get it when they open. */
+int WAITS host_changes_spread(struct controller *controller, const char *host, json_t *closed_pools,
+                              struct error *error);
+
+/* Before pair_start. */
+void host_changes_answer_peer(struct controller *controller);
