@@ -4,43 +4,19 @@
  *     frozen table    is being merged by a checkpoint
  *     tree            a copy-on-write B+tree, whose only writer is that merge
  *
- * A lookup asks them in that order. A key that none of them has reads as zeros.
+ * A lookup asks them in that order. A block that none of them has reads as zeros. With snapshots, a
+ * block has a version in each layer that changed it: see lineage.h. The tables only say what
+ * happened to which layer, and the merge works out what that leaves.
  */
 #pragma once
 
+#include "map/changes.h"
+#include "map/lineage.h"
 #include "map/page.h"
 
-/* A key is a family (12 bits), a block (36 bits) and a layer (16 bits, so far always 0). */
-enum { MAP_FAMILIES = 4096 };
-#define KEY_STEP (UINT64_C(1) << 16)
-#define FAMILY_BLOCKS (UINT64_C(1) << 36)
-
-static inline uint64_t map_key(unsigned family, uint64_t block)
-{
-    return (family * FAMILY_BLOCKS + block) * KEY_STEP;
-}
-
-static inline unsigned key_family(uint64_t key)
-{
-    return key / KEY_STEP / FAMILY_BLOCKS;
-}
-
-/* The addresses that are no cell. */
-enum {
-    ADDRESS_NONE = 0,     /* Zeros. Never stored. */
-    ADDRESS_RESERVED = 1, /* Zeros, for which space is set aside. */
-    ADDRESS_LOST = 2,     /* An error, until the block is written again. */
-};
-
-struct map_changes {
-    struct table entries;
-    struct table holes; /* Ranges. An entry inside one is newer than it. */
-};
-
 /* What the tree holds; during a merge, somewhere between the old tree and the new. Its cells are
- * counted in their segments. */
+ * counted in their segments, and its entries in their layers. */
 struct map_tally {
-    uint64_t family_blocks[MAP_FAMILIES];
     uint64_t lost_blocks, pages;
 };
 
@@ -49,13 +25,18 @@ struct map {
     struct page_cache *cache;
     struct map_changes active, frozen;
     uint64_t change_count;
+    struct lineage lineage;
+    bool merging;
+    unsigned sweep_leaves; /* How many one merge may sweep. */
+    unsigned next_swept_family;
 
     struct page_reference root;
     unsigned height; /* 0 while the tree is empty. */
     uint64_t tree_version;
     struct map_tally tally;
 
-    /* Ranges whose pages were beyond repair. In them, a key that the tree lacks is lost. */
+    /* Ranges whose pages were beyond repair. In them, a block is lost to each layer that has no
+     * version of its own. */
     struct table doubtful;
     /* A page is beyond repair, so the counts include what it named: see MERGE_REWRITE. */
     bool damaged;
@@ -69,16 +50,36 @@ struct map *map_create(struct raid *raid, size_t cache_bytes);
 void WAITS map_destroy(struct map *map);
 
 void map_put(struct map *map, struct map_entry entry);
-void map_punch(struct map *map, struct key_range range);
+void map_punch(struct map *map, struct map_hole hole);
 
 /* The memory of the active table. */
 size_t map_change_bytes(const struct map *map);
 
-/* Gives the entry as of the moment it returns: pin its segment before waiting again. `until`, if
- * asked for, is a later key before which nothing differs.
- *   -EBADMSG  a page is beyond repair; the entry says that the block is lost
+/* What a layer sees of a block. */
+struct map_view {
+    struct map_entry entry; /* Its key names the layer that has it. ADDRESS_NONE for zeros. */
+    uint64_t count;         /* Of blocks, from this one on, that are the same. */
+};
+
+/* Each of these answers as of the moment it returns: pin the segment before waiting again.
+ *   -EBADMSG  a page is beyond repair
  *   -EIO      the pool is broken */
-int WAITS map_get(struct map *map, uint64_t key, struct map_entry *entry, uint64_t *until);
+
+/* After either error, the view says that the block is lost.
+ *   -ESTALE   the layers or the tree have changed during a wait; find the layer again, and retry */
+int WAITS map_look(struct map *map, const struct layer *layer, uint64_t block,
+                   struct map_view *view);
+
+/* Finds the version of the cell's block that has its address, and sets the cell's key to that's.
+ *   -ENOENT   there is none */
+int WAITS map_find_cell(struct map *map, struct map_entry *cell);
+
+/* The first entry from `*key` on, which may be one that a hole has replaced; or one without an
+ * address. Advances the key, in the end to UINT64_MAX. */
+int WAITS map_scan(struct map *map, uint64_t *key, struct map_entry *entry);
+
+/* A merge that is under way may give the key's version to another layer. */
+bool map_may_hand_down(const struct map *map, uint64_t key);
 
 /* Starts a new active table. The last frozen one has been merged. */
 void map_freeze(struct map *map);
@@ -94,6 +95,3 @@ enum merge_scope {
  * nothing may be checkpointed again. Errors are page_write's, and
  *   -EBADMSG  see `accepts_loss` */
 int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_scope scope);
-
-void map_changes_punch(struct map_changes *changes, struct key_range range);
-void map_changes_clear(struct map_changes *changes);

@@ -8,12 +8,17 @@
  *
  * A subtree that is kept is not read, so it may be beyond repair without our knowing. Its range of
  * keys must therefore never grow: the range of what was opened goes to a new page.
+ *
+ * Where a family has several layers, the versions of each block are gathered on their way to the
+ * lowest queue. If the block has changed or is being swept, all its leaves are among those opened,
+ * and its versions are settled together.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
-#include "map/map.h"
+#include "map/sweep.h"
+#include "map/versions.h"
 #include "runtime/event.h"
 
 enum { PREFETCH_PAGES = 16, PAGES_BETWEEN_YIELDS = 16 };
@@ -35,6 +40,8 @@ struct merge {
     bool kept_last, leaf_is_owed;
     uint64_t owed_key;
     struct map_tally recount;
+    struct table swept;
+    struct versions gathered, unsettled;
     struct queue queues[MAX_TREE_HEIGHT + 1];
     struct map_page page;
 };
@@ -44,11 +51,18 @@ static struct segment_use *use_at(const struct merge *merge, uint64_t address)
     return &raid_segment_at(merge->map->raid, address)->use;
 }
 
-static void tally_entry(struct map_tally *tally, const struct map_entry *entry, int change)
+static void tally_entry(struct merge *merge, const struct map_entry *entry, int change, bool afresh)
 {
-    tally->family_blocks[key_family(entry->key)] += change;
-    if (entry->address == ADDRESS_LOST)
-        tally->lost_blocks += change;
+    uint64_t address = entry->address & ~ENTRY_FLAGS;
+    if (address == ADDRESS_LOST)
+        (afresh ? &merge->recount : &merge->map->tally)->lost_blocks += change;
+    struct layer *layer = lineage_layer_at(&merge->map->lineage, entry->key);
+    if (!layer)
+        return;
+    struct layer_tally *tally = afresh ? &layer->recount : &layer->tally;
+    *(address == ADDRESS_MASK ? &tally->masks : &tally->blocks) += change;
+    tally->covering += entry->address & ENTRY_COVERS ? change : 0;
+    tally->exclusive += entry->address & ENTRY_EXCLUSIVE ? change : 0;
 }
 
 static void count_cell(struct merge *merge, uint64_t address, int change)
@@ -60,7 +74,7 @@ static void count_cell(struct merge *merge, uint64_t address, int change)
 
 static void count_entry(struct merge *merge, const struct map_entry *entry, int change)
 {
-    tally_entry(&merge->map->tally, entry, change);
+    tally_entry(merge, entry, change, false);
     if (address_is_cell(entry->address))
         count_cell(merge, entry->address, change);
 }
@@ -76,7 +90,7 @@ static void recount_page(struct merge *merge, const struct map_page *page, uint6
     merge->recount.pages++;
     use_at(merge, address)->recount_cells++;
     for (unsigned i = 0; !page->level && i < page->count; i++) {
-        tally_entry(&merge->recount, &page->entries[i], 1);
+        tally_entry(merge, &page->entries[i], 1, true);
         if (address_is_cell(page->entries[i].address))
             use_at(merge, page->entries[i].address)->recount_cells++;
     }
@@ -117,7 +131,7 @@ static void WAITS enqueue(struct merge *merge, unsigned level, struct map_entry 
     assert(level <= MAX_TREE_HEIGHT);
     if (merge->scope == MERGE_REWRITE && address_is_cell(entry.address) &&
         use_at(merge, entry.address)->discarded)
-        entry = (struct map_entry){ entry.key, ADDRESS_LOST };
+        entry = (struct map_entry){ entry.key, ADDRESS_LOST | (entry.address & ENTRY_FLAGS) };
     struct queue *queue = &merge->queues[level];
     queue->entries[queue->count++] = entry;
     if (queue->count == ARRAY_COUNT(queue->entries))
@@ -131,6 +145,81 @@ static void WAITS empty_queue(struct merge *merge, unsigned level)
         write_page(merge, level, queue->count / 2);
     if (queue->count || (!level && merge->leaf_is_owed))
         write_page(merge, level, queue->count);
+}
+
+/* The hole of a layer hides that layer's version, and the older ones from it. */
+static void mask_holes(struct merge *merge, uint64_t block_key)
+{
+    const struct map_changes *changes = &merge->map->frozen;
+    unsigned family = key_family(block_key);
+    for (unsigned id = changes_next_holed_layer(changes, family, 0); id != NO_LAYER;
+         id = changes_next_holed_layer(changes, family, id + 1))
+        if (changes_have_layer_hole(changes, block_key + id, &(uint64_t){ 0 }) &&
+            !table_find(&changes->entries, block_key + id))
+            versions_put(&merge->gathered, (struct map_entry){ block_key + id, ADDRESS_MASK });
+}
+
+/* This does not wait, so nobody sees a segment without the cells that it is to keep. */
+static void settle_block(struct merge *merge, uint64_t key)
+{
+    struct map *map = merge->map;
+    const struct family *family = map->lineage.families[key_family(key)];
+    struct versions *versions = &merge->gathered, *before = &merge->unsettled;
+    before->count = 0;
+    for (size_t i = 0; i < versions->count; i++)
+        versions_put(before, versions->entries[i]);
+
+    if (ranges_have(&map->frozen.stirred, key))
+        mask_holes(merge, key);
+    if (ranges_have(&map->doubtful, key))
+        versions_assume_the_worst(versions, family, key);
+    versions_settle(versions, family);
+
+    for (size_t i = 0; i < versions->count; i++)
+        count_entry(merge, &versions->entries[i], 1);
+    for (size_t i = 0; i < before->count; i++)
+        count_entry(merge, &before->entries[i], -1);
+}
+
+static struct key_range whole_blocks(struct key_range range)
+{
+    return (struct key_range){
+        round_down(range.start, KEY_STEP),
+        range.end > UINT64_MAX - KEY_STEP ? range.end : round_up(range.end, KEY_STEP),
+    };
+}
+
+static bool is_touched(const struct merge *merge, struct key_range range)
+{
+    range = whole_blocks(range);
+    return changes_touch(&merge->map->frozen, range) ||
+           ranges_from(&merge->swept, range.start).start < range.end;
+}
+
+static void WAITS release_gathered(struct merge *merge)
+{
+    struct versions *versions = &merge->gathered;
+    if (!versions->count)
+        return;
+    uint64_t key = round_down(versions->entries[0].key, KEY_STEP);
+    if (is_touched(merge, (struct key_range){ key, key + KEY_STEP }))
+        settle_block(merge, key);
+    for (size_t i = 0; i < versions->count; i++)
+        enqueue(merge, 0, versions->entries[i]);
+    versions->count = 0;
+}
+
+/* Takes an entry that has been counted. */
+static void WAITS pour(struct merge *merge, struct map_entry entry)
+{
+    struct versions *versions = &merge->gathered;
+    if (versions->count && (versions->entries[0].key ^ entry.key) >= KEY_STEP)
+        release_gathered(merge);
+    const struct family *family = merge->map->lineage.families[key_family(entry.key)];
+    if (family && (family->count_then > 1 || ranges_have(&merge->map->frozen.stirred, entry.key)))
+        versions_put(versions, entry);
+    else
+        enqueue(merge, 0, entry);
 }
 
 /* Pours the changes in `range`, and those of a leaf's entries that outlive them. */
@@ -153,7 +242,7 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
              change = table_from(&changes->entries, change->key + 1)) {
             replaced = change->key == last_key;
             count_entry(merge, change, 1);
-            enqueue(merge, 0, *change);
+            pour(merge, *change);
         }
         if (i == old_count)
             break;
@@ -162,7 +251,7 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
         if (replaced || hole.start <= old[i].key)
             count_entry(merge, &old[i], -1);
         else
-            enqueue(merge, 0, old[i]);
+            pour(merge, old[i]);
     }
 }
 
@@ -173,14 +262,12 @@ static bool must_open(const struct merge *merge, const struct map_entry *subtree
         (merge->scope == MERGE_RELOCATE &&
          (level || use_at(merge, subtree->address)->fate == SEGMENT_DUE)))
         return true;
-    const struct map_changes *changes = &merge->map->frozen;
-    const struct map_entry *change = table_from(&changes->entries, range.start);
-    return (change && change->key < range.end) ||
-           ranges_from(&changes->holes, range.start).start < range.end;
+    return is_touched(merge, range);
 }
 
 static bool WAITS keep_whole(struct merge *merge, const struct map_entry *subtree, unsigned level)
 {
+    release_gathered(merge);
     for (unsigned below = 0; below <= level; below++) {
         size_t count = merge->queues[below].count;
         if ((count || (!below && merge->leaf_is_owed)) && count < PAGE_ENTRIES / 2)
@@ -231,7 +318,7 @@ static void condemn(struct merge *merge, struct key_range range)
                "Pool %s: a page of its map is beyond repair. The blocks that it described give "
                "errors until they are written again.",
                set->name);
-    ranges_add(&merge->map->doubtful, range);
+    ranges_add(&merge->map->doubtful, whole_blocks(range));
     merge->met_damage = true;
 }
 
@@ -263,6 +350,7 @@ static void WAITS merge_subtree(struct merge *merge, const struct map_entry *sub
 /* Writes out the queues, up to the one that holds only the root. Returns the tree's height. */
 static unsigned WAITS finish_tree(struct merge *merge)
 {
+    release_gathered(merge);
     for (unsigned level = 0;; level++) {
         size_t above = 0;
         for (unsigned higher = level + 1; higher <= MAX_TREE_HEIGHT; higher++)
@@ -292,24 +380,39 @@ static void clear_doubts(struct map *map)
         clear_doubt(map, hole);
     for (const struct map_entry *entry = table_from(&changes->entries, 0);
          map->doubtful.entry_count && entry; entry = table_from(&changes->entries, entry->key + 1))
-        clear_doubt(map, (struct key_range){ entry->key, entry->key + KEY_STEP });
+        clear_doubt(map, whole_blocks((struct key_range){ entry->key, entry->key + 1 }));
 }
 
 static void adopt_recount(struct merge *merge)
 {
     merge->map->tally = merge->recount;
+    lineage_for_each(family, &merge->map->lineage) {
+        family_for_each(layer, family) {
+            layer->tally = layer->recount;
+            layer->recount = (struct layer_tally){ 0 };
+        }
+    }
     raid_for_each_segment(segment, merge->map->raid) {
         segment->use.live_cells = segment->use.recount_cells;
         segment->use.recount_cells = 0;
     }
 }
 
+static void free_merge(struct merge **merge)
+{
+    table_clear(&(*merge)->swept);
+    versions_free(&(*merge)->gathered);
+    versions_free(&(*merge)->unsettled);
+    free(*merge);
+}
+
 int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_scope scope)
 {
-    AUTO_FREE struct merge *merge = NEW(struct merge);
+    CLEANUP(free_merge) struct merge *merge = NEW(struct merge);
     merge->map = map;
     merge->writers = writers;
     merge->scope = scope;
+    sweep_plan(map, &merge->swept);
 
     struct key_range everything = { 0, UINT64_MAX };
     struct map_entry root = { 0, map->root.address, map->root.checksum };
@@ -330,7 +433,8 @@ int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_sc
         height ? page_of_entry(merge->queues[height].entries) : (struct page_reference){ 0 };
     map->tree_version++;
     clear_doubts(map);
-    map_changes_clear(&map->frozen);
+    changes_clear(&map->frozen);
+    map->merging = false;
     page_cache_drop_retired(map->cache);
     if (scope == MERGE_REWRITE)
         adopt_recount(merge);

@@ -1,1 +1,1 @@
-daemon_sources += files('map.c', 'merge.c', 'page.c', 'table.c')
+daemon_sources += files('changes.c', 'lineage.c', 'lookup.c', 'map.c', 'sweep.c', 'versions.c', 'merge.c', 'page.c', 'table.c')

@@ -27,6 +27,12 @@ size_t table_bytes(const struct table *table)
     return table->chunk_count * sizeof(struct table_chunk);
 }
 
+int entries_compare(const void *first, const void *second)
+{
+    const struct map_entry *a = first, *b = second;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
 size_t entries_search(const struct map_entry *entries, size_t count, uint64_t key)
 {
     size_t low = 0;

@@ -29,6 +29,15 @@ void table_erase(struct table *table, uint64_t start, uint64_t end);
 const struct map_entry *table_from(const struct table *table, uint64_t key);
 const struct map_entry *table_up_to(const struct table *table, uint64_t key);
 
+static inline const struct map_entry *table_find(const struct table *table, uint64_t key)
+{
+    const struct map_entry *entry = table_from(table, key);
+    return entry && entry->key == key ? entry : NULL;
+}
+
+/* For qsort. */
+int entries_compare(const void *first, const void *second);
+
 /* The position of the first of these sorted entries at or after `key`, or `count`. */
 size_t entries_search(const struct map_entry *entries, size_t count, uint64_t key);
 
@@ -42,3 +51,8 @@ void ranges_remove(struct table *ranges, struct key_range range);
 
 /* The first range that ends after `key`. If there is none, it starts and ends at UINT64_MAX. */
 struct key_range ranges_from(const struct table *ranges, uint64_t key);
+
+static inline bool ranges_have(const struct table *ranges, uint64_t key)
+{
+    return ranges_from(ranges, key).start <= key;
+}

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/alloc.h"
+#include "pool/cipher.h"
 #include "pool/internal.h"
 
 /* A commit being put together. */
@@ -23,6 +25,17 @@ static const void *source_block(const struct change *change, uint64_t index)
     return (const char *)source->middle + (index - !!source->head) * BLOCK_BYTES;
 }
 
+/* What the drives and the cache get of a commit's block. It lasts until the next commit. */
+static const void *to_store(struct pool *pool, unsigned index, uint64_t key, const void *block)
+{
+    if (!pool->encrypted)
+        return block;
+    pool->log.encrypted = pool->log.encrypted ?: alloc_blocks(STRIPE_MAX_CELLS);
+    char *encrypted = pool->log.encrypted + (size_t)index * BLOCK_BYTES;
+    cipher_encrypt(pool->cipher, key / KEY_STEP, block, encrypted);
+    return encrypted;
+}
+
 static bool take_data(struct pool *pool, struct draft *draft, struct change *change)
 {
     bool outside_log = !draft->header->sequence;
@@ -32,16 +45,17 @@ static bool take_data(struct pool *pool, struct draft *draft, struct change *cha
         unsigned index = draft->header->head.block_count;
         if (index == draft->room || (outside_log && !header_can_grow_outside_log(draft->header)))
             return false;
-        const void *block = draft->blocks[index] = source_block(change, change->blocks_taken);
         uint64_t key = change->key + change->blocks_taken * KEY_STEP;
+        const void *block = draft->blocks[index] =
+            to_store(pool, index, key, source_block(change, change->blocks_taken));
         uint64_t checksum = checksum_block(block);
         if (!header_add_block(draft->header, key, checksum))
             return false;
         /* The cache may hear of it early: a copy counts only once the map has its checksum. */
         if (cache && change->cacheable)
-            cache_offer(cache, key, block);
+            cache_offer(cache, records_resolve(pool, key), block);
         else if (cache)
-            cache_forget(cache, key);
+            cache_forget(cache, records_resolve(pool, key));
     }
     return true;
 }
@@ -59,8 +73,9 @@ static bool take_change(struct pool *pool, struct draft *draft, struct change *c
         return false;
     struct record *record =
         header_add_record(draft->header, change->type, change->key, change->count);
-    if (record && change->volume)
-        memcpy(record->payload, change->volume, sizeof *change->volume);
+    if (record && change->payload)
+        memcpy(record->payload, change->payload,
+               record_size(change->type, change->count) - sizeof *record);
     return record;
 }
 

@@ -7,10 +7,10 @@
 struct change {
     enum record_type type;
     uint64_t key, count;
-    const struct block_source *source;  /* Of RECORD_DATA. */
-    bool cacheable;                     /* Likewise. */
-    const struct stored_volume *volume; /* Of RECORD_VOLUME. */
-    const struct header *bypassed;      /* Of RECORD_BYPASS. */
+    const struct block_source *source; /* Of RECORD_DATA. */
+    bool cacheable;                    /* Likewise. */
+    const void *payload;               /* Of a change to the volumes or hosts. */
+    const struct header *bypassed;     /* Of RECORD_BYPASS. */
 
     struct link link;
     uint64_t blocks_taken;

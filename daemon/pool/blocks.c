@@ -2,39 +2,36 @@
 
 #include <string.h>
 
+#include "pool/cipher.h"
 #include "pool/internal.h"
-
-enum { MAX_UNREADABLE_KEYS = 65536 };
 
 /* The blocks of a read that are on the drives, each with a pin on its segment. */
 struct fetch {
+    unsigned volume;
     size_t count;
     struct block_read reads[POOL_MAX_READ_BLOCKS];
-    uint64_t first_key;
     char *data;
+    uint64_t keys[POOL_MAX_READ_BLOCKS]; /* By place in the data; NO_KEY for zeros. */
 };
 
 static uint64_t key_of(const struct fetch *fetch, const struct block_read *read)
 {
-    return fetch->first_key + ((char *)read->data - fetch->data) / BLOCK_BYTES * KEY_STEP;
+    return fetch->keys[((char *)read->data - fetch->data) / BLOCK_BYTES];
 }
 
-void pool_announce_loss(struct pool *pool, uint64_t key)
+int WAITS pool_look(struct pool *pool, unsigned number, uint64_t block, bool inherited,
+                    struct map_view *view)
 {
-    const struct volume_record *volume = pool_volume(pool, key_family(key));
-    if (volume)
-        event_note(EVENT_BLOCK_LOST, pool->set.name, volume->settings.name,
-                   "Volume %s/%s: the block at byte %ju is beyond repair. It gives errors until it "
-                   "is written again.",
-                   pool->set.name, volume->settings.name,
-                   (uintmax_t)(key / KEY_STEP % FAMILY_BLOCKS * BLOCK_BYTES));
-}
-
-void pool_note_unreadable(struct pool *pool, uint64_t key)
-{
-    if (pool->unreadable.entry_count < MAX_UNREADABLE_KEYS)
-        table_put(&pool->unreadable, (struct map_entry){ key });
-    pool_announce_loss(pool, key);
+    int err;
+    do {
+        const struct pool_volume *volume = pool->volumes[number];
+        const struct layer *layer = !volume     ? NULL
+                                    : inherited ? volume->layer->parent
+                                                : volume->layer;
+        *view = (struct map_view){ .count = FAMILY_BLOCKS };
+        err = layer ? map_look(pool->map, layer, block, view) : volume ? 0 : -ENOENT;
+    } while (err == -ESTALE);
+    return err;
 }
 
 static int note_unreadable(struct pool *pool, uint64_t key)
@@ -44,13 +41,15 @@ static int note_unreadable(struct pool *pool, uint64_t key)
     return pool->error ?: -EIO;
 }
 
-static int WAITS locate(struct pool *pool, struct fetch *fetch, uint64_t block_count)
+static int WAITS locate(struct pool *pool, struct fetch *fetch, struct block_range range)
 {
-    for (uint64_t i = 0; i < block_count; i++) {
-        struct map_entry entry;
+    for (uint64_t i = 0; i < range.count; i++) {
+        struct map_view view;
         char *block = fetch->data + i * BLOCK_BYTES;
-        if (map_get(pool->map, fetch->first_key + i * KEY_STEP, &entry, NULL))
-            return note_unreadable(pool, entry.key);
+        if (pool_look(pool, range.volume, range.first + i, false, &view))
+            return note_unreadable(pool, view.entry.key);
+        struct map_entry entry = view.entry;
+        fetch->keys[i] = address_is_cell(entry.address) ? entry.key : NO_KEY;
         if (entry.address == ADDRESS_LOST)
             return -EIO;
         if (address_is_cell(entry.address)) {
@@ -71,7 +70,7 @@ static void unpin(struct pool *pool, const struct block_read *read)
 
 static void count_cache(struct pool *pool, const struct fetch *fetch, size_t hits, size_t misses)
 {
-    struct meter *meter = pool->volumes[key_family(fetch->first_key)]->meter;
+    struct meter *meter = pool->volumes[fetch->volume]->meter;
     if (meter)
         meter_count_cache(meter, hits, misses);
     pool->counters->cache_hits += hits;
@@ -132,57 +131,59 @@ int WAITS pool_read(struct pool *pool, struct block_range range, void *data, boo
     assert(range.count <= POOL_MAX_READ_BLOCKS);
     struct fetch fetch; /* Not zeroed: most reads use one of its slots. */
     fetch.count = 0;
-    fetch.first_key = map_key(range.volume, range.first);
+    fetch.volume = range.volume;
     fetch.data = data;
     if (range.count == 1 && range.first == pool->echo.block)
         pool->echo.volume = pool_volume(pool, range.volume);
 
-    int err = pool->error ?: locate(pool, &fetch, range.count);
+    int err = pool->error ?: pool_is_locked(pool) ? -ENOKEY : locate(pool, &fetch, range);
     if (!err && fetch.count && pool->cache)
         read_from_cache(pool, &fetch);
     err = err ?: read_from_drives(pool, &fetch, cacheable);
     for (size_t i = 0; i < fetch.count; i++)
         unpin(pool, &fetch.reads[i]);
+    for (uint64_t i = 0; !err && pool->encrypted && i < range.count; i++)
+        if (fetch.keys[i] != NO_KEY)
+            cipher_decrypt(pool->cipher, fetch.keys[i] / KEY_STEP, fetch.data + i * BLOCK_BYTES);
     return err;
+}
+
+static enum block_state state_of(const struct map_view *view)
+{
+    return view->entry.address == ADDRESS_NONE       ? BLOCK_HOLE
+           : view->entry.address == ADDRESS_RESERVED ? BLOCK_RESERVED
+           : view->entry.address == ADDRESS_LOST     ? BLOCK_LOST
+                                                     : BLOCK_DATA;
 }
 
 int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_state *state,
                      uint64_t *count)
 {
-    uint64_t key = map_key(range.volume, range.first), until;
-    struct map_entry entry;
-    map_get(pool->map, key, &entry, &until);
-    *state = entry.address == ADDRESS_NONE       ? BLOCK_HOLE
-             : entry.address == ADDRESS_RESERVED ? BLOCK_RESERVED
-             : entry.address == ADDRESS_LOST     ? BLOCK_LOST
-                                                 : BLOCK_DATA;
-    *count = MIN(range.count, divide_up(until - key, KEY_STEP));
+    struct map_view view;
+    pool_look(pool, range.volume, range.first, false, &view);
+    *state = state_of(&view);
+    *count = MIN(range.count, view.count);
     return pool->error;
 }
 
-bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
-                          struct lost_range *range)
+/* Versions are told apart by their layers: checksums can be made to agree, and addresses move. */
+int WAITS pool_compare(struct pool *pool, struct block_range range, unsigned base, bool *changed,
+                       uint64_t *count)
 {
-    uint64_t size_bytes = pool_volume(pool, number)->settings.size_bytes;
-    uint64_t block = divide_up(offset, BLOCK_BYTES), end = divide_up(size_bytes, BLOCK_BYTES);
-    *range = (struct lost_range){ 0 };
-    for (uint64_t count, probes = 1; block < end; block += count, probes++) {
-        enum block_state state;
-        if (pool_probe(pool, (struct block_range){ number, block, end - block }, &state, &count))
-            break;
-        const struct map_entry *unreadable = table_from(&pool->unreadable, map_key(number, block));
-        if (state == BLOCK_DATA && unreadable && unreadable->key == map_key(number, block))
-            state = BLOCK_LOST;
-        if (range->length && state != BLOCK_LOST)
-            break;
-        if (state == BLOCK_LOST) {
-            range->offset = range->length ? range->offset : block * BLOCK_BYTES;
-            range->length = MIN((block + count) * BLOCK_BYTES, size_bytes) - range->offset;
-        }
-        if (probes % PROBES_BETWEEN_YIELDS == 0)
-            fiber_yield();
-    }
-    return range->length;
+    struct map_view ours, theirs;
+    uint64_t tree_version;
+    do {
+        tree_version = pool->map->tree_version;
+        pool_look(pool, base, range.first, false, &theirs);
+        pool_look(pool, range.volume, range.first, false, &ours);
+    } while (tree_version != pool->map->tree_version);
+
+    enum block_state state = state_of(&ours), other = state_of(&theirs);
+    bool are_zeros = state <= BLOCK_RESERVED && other <= BLOCK_RESERVED;
+    *changed = !are_zeros &&
+               (state != BLOCK_DATA || other != BLOCK_DATA || ours.entry.key != theirs.entry.key);
+    *count = MIN(range.count, MIN(ours.count, theirs.count));
+    return pool->error;
 }
 
 uint64_t pool_cache_blocks(const struct pool *pool)
@@ -193,25 +194,28 @@ uint64_t pool_cache_blocks(const struct pool *pool)
     return report.usable_bytes / BLOCK_BYTES;
 }
 
-static struct change change_of(enum record_type type, struct block_range range)
+static struct change change_of(const struct pool *pool, enum record_type type,
+                               struct block_range range)
 {
+    assert(range.volume < VOLUME_NUMBERS);
     assert(range.count && range.first + range.count <= FAMILY_BLOCKS);
-    return (struct change){ type, map_key(range.volume, range.first), range.count };
+    unsigned family = pool->volumes[range.volume]->layer->family->number;
+    return (struct change){ type, map_key(family, range.first) + range.volume, range.count };
 }
 
 int WAITS pool_write(struct pool *pool, struct block_range range, const struct block_source *source,
                      bool cacheable)
 {
-    struct change change = change_of(RECORD_DATA, range);
+    struct change change = change_of(pool, RECORD_DATA, range);
     change.source = source;
     change.cacheable = cacheable;
-    return write_log_append(pool, &change);
+    return pool_is_locked(pool) ? -ENOKEY : write_log_append(pool, &change);
 }
 
 int WAITS pool_reserve(struct pool *pool, struct block_range range)
 {
     assert(range.count <= POOL_MAX_RESERVE_BLOCKS);
-    struct change change = change_of(RECORD_RESERVE, range);
+    struct change change = change_of(pool, RECORD_RESERVE, range);
     return write_log_append(pool, &change);
 }
 
@@ -223,26 +227,6 @@ int WAITS pool_punch(struct pool *pool, struct block_range range)
     int err = pool_probe(pool, range, &state, &count);
     if (err || (state == BLOCK_HOLE && count == range.count))
         return err;
-    struct change change = change_of(RECORD_HOLE, range);
+    struct change change = change_of(pool, RECORD_HOLE, range);
     return write_log_append(pool, &change);
-}
-
-static uint64_t doubtful_blocks(const struct pool *pool, const struct volume_record *volume)
-{
-    uint64_t start = map_key(volume->number, 0), keys = 0;
-    uint64_t end = start + divide_up(volume->settings.size_bytes, BLOCK_BYTES) * KEY_STEP;
-    for (struct key_range doubt;
-         start < end && (doubt = ranges_from(&pool->map->doubtful, start)).start < end;
-         start = doubt.end)
-        keys += MIN(doubt.end, end) - MAX(doubt.start, start);
-    return keys / KEY_STEP;
-}
-
-uint64_t pool_count_lost_blocks(const struct pool *pool)
-{
-    uint64_t count = pool->map->tally.lost_blocks + pool->unreadable.entry_count;
-    for (unsigned number = 0; pool->map->doubtful.entry_count && number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            count += doubtful_blocks(pool, &pool->volumes[number]->record);
-    return count;
 }

@@ -12,7 +12,8 @@ struct block_range {
 enum { POOL_MAX_READ_BLOCKS = 256, POOL_MAX_RESERVE_BLOCKS = 4096 };
 
 /* `data` is aligned to a block. With `cacheable`, what is read may enter the SSD cache.
- *   -EIO  one of the blocks is beyond repair */
+ *   -EIO     one of the blocks is beyond repair
+ *   -ENOKEY  the pool is locked; pool_write gives that too */
 int WAITS pool_read(struct pool *pool, struct block_range range, void *data, bool cacheable);
 
 /* Probes that find their pages cached never wait, so a long series has to yield. */
@@ -24,6 +25,12 @@ enum block_state { BLOCK_HOLE, BLOCK_RESERVED, BLOCK_DATA, BLOCK_LOST };
 int WAITS pool_probe(struct pool *pool, struct block_range range, enum block_state *state,
                      uint64_t *count);
 
+/* Whether the range's first block may differ from that of a related volume or snapshot, and a
+ * number of blocks from it for which that holds. A block that was written again with the same data
+ * does. */
+int WAITS pool_compare(struct pool *pool, struct block_range range, unsigned base, bool *changed,
+                       uint64_t *count);
+
 /* How much the SSD cache can hold, if there is one. */
 uint64_t pool_cache_blocks(const struct pool *pool);
 
@@ -33,7 +40,7 @@ struct block_source {
     const void *middle;
 };
 
-/* On 0 these are on the drives. Whatever may take new space needs a claim first. */
+/* On 0 these are on the drives. Each needs a claim first. */
 int WAITS pool_write(struct pool *pool, struct block_range range, const struct block_source *source,
                      bool cacheable);
 int WAITS pool_reserve(struct pool *pool, struct block_range range);
@@ -48,16 +55,23 @@ int WAITS pool_flush_volume(struct pool *pool, unsigned number);
 struct claim {
     struct pool *pool;
     unsigned volume;
-    uint64_t blocks;
-    bool guessed;
+    uint64_t blocks, masks;
+    struct latch *latch;
 };
 
-/* Holds the space that writing the range could take. In a full pool it first has all refunds paid,
- * then waits until the deadline.
+enum claim_kind {
+    CLAIM_WRITE, /* Or a reservation. */
+    CLAIM_TRIM,  /* This may shorten the range. */
+    CLAIM_CUT,   /* A trim that has to be made whole. */
+    CLAIM_PART,  /* A part of one block is zeroed, and then it is written or trimmed. */
+};
+
+/* Holds the space that the change could take, until claim_release, whatever the result. In a full
+ * pool it first has all refunds paid, then waits until the deadline. The caller has no other claim.
  *   -ENOSPC     there is no room
  *   -ECANCELED  `*cancelled` was set, and pool_wake_claims called, while it would have waited */
-int WAITS pool_claim(struct pool *pool, struct block_range range, uint64_t deadline_ns,
-                     const bool *cancelled, struct claim *claim);
+int WAITS pool_claim(struct pool *pool, struct block_range *range, enum claim_kind kind,
+                     uint64_t deadline_ns, const bool *cancelled, struct claim *claim);
 /* The change is over, one way or the other. */
 void claim_release(struct claim *claim);
 void pool_wake_claims(struct pool *pool);

@@ -31,23 +31,24 @@ static void WAITS check_segment(struct check *check, struct segment *segment)
         (uint64_t)segment->use.rows_used * segment->geometry.data_columns * BLOCK_BYTES;
 }
 
-/* Reads the whole map, and those blocks that lie in damaged segments. */
+/* Reads the whole map, and those blocks that lie in damaged segments. A block that is shared counts
+ * for each volume and snapshot. It needs no key. */
 static void WAITS check_volume(struct check *check, const struct volume_record *volume, void *data)
 {
     struct pool *pool = check->pool;
-    uint64_t end = map_key(volume->number, divide_up(volume->settings.size_bytes, BLOCK_BYTES));
-    uint64_t turn = 0;
-    for (uint64_t key = map_key(volume->number, 0), until; key < end && !pool->interrupted;
-         key = until) {
-        struct map_entry entry;
-        map_get(pool->map, key, &entry, &until);
-        until = MIN(round_up(MIN(until, end), KEY_STEP), end);
-        struct block_range range = { volume->number, key / KEY_STEP % FAMILY_BLOCKS, 1 };
-        if (entry.address == ADDRESS_LOST ||
-            (address_is_cell(entry.address) &&
-             raid_segment_at(pool->raid, entry.address)->use.damaged &&
-             pool_read(pool, range, data, false)))
-            check->report->lost_blocks += (until - key) / KEY_STEP;
+    uint64_t end = divide_up(volume->settings.size_bytes, BLOCK_BYTES), turn = 0;
+    struct map_view view;
+    for (uint64_t block = 0; block < end && !pool->interrupted; block += view.count) {
+        pool_look(pool, volume->number, block, false, &view);
+        struct block_read read = { view.entry.address, view.entry.checksum, data };
+        if (read.address == ADDRESS_LOST ||
+            (address_is_cell(read.address) &&
+             raid_segment_at(pool->raid, read.address)->use.damaged &&
+             raid_read(pool->raid, &read, 1))) {
+            check->report->lost_blocks += MIN(view.count, end - block);
+            if (read.result)
+                pool_note_unreadable(pool, view.entry.key);
+        }
         if (++turn % PROBES_BETWEEN_YIELDS == 0)
             fiber_yield();
     }
@@ -79,7 +80,7 @@ int WAITS pool_check(struct pool *pool, struct check_report *report)
     mender_rest(&check.mender);
 
     AUTO_FREE void *data = alloc_blocks(1);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
+    for (unsigned number = 0; number < RECORD_NUMBERS; number++)
         if (pool->volumes[number])
             check_volume(&check, &pool->volumes[number]->record, data);
     return pool->interrupted ? -ESHUTDOWN : 0;

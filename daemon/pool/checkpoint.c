@@ -113,8 +113,7 @@ static void heed_seal(struct page_writer *writer)
 }
 
 /* Fixes, in one instant, what the checkpoint will hold. */
-static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
-                   struct stored_checkpoint *checkpoint)
+static void freeze(struct pool *pool, struct stored_checkpoint *checkpoint)
 {
     struct checkpointer *checkpointer = &pool->checkpointer;
     struct log_position start = write_log_freeze(pool);
@@ -125,9 +124,6 @@ static void freeze(struct pool *pool, struct volume_snapshot *snapshot,
         .log_segment = segment_describe(start.segment),
         .log_successor = segment_describe(start.successor),
     };
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            snapshot->volumes[snapshot->count++] = volume_store(&pool->volumes[number]->record);
     heed_seal(&checkpointer->writers.leaves);
     heed_seal(&checkpointer->writers.trunk);
     relocation_freeze(pool->raid);
@@ -196,16 +192,18 @@ int WAITS checkpoint_take(struct pool *pool)
 {
     struct page_writers *writers = &pool->checkpointer.writers;
     AUTO_FREE struct catch_up_verdict *verdict = NEW(struct catch_up_verdict);
-    AUTO_FREE struct volume_snapshot *snapshot = NEW(struct volume_snapshot);
     AUTO_FREE struct stored_checkpoint *checkpoint = NEW(struct stored_checkpoint);
-    freeze(pool, snapshot, checkpoint);
+    AUTO_FREE struct roll *roll = catalog_call_roll(pool);
+    uint64_t began_ns = loop_now_ns();
+    freeze(pool, checkpoint);
 
     int err = map_merge(pool->map, writers, choose_scope(pool));
     if (!err) {
         space_note_merged(pool);
         catch_up_judge(pool, verdict);
+        condition_broadcast(&pool->progress);
     }
-    err = err ?: catalog_write(pool, snapshot, &writers->trunk, checkpoint);
+    err = err ?: catalog_write(pool, roll, &writers->trunk, checkpoint);
     err = err ?: drive_set_flush(&pool->set);
     err = err ?: publish(pool, checkpoint, verdict);
     pool->map_needs_drive = err == -EBADMSG;
@@ -215,13 +213,16 @@ int WAITS checkpoint_take(struct pool *pool)
     journal_note_checkpoint(&pool->journal);
     /* Only now does no durable root name them. */
     free_dead_segments(pool);
+    lineage_prune(&pool->map->lineage);
+    pool_forget_pruned_losses(pool);
     pool->log.reachable = checkpoint->log_segment.id;
     write_log_wake(pool);
     pool->checkpointer.finished++;
     pool->checkpointer.ended_ns = loop_now_ns();
+    pool->checkpointer.rested_ns = 2 * loop_now_ns() - began_ns;
     pool->counters->checkpoints++;
     steward_call(pool);
-    if (pool->map->damaged)
+    if (pool->map->damaged || pool_is_freeing(pool))
         checkpoint_note_change(pool);
     condition_broadcast(&pool->progress);
     return 0;
@@ -235,6 +236,9 @@ void WAITS checkpointer_run(void *argument)
     while (pool_is_running(pool)) {
         uint64_t idle_at_ns = checkpointer->last_change_ns + IDLE_NS +
                               pool->root->checkpoint.catalog_bytes * IDLE_NS_PER_CATALOG_BYTE;
+        /* A sweep goes on under load too, and takes half of the time. */
+        if (pool_is_freeing(pool))
+            idle_at_ns = MIN(idle_at_ns, checkpointer->rested_ns);
         if (checkpointer->wanted || (checkpointer->dirty && loop_now_ns() >= idle_at_ns))
             checkpoint_take(pool);
         else

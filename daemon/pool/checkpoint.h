@@ -11,6 +11,7 @@ struct checkpointer {
     bool wanted;
     bool dirty; /* Something has changed since then. */
     uint64_t last_change_ns, ended_ns;
+    uint64_t rested_ns; /* When it has been idle for as long as the last one took. */
     struct condition wake;
 };
 

@@ -9,8 +9,8 @@ struct digest {
 
     struct map_changes changes;
     uint64_t family_blocks[MAP_FAMILIES]; /* No fewer than `changes` has of each. */
-    struct volume_note *volumes;          /* In the order of the log. */
-    size_t volume_count;
+    struct record **records;              /* In the order of the log. */
+    size_t record_count;
     struct segment_note *segments; /* One may appear more than once. */
     size_t segment_count;
 };

@@ -56,14 +56,27 @@ static bool may_go_on(struct evacuation *evacuation)
     return !evacuation->incomplete;
 }
 
-/* True if the map names this very cell, as of the moment of return. */
-static bool WAITS is_live(struct pool *pool, const struct map_entry *cell)
+/* True if the map names this very cell, as of the moment of return. Its key is then the map's. */
+static bool WAITS is_live(struct pool *pool, struct map_entry *cell)
 {
-    struct map_entry current;
-    int err = map_get(pool->map, cell->key, &current, NULL);
+    int err = map_find_cell(pool->map, cell);
     /* The segment cannot die while it counts the cells of a lost page. */
     pool->map->damaged |= err == -EBADMSG;
-    return !err && current.address == cell->address;
+    return !err;
+}
+
+/* The same, and it keeps that key until the next checkpoint. */
+static bool WAITS can_switch(struct evacuation *evacuation, struct map_entry *cell)
+{
+    struct pool *pool = evacuation->pool;
+    while (is_live(pool, cell)) {
+        if (!map_may_hand_down(pool->map, cell->key))
+            return true;
+        if (!may_go_on(evacuation))
+            break;
+        condition_wait(&pool->progress);
+    }
+    return false;
 }
 
 static void WAITS strike_dead_cells(void *argument)
@@ -78,16 +91,10 @@ static void WAITS strike_dead_cells(void *argument)
     }
 }
 
-static int compare_keys(const void *first, const void *second)
-{
-    const struct map_entry *a = first, *b = second;
-    return (a->key > b->key) - (a->key < b->key);
-}
-
 /* Sorted, the lookups share pages, and neighbours in a volume become neighbours on the drives. */
 static void WAITS keep_live_cells(struct evacuation *evacuation)
 {
-    qsort(evacuation->batch, evacuation->count, sizeof *evacuation->batch, compare_keys);
+    qsort(evacuation->batch, evacuation->count, sizeof *evacuation->batch, entries_compare);
     struct latch lookups = { 0 };
     evacuation->checked = 0;
     for (unsigned i = 0; i < LOOKUP_FIBERS; i++)
@@ -176,7 +183,8 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
     const struct commit_head *head = &evacuation->header->head;
     for (unsigned i = 0; i < head->block_count; i++) {
         struct map_entry moved = cells[i];
-        if (!is_live(pool, &moved) || (reads[i].result && spares_bad_block(evacuation, moved.key)))
+        if (!can_switch(evacuation, &moved) ||
+            (reads[i].result && spares_bad_block(evacuation, moved.key)))
             continue;
         if (reads[i].result) {
             moved = (struct map_entry){ moved.key, ADDRESS_LOST };
@@ -278,7 +286,7 @@ static void WAITS search_map(struct evacuation *evacuation)
     struct map *map = evacuation->pool->map;
     for (uint64_t key = 0, turn = 1; key != UINT64_MAX && may_go_on(evacuation); turn++) {
         struct map_entry entry;
-        if (map_get(map, key, &entry, &key) == -EBADMSG)
+        if (map_scan(map, &key, &entry) == -EBADMSG)
             map->damaged = true;
         if (cell_at(entry.address).segment_id == evacuation->victim->id)
             evacuation->batch[evacuation->count++] = entry;

@@ -22,8 +22,10 @@ void digest_free(struct digest *digest)
 {
     if (!digest)
         return;
-    map_changes_clear(&digest->changes);
-    free(digest->volumes);
+    changes_clear(&digest->changes);
+    for (size_t i = 0; i < digest->record_count; i++)
+        free(digest->records[i]);
+    free(digest->records);
     free(digest->segments);
     free(digest);
 }
@@ -69,10 +71,11 @@ static void add_block(struct digest *digest, struct map_entry entry)
     digest->family_blocks[key_family(entry.key)] += digest->changes.entries.entry_count - before;
 }
 
-static void add_volume(struct digest *digest, const struct volume_note *volume)
+static void add_record(struct digest *digest, const struct record *record)
 {
-    digest->volumes = grown(digest->volumes, digest->volume_count, sizeof *volume);
-    digest->volumes[digest->volume_count++] = *volume;
+    size_t bytes = record_size(record->type, record->count);
+    digest->records = grown(digest->records, digest->record_count, sizeof(struct record *));
+    digest->records[digest->record_count++] = memcpy(alloc_array(1, bytes), record, bytes);
 }
 
 static void add_segment(struct digest *digest, const struct segment_note *segment)
@@ -92,14 +95,11 @@ static void add_segment(struct digest *digest, const struct segment_note *segmen
 
 static void extend(struct digest *digest, const struct digest *next)
 {
-    for (struct key_range hole = { 0 };
-         (hole = ranges_from(&next->changes.holes, hole.end)).start != UINT64_MAX;)
-        map_changes_punch(&digest->changes, hole);
-    for (const struct map_entry *entry = table_from(&next->changes.entries, 0); entry;
-         entry = table_from(&next->changes.entries, entry->key + 1))
-        add_block(digest, *entry);
-    for (size_t i = 0; i < next->volume_count; i++)
-        add_volume(digest, &next->volumes[i]);
+    changes_extend(&digest->changes, &next->changes);
+    for (unsigned family = 0; family < MAP_FAMILIES; family++)
+        digest->family_blocks[family] += next->family_blocks[family];
+    for (size_t i = 0; i < next->record_count; i++)
+        add_record(digest, next->records[i]);
     for (size_t i = 0; i < next->segment_count; i++)
         add_segment(digest, &next->segments[i]);
     digest->end_sequence = next->end_sequence;
@@ -125,10 +125,10 @@ static void learn(struct follower *follower, struct note_head head, const void *
         add_block(digest, *(const struct map_entry *)body);
         break;
     case NOTE_HOLE:
-        map_changes_punch(&digest->changes, *(const struct key_range *)body);
+        changes_punch(&digest->changes, *(const struct map_hole *)body);
         break;
-    case NOTE_VOLUME:
-        add_volume(digest, body);
+    case NOTE_RECORD:
+        add_record(digest, body);
         break;
     case NOTE_SEGMENT:
         add_segment(digest, memcpy(memset(&segment, 0, sizeof segment), body, head.bytes));

@@ -148,8 +148,8 @@ static int check_space(struct formation *formation, struct error *error)
     struct layout layout = plan_layout(working);
     uint64_t used_bytes = space_promised_blocks(pool) * BLOCK_BYTES;
     uint64_t free_segments = placement_count_free(pool->raid, &formation->set, &layout);
-    struct reserves reserves =
-        reserves_work_out(pool->raid, &formation->set, working, free_segments, used_bytes);
+    struct reserves reserves = reserves_work_out(
+        pool->raid, &formation->set, working, free_segments, used_bytes, pool->space.fitted_masks);
 
     if (reserves.limit_bytes < MAX(used_bytes, 1) &&
         reserves.limit_bytes < pool->space.reserves.limit_bytes)

@@ -2,16 +2,22 @@
 
 #include <string.h>
 
+#include "pool/blocks.h"
+
 /* What a RECORD_BYPASS holds of a header, besides its records. */
 #define BYPASS_FIXED_BYTES (offsetof(struct header, records) - offsetof(struct header, successor))
 
-static size_t record_size(enum record_type type, uint64_t count)
+size_t record_size(enum record_type type, uint64_t count)
 {
     switch (type) {
     case RECORD_DATA:
         return sizeof(struct record) + count * sizeof(le64);
     case RECORD_VOLUME:
         return sizeof(struct record) + sizeof(struct stored_volume);
+    case RECORD_SNAPSHOTS:
+        return sizeof(struct record) + count * sizeof(struct stored_snapshot);
+    case RECORD_HOST:
+        return sizeof(struct record) + sizeof(struct stored_host);
     case RECORD_BYPASS:
         return sizeof(struct record) + count;
     default:
@@ -93,6 +99,22 @@ void header_list_blocks(const struct header *header, const struct segment *segme
                                                  record->payload[i] };
 }
 
+static bool record_is_sound(const struct record *record)
+{
+    switch (record->type) {
+    case RECORD_DATA:
+    case RECORD_HOLE:
+    case RECORD_RESERVE:
+        return key_family(record->key) < MAP_FAMILIES - 1 && record->count &&
+               record->count <= FAMILY_BLOCKS - key_block(record->key) &&
+               (record->type != RECORD_RESERVE || record->count <= POOL_MAX_RESERVE_BLOCKS);
+    case RECORD_BYPASS:
+        return record->count >= BYPASS_FIXED_BYTES && record->count % sizeof(le64) == 0;
+    default:
+        return record->type >= RECORD_DATA && record->type <= RECORD_HOST;
+    }
+}
+
 bool header_is_sound(const struct header *header)
 {
     if (header->record_bytes > sizeof header->records)
@@ -102,9 +124,7 @@ bool header_is_sound(const struct header *header)
     for (const struct record *record = NULL; (record = header_next_record(header, record));) {
         size_t left = end - (const uint8_t *)record;
         if (left < sizeof *record || left < record_size(record->type, record->count) ||
-            record->type < RECORD_DATA || record->type > RECORD_BYPASS ||
-            ((record->type == RECORD_VOLUME || record->type == RECORD_DESTROY) &&
-             record->key >= MAP_FAMILIES - 1))
+            !record_is_sound(record))
             return false;
         block_count += record->type == RECORD_DATA ? record->count : 0;
     }

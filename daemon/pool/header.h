@@ -2,18 +2,23 @@
 #pragma once
 
 #include "map/map.h"
+#include "pool/stored_records.h"
 #include "raid/commit.h"
 
+/* The keys of the first three have a volume's number in place of a layer. Which layer that is
+ * depends on the record's place in the log: so a snapshot has no write to wait for. */
 enum record_type {
     RECORD_DATA = 1, /* `count` blocks from `key`. Their checksums follow. */
     RECORD_HOLE,     /* `count` blocks from `key` read as zeros, and take no space. */
     RECORD_RESERVE,  /* The same, but they keep their space. */
-    RECORD_VOLUME,   /* Volume `key` is created or changed. A stored_volume follows. */
-    RECORD_DESTROY,  /* Volume `key` is gone. */
+    RECORD_VOLUME,   /* A volume is created, changed or rolled back. A stored_volume follows. */
+    RECORD_DESTROY,  /* Snapshot `key` is gone; or that volume is, with its snapshots. */
     /* Stands for a commit outside the log, whose row is the low half of `key` and whose block count
      * is the high half. Then come `count` bytes: its header, from `successor` to its last record.
      */
     RECORD_BYPASS,
+    RECORD_SNAPSHOTS, /* `count` of stored_snapshot follow. */
+    RECORD_HOST,      /* A stored_host follows. */
 };
 
 struct record {
@@ -22,17 +27,6 @@ struct record {
     le64 type : 8;
     le64 payload[];
 };
-
-struct stored_volume {
-    char name[64];
-    le64 tag, size_bytes;
-    le64 max_iops, burst_iops, burst_seconds, max_bytes_per_second;
-    le16 number;
-    uint8_t thick, when_full, uncached;
-    uint8_t unused[3];
-    le64 min_iops;
-};
-static_assert(sizeof(struct stored_volume) == 128, "the format fixes a volume");
 
 /* A commit outside the log has zeros from `epoch` to `flushed_below`, and only data records. If it
  * bypassed the log, its `successor` is its own segment. */
@@ -47,6 +41,9 @@ struct header {
     uint8_t records[3760];
 };
 static_assert(sizeof(struct header) == BLOCK_BYTES, "a header fills one block");
+
+/* With its payload. */
+size_t record_size(enum record_type type, uint64_t count);
 
 /* NULL if there is no room for it and its payload. */
 struct record *header_add_record(struct header *header, enum record_type type, uint64_t key,

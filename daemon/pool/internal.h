@@ -5,7 +5,8 @@
  *     mover        empties segments, to clean them or because they are in the wrong place
  *     upkeep       heals, scrubs and sees to the drives; formation changes their places
  *     write_back   keeps the log on the cache drives, and destages it; bypass goes around it
- *     space        decides whether a write fits
+ *     space        counts what is used; claims decide whether a write fits
+ *     records      has the volumes, snapshots and hosts, as the log leaves them
  *     assemble     finds the members and the root; recovery replays the log from there
  *     journal      tells a standby's follower what the log does; takeover goes on from that
  */
@@ -15,6 +16,7 @@
 #include "pool/checkpoint.h"
 #include "pool/journal.h"
 #include "pool/pacing.h"
+#include "pool/records.h"
 #include "pool/root.h"
 #include "pool/space.h"
 #include "pool/upkeep.h"
@@ -36,7 +38,9 @@ struct pool {
     struct cipher *cipher; /* NULL while an encrypted pool is locked. */
     uint64_t keys_spread_at_ns;
     struct porch *leavers; /* That the next root lets go, or NULL. */
-    struct pool_volume *volumes[VOLUME_NUMBERS];
+    struct pool_volume *volumes[RECORD_NUMBERS];
+    unsigned volume_count, snapshot_count;
+    struct host_record *hosts[MAX_HOSTS];
 
     /* Whoever changes the root holds the mutex until it is durable. */
     struct root *root;
@@ -169,6 +173,9 @@ uint64_t pool_count_lost_blocks(const struct pool *pool);
 void pool_announce_loss(struct pool *pool, uint64_t key);
 /* The same, for one that the map still names, and that is listed as lost until it reads again. */
 void pool_note_unreadable(struct pool *pool, uint64_t key);
+/* Such a note goes with its layer. A read or a scrub finds the block again, if it is still needed.
+ */
+void pool_forget_pruned_losses(struct pool *pool);
 /* Whether the volume's next flush is to fail. */
 void pool_owe_flush(struct pool *pool, unsigned number, bool owed);
 
@@ -183,9 +190,12 @@ int WAITS pool_arrange_cache(struct pool *pool);
 bool pool_cache_is_arranged(const struct pool *pool);
 void WAITS pool_stop_cache(struct pool *pool);
 
-/* Makes a change to a volume that is in the log. `stored` is NULL if the volume is destroyed. */
-void pool_apply_volume(struct pool *pool, unsigned number, const struct stored_volume *stored);
-struct stored_volume volume_store(const struct volume_record *record);
-/* Only records it. */
-void pool_set_volume(struct pool *pool, unsigned number, const struct stored_volume *stored);
+/* Makes a layer's blocks read as zeros, for a record that is in the log. */
+void pool_apply_hole(struct pool *pool, const struct layer *layer, uint64_t first, uint64_t count);
+
+/* What a volume or snapshot sees of a block; with `inherited`, what it would but for its own layer.
+ * Results are map_look's, and -ENOENT if it has been destroyed. */
+int WAITS pool_look(struct pool *pool, unsigned number, uint64_t block, bool inherited,
+                    struct map_view *view);
+
 void pool_free_records(struct pool *pool);

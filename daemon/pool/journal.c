@@ -48,18 +48,14 @@ void journal_note_block(struct journal_writer *writer, struct map_entry entry)
     note(writer, NOTE_BLOCK, &entry, sizeof entry);
 }
 
-void journal_note_hole(struct journal_writer *writer, struct key_range range)
+void journal_note_hole(struct journal_writer *writer, struct map_hole hole)
 {
-    note(writer, NOTE_HOLE, &range, sizeof range);
+    note(writer, NOTE_HOLE, &hole, sizeof hole);
 }
 
-void journal_note_volume(struct journal_writer *writer, unsigned number,
-                         const struct stored_volume *stored)
+void journal_note_record(struct journal_writer *writer, const struct record *record)
 {
-    struct volume_note volume = { number, stored != NULL };
-    if (stored)
-        volume.volume = *stored;
-    note(writer, NOTE_VOLUME, &volume, sizeof volume);
+    note(writer, NOTE_RECORD, record, record_size(record->type, record->count));
 }
 
 void journal_note_segment(struct journal_writer *writer, const struct segment *segment,

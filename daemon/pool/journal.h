@@ -8,13 +8,14 @@
 
 #include "pool/follower.h"
 #include "pool/tail.h"
+#include "pool/volumes.h"
 
 enum { JOURNAL_RING_BYTES = 4 * MIB };
 
 /* A bit for each volume whose next flush is to fail. */
 struct owed_flushes {
     uint64_t pool_id;
-    uint8_t bits[MAP_FAMILIES / 8];
+    uint8_t bits[VOLUME_NUMBERS / 8];
 };
 
 struct journal {
@@ -22,6 +23,7 @@ struct journal {
      * second the ring may have been written. */
     _Atomic uint64_t published, claimed;
     uint64_t answered_below; /* See pool_options. It is kept even while no notes are. */
+    uint64_t masks;          /* That the next checkpoint may have to find room for. */
     struct owed_flushes owed_flushes;
     struct tail tail;
     uint8_t ring[JOURNAL_RING_BYTES];
@@ -30,8 +32,8 @@ static_assert(sizeof(struct journal) <= JOURNAL_BYTES, "follower.h gives its siz
 
 enum note_type {
     NOTE_BLOCK = 1,  /* A map_entry. */
-    NOTE_HOLE,       /* A key_range. */
-    NOTE_VOLUME,     /* A volume_note. */
+    NOTE_HOLE,       /* A map_hole. */
+    NOTE_RECORD,     /* One of the log's that is not about blocks. */
     NOTE_SEGMENT,    /* A segment_note, up to its last column. */
     NOTE_COMMIT,     /* The sequence of the next: the notes since the last one were a commit. */
     NOTE_FREEZE,     /* A freeze_note: a checkpoint begins. */
@@ -41,11 +43,6 @@ enum note_type {
 
 struct note_head {
     uint32_t type, bytes;
-};
-
-struct volume_note {
-    uint32_t number, exists;
-    struct stored_volume volume;
 };
 
 /* The log has named this segment, and perhaps written to it. */
@@ -69,11 +66,10 @@ struct journal_writer {
 /* Takes the journal over from its last writer. It may be NULL. */
 void journal_open(struct journal_writer *writer, struct journal *journal, uint64_t sequence);
 
-/* The parts of a commit. `stored` is NULL if the volume is destroyed. */
+/* The parts of a commit. */
 void journal_note_block(struct journal_writer *writer, struct map_entry entry);
-void journal_note_hole(struct journal_writer *writer, struct key_range range);
-void journal_note_volume(struct journal_writer *writer, unsigned number,
-                         const struct stored_volume *stored);
+void journal_note_hole(struct journal_writer *writer, struct map_hole hole);
+void journal_note_record(struct journal_writer *writer, const struct record *record);
 void journal_note_segment(struct journal_writer *writer, const struct segment *segment,
                           unsigned new_cells);
 

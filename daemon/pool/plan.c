@@ -206,7 +206,7 @@ static void choose_extent(struct pool_plan *plan, const struct plan_drives *driv
 
 static uint64_t catalog_blocks(const struct pool_plan *plan)
 {
-    return catalog_max_blocks(plan->segment_count + MAX_CACHE_SEGMENTS, plan->shape.width);
+    return catalog_max_blocks(plan, plan->segment_count + MAX_CACHE_SEGMENTS);
 }
 
 bool plan_has_too_many_segments(const struct pool_plan *plan)
@@ -229,6 +229,19 @@ struct page_allowance plan_page_allowance(const struct pool_plan *plan, uint64_t
         divide_up(4 * branches + 2 * catalog_blocks(plan), layout_trunk_geometry(&layout, 1).rows);
     return (struct page_allowance){ divide_up(4 * leaves, geometry_cells(&leaf_geometry)) + 3,
                                     (trunk + 2) * layout_trunk_spans(&layout) };
+}
+
+struct page_allowance plan_mask_allowance(const struct pool_plan *plan, uint64_t masks)
+{
+    struct page_allowance none = plan_page_allowance(plan, 0);
+    struct page_allowance some = plan_page_allowance(plan, masks * BLOCK_BYTES);
+    return (struct page_allowance){ some.leaves - none.leaves, some.trunk - none.trunk };
+}
+
+uint64_t plan_mask_segments(const struct pool_plan *plan, uint64_t masks)
+{
+    struct page_allowance allowance = plan_mask_allowance(plan, masks);
+    return allowance.leaves + allowance.trunk;
 }
 
 /* How many segments are left over when `usable_bytes` fill them to `percent`. */

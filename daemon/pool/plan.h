@@ -48,5 +48,9 @@ struct page_allowance {
 
 struct page_allowance plan_page_allowance(const struct pool_plan *plan, uint64_t usable_bytes);
 
+/* What masks add to that: they are entries without a block. */
+struct page_allowance plan_mask_allowance(const struct pool_plan *plan, uint64_t masks);
+uint64_t plan_mask_segments(const struct pool_plan *plan, uint64_t masks);
+
 /* Segments that could be free in a full pool, beyond the mover's reserve. */
 uint64_t plan_slack_segments(const struct pool_plan *plan);

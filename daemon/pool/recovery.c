@@ -29,7 +29,7 @@ struct replay {
     uint64_t applied_below;
     const struct tail *tail; /* Or NULL. */
     uint64_t tail_position;
-    struct table lost; /* The bad cells of the commit being verified. */
+    struct table lost; /* The bad cells of the commit being verified: address, and then key. */
 };
 
 /* A drive that is absent now, or was, has missed what this segment got since the checkpoint. */
@@ -172,7 +172,8 @@ static int WAITS verify_commit(struct replay *replay, struct segment *segment,
         return err;
     for (unsigned i = 0; i < head->block_count; i++) {
         if (reads[i].result) {
-            table_put(&replay->lost, entries[i]);
+            /* By address, since a snapshot may lie between two writes of a block. */
+            table_put(&replay->lost, (struct map_entry){ entries[i].address, entries[i].key });
             memset(reads[i].data, 0, BLOCK_BYTES);
         }
     }
@@ -196,23 +197,37 @@ static int WAITS verify_with_bypassed(struct replay *replay, struct unproven_com
     return err;
 }
 
+/* The entry that has a cell of the commit just applied, in whichever layer, or NULL. */
+static const struct map_entry *find_logged(const struct pool *pool, const struct map_entry *cell)
+{
+    const struct table *entries = &pool->map->active.entries;
+    uint64_t key = round_down(cell->key, KEY_STEP);
+    for (const struct map_entry *entry = table_from(entries, key);
+         entry && entry->key < key + KEY_STEP; entry = table_from(entries, entry->key + 1))
+        if (entry->address == cell->address)
+            return entry;
+    return NULL;
+}
+
 static void record_losses(struct replay *replay)
 {
     struct pool *pool = replay->pool;
-    for (const struct map_entry *cell = table_from(&replay->lost, 0); cell;
-         cell = table_from(&replay->lost, cell->key + 1)) {
-        const struct volume_record *volume = pool_volume(pool, key_family(cell->key));
-        const struct map_entry *current = table_from(&pool->map->active.entries, cell->key);
-        if (!volume || !current || current->address != cell->address)
+    for (const struct map_entry *lost = table_from(&replay->lost, 0); lost;
+         lost = table_from(&replay->lost, lost->key + 1)) {
+        const struct map_entry *cell = &(struct map_entry){ lost->address, lost->key };
+        const struct volume_record *volume = pool_volume(pool, key_layer(cell->key));
+        const struct map_entry *current = find_logged(pool, cell);
+        if (!current)
             continue;
-        map_put(pool->map, (struct map_entry){ cell->key, ADDRESS_LOST });
+        map_put(pool->map, (struct map_entry){ current->key, ADDRESS_LOST });
+        if (!volume || volume->snapshot_of)
+            continue;
         pool_owe_flush(pool, volume->number, true);
         event_note(
             EVENT_WRITES_LOST, pool->set.name, volume->settings.name,
             "Volume %s/%s: the drives have lost a write at byte %ju that was answered but not "
             "flushed. It gives errors until it is written again, and the next flush fails.",
-            pool->set.name, volume->settings.name,
-            (uintmax_t)(cell->key / KEY_STEP % FAMILY_BLOCKS * BLOCK_BYTES));
+            pool->set.name, volume->settings.name, (uintmax_t)(key_block(cell->key) * BLOCK_BYTES));
     }
     table_clear(&replay->lost);
 }

@@ -2,7 +2,7 @@
 
 enum { TAKEOVER_SEGMENTS = 3 };
 
-/* What segments of an earlier layout add to the needs of this one. */
+/* What masks, and segments of an earlier layout, add to the needs of this one. */
 struct legacy {
     /* A segment of pages counts in full towards the allowance, but may hold or give back less. */
     double leaves, trunk;
@@ -43,10 +43,13 @@ static void grant(struct reserves *reserves, const struct pool_plan *plan, struc
 
 struct reserves reserves_work_out(const struct raid *raid, const struct drive_set *set,
                                   const struct pool_plan *plan, uint64_t free_segments,
-                                  uint64_t least_bytes)
+                                  uint64_t least_bytes, uint64_t masks)
 {
     struct layout layout = plan_layout(plan);
     struct legacy legacy = survey_legacy(raid, set, &layout);
+    struct page_allowance for_masks = plan_mask_allowance(plan, masks);
+    legacy.leaves += (double)for_masks.leaves;
+    legacy.trunk += (double)for_masks.trunk;
     int64_t extra = (int64_t)divide_up(legacy.widest_columns, plan->data_columns) - 1;
     int64_t slack = (int64_t)plan_slack_segments(plan);
     struct reserves reserves = { .mover = MOVER_RESERVE_SEGMENTS + extra,

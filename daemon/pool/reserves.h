@@ -20,7 +20,7 @@ struct reserves {
  * `free_segments` can be placed. It grants `least_bytes`, and as much more as there is room for. */
 struct reserves reserves_work_out(const struct raid *raid, const struct drive_set *set,
                                   const struct pool_plan *plan, uint64_t free_segments,
-                                  uint64_t least_bytes);
+                                  uint64_t least_bytes, uint64_t masks);
 
 /* Of so many free segments, those that no checkpoint could need. */
 int64_t reserves_spare(const struct reserves *reserves, const struct raid *raid,

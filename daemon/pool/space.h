@@ -4,24 +4,36 @@
 #pragma once
 
 #include "pool/reserves.h"
-#include "pool/volumes.h"
+#include "pool/snapshots.h"
 #include "runtime/sync.h"
 
-struct pool_volume {
-    struct volume_record record;
-    uint64_t merged; /* Its blocks in the tree, when the last merge ended. */
-    /* Blocks charged to it that the tree may not have counted yet: for changes under way, in the
-     * active table, and in the frozen one. */
+struct pool_volume;
+
+/* Charges that the tree may not have counted yet: for changes under way, in the active table, and
+ * in the frozen one. */
+struct pending {
     uint64_t claimed, active, frozen;
-    struct meter *meter; /* See pool_meter_volume. */
 };
+
+/* A mask takes no cell, but the map's pages need room for it. */
+enum { MASKS_PER_BLOCK = 8 };
 
 struct space {
     uint64_t used_blocks; /* Never less than the truth, and exact when the tables are empty. */
     /* The volume that is being made thick, or grown as such, and its size then; or 0. */
     unsigned holder;
     uint64_t held_blocks;
+    uint64_t sealed_blocks; /* Held for what snapshots of thick volumes are about to keep. */
+    struct pending strays;  /* Blocks from before a takeover, whose layers are not known. */
+    struct pending masks;
+    uint64_t merged_masks, fitted_masks; /* In the tree; and that the reserves allow for. */
+
     struct latch guesses; /* Changes under way that were charged without a lookup. */
+    /* Those whose charge rests on what their volume shares, which a snapshot changes. None begins
+     * while one is being taken. */
+    struct latch surveyed;
+    bool sealing;
+    uint64_t seal_count;
     unsigned waiter_count;
     uint64_t refund_count;
     struct condition changed;
@@ -46,7 +58,21 @@ uint64_t space_promised_blocks(const struct pool *pool);
 /* What they used at the last checkpoint. */
 uint64_t space_merged_blocks(const struct pool *pool);
 
+uint64_t space_free_blocks(const struct pool *pool);
+
+/* Without its snapshots. */
 uint64_t space_of_volume(const struct pool *pool, unsigned number);
+
+/* The same, were it thin. */
+uint64_t space_written_by(const struct pool_volume *volume);
+
+/* Masks in the tree, and that it may come to have. */
+uint64_t space_masks(const struct pool *pool);
+/* What those that it does not have yet are charged, in blocks. */
+uint64_t space_of_pending_masks(const struct pool *pool);
+
+/* The volume is about to leave its layer, which may yet get its changes under way. */
+void space_leave_layer(struct pool_volume *volume);
 
 /* After a change to the volumes or the tree. */
 void space_recount(struct pool *pool);
@@ -56,9 +82,13 @@ void space_note_refund(struct pool *pool);
 void space_freeze(struct pool *pool);
 void space_note_merged(struct pool *pool);
 
-/* Holds what volume `number` needs to have these settings, until `held_blocks` is cleared. */
+/* From claims.c. These hold what a change of the volumes needs, until space_let_go. It is to be
+ * appended to the log with no wait between. */
 int WAITS space_hold(struct pool *pool, unsigned number, const struct volume_settings *settings,
                      struct error *error);
+int WAITS space_hold_snapshots(struct pool *pool, const struct snapshot_order *orders,
+                               unsigned count, struct error *error);
+void space_let_go(struct pool *pool);
 
 /* The mover has emptied it. */
 void space_note_leaving(struct pool *pool, const struct segment *segment);
@@ -66,6 +96,9 @@ void space_note_leaving(struct pool *pool, const struct segment *segment);
 /* Free segments that no checkpoint could need. */
 int64_t space_spare_segments(const struct pool *pool);
 bool space_admits_segment(const struct pool *pool);
+
+/* The same; but if not, the mover is to make it so. */
+bool space_ask_for_segment(struct pool *pool);
 
 /* An open segment on the data drives, for new data. On NULL, wait for the pool's progress. */
 struct segment *space_take_segment(struct pool *pool);

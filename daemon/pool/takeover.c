@@ -49,6 +49,22 @@ static int adopt_segments(struct pool *pool, const struct digest *digest)
     return err;
 }
 
+static void charge_changes(struct pool *pool, const struct digest *digest)
+{
+    struct space *space = &pool->space;
+    lineage_for_each(family, &pool->map->lineage) {
+        uint64_t blocks = family->live_count ? digest->family_blocks[family->number] : 0;
+        *(family->count == 1 ? &family->order[0]->use.active : &space->strays.active) += blocks;
+    }
+    const struct journal *journal = pool->options.journal;
+    if (journal && pool->map->active.layer_holes.entry_count) {
+        space->fitted_masks = MAX(journal->masks, space->merged_masks);
+        space->masks.active = space->fitted_masks - space->merged_masks;
+    }
+    space_recount(pool);
+    space_fit(pool, space->reserves.granted_bytes);
+}
+
 int takeover_apply(struct pool *pool, struct digest *digest, struct error *error)
 {
     if (adopt_segments(pool, digest))
@@ -57,14 +73,12 @@ int takeover_apply(struct pool *pool, struct digest *digest, struct error *error
                          "not changed, and it will recover from its log.",
                          pool->set.name);
 
-    for (const struct volume_note *note = digest->volumes;
-         note < digest->volumes + digest->volume_count; note++)
-        pool_set_volume(pool, note->number, note->exists ? &note->volume : NULL);
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        if (pool->volumes[number])
-            pool->volumes[number]->active = digest->family_blocks[number];
+    for (size_t i = 0; i < digest->record_count; i++)
+        records_apply(pool, digest->records[i]);
+    /* The digest has the holes that those made, each in its place among the other changes. */
+    changes_clear(&pool->map->active);
     pool->map->active = digest->changes;
     digest->changes = (struct map_changes){ 0 };
-    space_note_merged(pool);
+    charge_changes(pool, digest);
     return 0;
 }

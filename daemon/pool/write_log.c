@@ -43,43 +43,65 @@ static unsigned apply_bypassed(struct pool *pool, const struct record *record)
     return write_log_apply(pool, raid_segment(pool->raid, outside.successor.id), &outside);
 }
 
-static void apply_block(struct pool *pool, struct map_entry entry)
+static void apply_blocks(struct pool *pool, const struct record *record,
+                         const struct segment *segment, const struct header *header, unsigned index)
 {
-    map_put(pool->map, entry);
-    journal_note_block(&pool->journal, entry);
+    uint64_t key = records_resolve(pool, record->key);
+    for (uint64_t i = 0; key != NO_KEY && i < record->count; i++, key += KEY_STEP) {
+        struct map_entry entry = { key, ADDRESS_RESERVED };
+        if (record->type == RECORD_DATA)
+            entry = (struct map_entry){ key, commit_address(segment, &header->head, index + i),
+                                        record->payload[i] };
+        map_put(pool->map, entry);
+        journal_note_block(&pool->journal, entry);
+        if (pool->unreadable.entry_count)
+            table_erase(&pool->unreadable, key, key + 1);
+    }
+}
+
+static void apply_hole(struct pool *pool, const struct record *record)
+{
+    uint64_t key = records_resolve(pool, record->key);
+    if (key != NO_KEY)
+        pool_apply_hole(pool, lineage_layer_at(&pool->map->lineage, key), key_block(key),
+                        record->count);
+}
+
+void pool_apply_hole(struct pool *pool, const struct layer *layer, uint64_t first, uint64_t count)
+{
+    const struct family *family = layer->family;
+    struct map_hole hole = {
+        { map_key(family->number, first), map_key(family->number, first + count) },
+        family->count > 1 && family->live_count ? layer->id : NO_LAYER,
+    };
+    map_punch(pool->map, hole);
+    journal_note_hole(&pool->journal, hole);
+    table_erase_layer(&pool->unreadable, hole);
+    space_note_refund(pool);
 }
 
 unsigned write_log_apply(struct pool *pool, struct segment *segment, const struct header *header)
 {
     unsigned index = 0, bypassed = 0;
     for (const struct record *record = NULL; (record = header_next_record(header, record));) {
-        struct key_range range = { record->key, record->key + record->count * KEY_STEP };
         switch (record->type) {
         case RECORD_DATA:
-            for (uint64_t i = 0; i < record->count; i++)
-                apply_block(pool,
-                            (struct map_entry){ range.start + i * KEY_STEP,
-                                                commit_address(segment, &header->head, index++),
-                                                record->payload[i] });
-            break;
         case RECORD_RESERVE:
-            for (uint64_t key = range.start; key < range.end; key += KEY_STEP)
-                apply_block(pool, (struct map_entry){ key, ADDRESS_RESERVED });
+            apply_blocks(pool, record, segment, header, index);
+            index += record->type == RECORD_DATA ? record->count : 0;
             break;
         case RECORD_HOLE:
-            map_punch(pool->map, range);
-            journal_note_hole(&pool->journal, range);
-            space_note_refund(pool);
+            apply_hole(pool, record);
             break;
         case RECORD_BYPASS:
             bypassed += apply_bypassed(pool, record);
-            continue;
+            break;
         default:
-            pool_apply_volume(pool, record->key,
-                              record->type == RECORD_VOLUME ? (const void *)record->payload : NULL);
+            records_apply(pool, record);
+            journal_note_record(&pool->journal, record);
+            space_recount(pool);
+            space_note_refund(pool);
         }
-        if (record->count && pool->unreadable.entry_count)
-            table_erase(&pool->unreadable, range.start, range.end);
     }
     segment->use.rows_used = commit_end_row(segment, &header->head);
     segment->use.logged_cells += index;
@@ -275,6 +297,7 @@ void WAITS write_log_finish(struct pool *pool)
     for (unsigned i = 0; log->slots && i < pool->options.budget.commits_in_flight; i++)
         stripe_free(&log->slots[i].batch.stripe);
     free(log->slots);
+    free(log->encrypted);
     if (log->head.segment)
         log->head.segment->use.stage = SEGMENT_CLOSED;
     if (log->head.successor)

@@ -28,6 +28,7 @@ struct write_log {
     struct list unanswered; /* Also those that bypass the log. */
     uint64_t arrivals;
     struct condition answered;
+    char *encrypted;       /* See batch.c. */
     bool segment_must_end; /* So that what it holds can be destaged. */
 
     /* Sequences: below the first, all is durable; below the second, a header says so; from the

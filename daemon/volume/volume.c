@@ -131,15 +131,15 @@ static struct range_guard guard_of(struct volume *volume, struct block_range ran
 
 /* Comes before any lock, or a write that waits for space could hold up the trim that frees it. */
 static int WAITS claim_space(struct volume *volume, const struct request *request,
-                             struct block_range range, struct claim *claim)
+                             struct block_range *range, enum claim_kind kind, struct claim *claim)
 {
     uint64_t deadline_ns = loop_now_ns() + VOLUME_FULL_WAIT_NS;
-    int err = pool_claim(volume->pool, range, 0, &request->cancelled, claim);
+    int err = pool_claim(volume->pool, range, kind, 0, &request->cancelled, claim);
     if (err != -ENOSPC || volume->record->settings.when_full != WHEN_FULL_WAIT)
         return err;
     if (request->steps_aside)
         request->steps_aside(request);
-    return pool_claim(volume->pool, range, deadline_ns, &request->cancelled, claim);
+    return pool_claim(volume->pool, range, kind, deadline_ns, &request->cancelled, claim);
 }
 
 static int WAITS write_bytes(struct volume *volume, const struct request *request)
@@ -147,7 +147,7 @@ static int WAITS write_bytes(struct volume *volume, const struct request *reques
     struct block_range range = blocks_of(volume, request->offset, request->length);
     bool cacheable = is_cacheable(volume, request);
     CLEANUP(claim_release) struct claim claim = { 0 };
-    int err = claim_space(volume, request, range, &claim);
+    int err = claim_space(volume, request, &range, CLAIM_WRITE, &claim);
     if (err)
         return err;
 
@@ -173,16 +173,26 @@ static bool is_zeros(const char *block)
     return !block[0] && !memcmp(block, block + 1, BLOCK_BYTES - 1);
 }
 
-/* `reserver` is the request, if the space is to stay reserved. Without one no space is needed: a
- * block that still holds something afterwards had its space before. */
-static int WAITS zero_part(struct volume *volume, uint64_t offset, size_t length,
-                           const struct request *reserver)
+/* A thick volume keeps its space whatever the map says. */
+static bool reserves(const struct volume *volume, const struct request *request)
+{
+    return request->flags & REQUEST_NO_HOLE && !volume->record->settings.thick;
+}
+
+static int WAITS clear_blocks(struct volume *volume, struct block_range range, bool reserve)
+{
+    return reserve ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
+}
+
+static int WAITS zero_part(struct volume *volume, const struct request *request, uint64_t offset,
+                           size_t length)
 {
     if (!length)
         return 0;
     struct block_range range = blocks_of(volume, offset, length);
+    bool reserve = reserves(volume, request);
     CLEANUP(claim_release) struct claim claim = { 0 };
-    int err = reserver ? claim_space(volume, reserver, range, &claim) : 0;
+    int err = claim_space(volume, request, &range, reserve ? CLAIM_WRITE : CLAIM_PART, &claim);
     if (err)
         return err;
 
@@ -192,37 +202,41 @@ static int WAITS zero_part(struct volume *volume, uint64_t offset, size_t length
     err = merge_part(volume, offset, length, NULL, &block);
     if (err)
         return err;
-    if (!is_zeros(block))
-        return pool_write(volume->pool, range, &(struct block_source){ block },
-                          !volume->record->settings.uncached);
-    return reserver ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
+    if (is_zeros(block))
+        return clear_blocks(volume, range, reserve);
+    return pool_write(volume->pool, range, &(struct block_source){ block },
+                      !volume->record->settings.uncached);
 }
 
-static int WAITS zero_blocks(struct volume *volume, struct block_range range,
-                             const struct request *reserver)
+/* Zeroes the first of the blocks, and leaves the range with the others. */
+static int WAITS zero_blocks(struct volume *volume, const struct request *request,
+                             struct block_range *rest)
 {
+    bool reserve = reserves(volume, request);
+    struct block_range range = *rest;
+    if (reserve)
+        range.count = MIN(range.count, POOL_MAX_RESERVE_BLOCKS);
     CLEANUP(claim_release) struct claim claim = { 0 };
-    int err = reserver ? claim_space(volume, reserver, range, &claim) : 0;
+    int err = claim_space(volume, request, &range, reserve ? CLAIM_WRITE : CLAIM_TRIM, &claim);
     if (err)
         return err;
+    rest->first += range.count;
+    rest->count -= range.count;
     CLEANUP(range_unlock) struct range_guard guard = guard_of(volume, range, false);
     range_lock(&guard);
-    return reserver ? pool_reserve(volume->pool, range) : pool_punch(volume->pool, range);
+    return clear_blocks(volume, range, reserve);
 }
 
 static int WAITS zero_bytes(struct volume *volume, const struct request *request)
 {
-    /* A thick volume keeps its space whatever the map says. */
-    bool reserves = request->flags & REQUEST_NO_HOLE && !volume->record->settings.thick;
-    const struct request *reserver = reserves ? request : NULL;
     struct cut cut = cut_at_blocks(request->offset, request->length);
-    uint64_t step = reserves ? POOL_MAX_RESERVE_BLOCKS * BLOCK_BYTES : cut.middle_bytes;
-
+    struct block_range rest = { volume->record->number, cut.middle_offset / BLOCK_BYTES,
+                                cut.middle_bytes / BLOCK_BYTES };
     int err = 0;
-    for (uint64_t at = cut.middle_offset; at < cut.tail_offset && !err; at += step)
-        err = zero_blocks(volume, blocks_of(volume, at, MIN(step, cut.tail_offset - at)), reserver);
-    err = err ?: zero_part(volume, request->offset, cut.head_bytes, reserver);
-    return err ?: zero_part(volume, cut.tail_offset, cut.tail_bytes, reserver);
+    while (rest.count && !err)
+        err = zero_blocks(volume, request, &rest);
+    err = err ?: zero_part(volume, request, request->offset, cut.head_bytes);
+    return err ?: zero_part(volume, request, cut.tail_offset, cut.tail_bytes);
 }
 
 static int WAITS prefetch(struct volume *volume, const struct request *request)
@@ -243,6 +257,26 @@ static int WAITS prefetch(struct volume *volume, const struct request *request)
     return 0;
 }
 
+/* Describes the range's first blocks but for their length, and shortens it to those. */
+static int WAITS probe_extent(struct volume *volume, const struct request *request,
+                              struct block_range *range, struct volume_extent *extent)
+{
+    *extent = (struct volume_extent){ 0 };
+    if (request->base)
+        return pool_compare(volume->pool, *range, request->base->number, &extent->changed,
+                            &range->count);
+    enum block_state state;
+    int err = pool_probe(volume->pool, *range, &state, &range->count);
+    extent->zero = state == BLOCK_HOLE || state == BLOCK_RESERVED;
+    extent->hole = state == BLOCK_HOLE && !volume->record->settings.thick;
+    return err;
+}
+
+static bool are_alike(const struct volume_extent *a, const struct volume_extent *b)
+{
+    return a->hole == b->hole && a->zero == b->zero && a->changed == b->changed;
+}
+
 static int WAITS list_extents(struct volume *volume, struct request *request)
 {
     struct volume_extent *extents = request->extents;
@@ -250,17 +284,15 @@ static int WAITS list_extents(struct volume *volume, struct request *request)
     uint64_t offset = request->offset, end = offset + request->length;
     for (unsigned probes = 1; offset < end && probes <= MAX_PROBES; probes++) {
         struct block_range range = blocks_of(volume, offset, end - offset);
-        enum block_state state;
-        int err = pool_probe(volume->pool, range, &state, &range.count);
+        struct volume_extent extent;
+        int err = probe_extent(volume, request, &range, &extent);
         if (err)
             return err;
 
-        bool zero = state == BLOCK_HOLE || state == BLOCK_RESERVED;
-        bool hole = state == BLOCK_HOLE && !volume->record->settings.thick;
-        if (!count || extents[count - 1].hole != hole || extents[count - 1].zero != zero) {
+        if (!count || !are_alike(&extents[count - 1], &extent)) {
             if (count == request->extent_count)
                 break;
-            extents[count++] = (struct volume_extent){ 0, hole, zero };
+            extents[count++] = extent;
         }
         uint64_t length = MIN(end, (range.first + range.count) * BLOCK_BYTES) - offset;
         extents[count - 1].length += length;
@@ -280,8 +312,11 @@ static int WAITS flush_if_asked(struct volume *volume, const struct request *req
 
 int WAITS volume_execute(struct volume *volume, struct request *request)
 {
+    bool is_snapshot = volume->record->snapshot_of;
     if (request->operation == REQUEST_FLUSH)
-        return pool_flush_volume(volume->pool, volume->record->number);
+        return is_snapshot ? 0 : pool_flush_volume(volume->pool, volume->record->number);
+    if (is_snapshot && (request->operation == REQUEST_WRITE || request->operation == REQUEST_ZERO))
+        return -EROFS;
 
     uint64_t size_bytes = volume->record->settings.size_bytes;
     assert(request->length && (request->offset | request->length) % SECTOR_BYTES == 0);
@@ -307,20 +342,33 @@ void volume_cancel(struct volume *volume, struct request *request)
 }
 
 /* A last block that was cut short by a shrink may still hold what lay past the end. */
-static void WAITS clear_past_end(struct volume *volume)
+static int WAITS clear_past_end(struct volume *volume, struct error *error)
 {
     uint64_t end = volume->record->settings.size_bytes;
     size_t length = -end % BLOCK_BYTES;
     AUTO_FREE char *rest = alloc_array(1, BLOCK_BYTES);
-    /* If this fails, either the block is lost and shows nothing, or the pool takes no change. */
-    if (!read_part(volume, end, length, rest, false) && !is_zeros(rest))
-        zero_part(volume, end, length, NULL);
+    int err = read_part(volume, end, length, rest, false);
+    if (!err && !is_zeros(rest))
+        err = zero_part(volume, &(struct request){ .cancelled = true }, end, length);
+    if (err == -ENOKEY)
+        return error_set(
+            error, err,
+            "The pool is locked, and the last block of %s has to be rewritten. Nothing "
+            "was changed. Unlock the pool first.",
+            volume->record->settings.name);
+    if (err == -ENOSPC || err == -ECANCELED)
+        return error_set(error, -ENOSPC,
+                         "The pool is full, and the last block of %s has to be rewritten. Nothing "
+                         "was changed. Free some space first.",
+                         volume->record->settings.name);
+    /* Otherwise the block is lost and shows nothing, or the pool takes no change. */
+    return 0;
 }
 
 int WAITS volume_change(struct volume *volume, const struct volume_settings *settings,
                         struct error *error)
 {
-    if (settings->size_bytes > volume->record->settings.size_bytes)
-        clear_past_end(volume);
-    return pool_change_volume(volume->pool, volume->record->number, settings, error);
+    bool grows = settings->size_bytes > volume->record->settings.size_bytes;
+    return (grows ? clear_past_end(volume, error) : 0)
+               ?: pool_change_volume(volume->pool, volume->record->number, settings, error);
 }

@@ -23,6 +23,8 @@ int WAITS volume_change(struct volume *volume, const struct volume_settings *set
 
 /* Any number may run at once, each on its own fiber. On 0 a change is on the drives.
  *   -EIO        a block is beyond repair, or the pool has failed
+ *   -EROFS      it is a snapshot
+ *   -ENOKEY     the pool is locked; a zeroing may have been done in part
  *   -ENOSPC     the pool is full; a long zeroing may have been done in part
  *   -ECANCELED  see volume_cancel
  *   -ESHUTDOWN  see pool_interrupt; do not answer it, so that the host sends it again */

@@ -11,6 +11,7 @@ enum { BLOCKS = 60000 };
 struct bench {
     struct sim_raid *sim;
     struct map *map;
+    struct layer *layer;
     struct page_writers writers;
     uint64_t values[BLOCKS]; /* 0 where there is no entry. */
     bool merging;
@@ -21,6 +22,7 @@ static struct bench *set_up(void)
     struct bench *bench = NEW(struct bench);
     bench->sim = sim_raid_create((struct geometry){ 2, 1, 256, 16 }, 64);
     bench->map = map_create(bench->sim->raid, 256 * KIB);
+    bench->layer = lineage_add(&bench->map->lineage, 1, 0, NO_LAYER, LAYER_OPEN);
     bench->writers = page_writers_of(bench->sim->raid);
     return bench;
 }
@@ -38,7 +40,8 @@ static void set_blocks(struct bench *bench, uint64_t first, uint64_t count, uint
 {
     uint64_t end = MIN(first + count, BLOCKS);
     if (!value)
-        map_punch(bench->map, (struct key_range){ map_key(1, first), map_key(1, end) });
+        map_punch(bench->map,
+                  (struct map_hole){ { map_key(1, first), map_key(1, end) }, NO_LAYER });
     for (uint64_t block = first; block < end; block++) {
         bench->values[block] = value;
         if (value)
@@ -55,11 +58,13 @@ static void change_at_random(struct bench *bench)
 /* Returns the next block that may differ. */
 static uint64_t WAITS check_block(struct bench *bench, uint64_t block)
 {
-    struct map_entry entry;
-    uint64_t until;
-    assert_int_equal(map_get(bench->map, map_key(1, block), &entry, &until), 0);
-    assert_true(until > entry.key);
-    uint64_t end = MIN(BLOCKS, (until - map_key(1, 0)) / KEY_STEP);
+    struct map_view view;
+    int err;
+    while ((err = map_look(bench->map, bench->layer, block, &view)) == -ESTALE)
+        continue;
+    assert_int_equal(err, 0);
+    struct map_entry entry = view.entry;
+    uint64_t end = MIN(BLOCKS, block + view.count);
     for (; block < end; block++) {
         assert_int_equal(entry.checksum, bench->values[block]);
         assert_int_equal(entry.address, bench->values[block] ? ADDRESS_RESERVED : ADDRESS_NONE);
@@ -116,7 +121,7 @@ VIRTUAL_TEST(the_map_agrees_with_an_array_during_and_after_merges)
         bench->merging = false;
         latch_wait(&users);
 
-        assert_int_equal(bench->map->tally.family_blocks[1], entries);
+        assert_int_equal(bench->layer->tally.blocks, entries);
         assert_true(bench->map->tally.pages <= entries / (PAGE_ENTRIES / 2 - 1) + 3);
         for (uint64_t block = 0; round % 4 == 0 && block < BLOCKS;)
             block = check_block(bench, block);
@@ -141,7 +146,7 @@ VIRTUAL_TEST(pages_stay_half_full_when_nearly_all_is_trimmed)
             set_blocks(bench, leaf * PAGE_ENTRIES, PAGE_ENTRIES - 1, 0);
         freeze_and_merge(bench, MERGE_CHANGES);
     }
-    assert_int_equal(bench->map->tally.family_blocks[1], BLOCKS / PAGE_ENTRIES);
+    assert_int_equal(bench->layer->tally.blocks, BLOCKS / PAGE_ENTRIES);
     assert_true(bench->map->tally.pages <= 6);
 }
 
@@ -163,9 +168,9 @@ VIRTUAL_TEST(relocation_empties_the_segments_that_are_leaving)
 
 static uint64_t WAITS address_of(struct bench *bench, uint64_t block)
 {
-    struct map_entry entry;
-    map_get(bench->map, map_key(1, block), &entry, NULL);
-    return entry.address;
+    struct map_view view;
+    map_look(bench->map, bench->layer, block, &view);
+    return view.entry.address;
 }
 
 VIRTUAL_TEST(the_blocks_of_a_lost_page_are_lost_and_not_zeros_until_they_are_changed)
@@ -188,7 +193,7 @@ VIRTUAL_TEST(the_blocks_of_a_lost_page_are_lost_and_not_zeros_until_they_are_cha
         freeze_and_merge(bench, scopes[i]);
         assert_int_equal(bench->map->damaged, i == 0);
     }
-    assert_int_equal(bench->map->tally.family_blocks[1], BLOCKS - 2 * PAGE_ENTRIES + 1);
+    assert_int_equal(bench->layer->tally.blocks, BLOCKS - 2 * PAGE_ENTRIES + 1);
 }
 
 VIRTUAL_TEST(a_trimmed_range_does_not_fall_to_a_neighbour_that_is_lost)
