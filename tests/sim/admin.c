@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "pool/internal.h"
 #include "tests/sim/ssds.h"
 
 static bool may_begin(const struct rig *rig)
@@ -35,7 +37,12 @@ static int conclude(struct slot *slot, int err)
         trial_count(CUT_CHANGES, 1);
         return -EIO;
     }
-    bool reserves = slot->intended.thick && slot->intended.size_bytes > slot->settings.size_bytes;
+    /* Cutting off blocks that a snapshot keeps takes room too. */
+    bool reserves = slot->of ? slot->next_model != NULL
+                    : slot->intended.size_bytes > slot->settings.size_bytes
+                        ? slot->intended.thick
+                        : slot->shares && slot->intended.size_bytes && !slot->settings.thick &&
+                              !slot->next_model;
     bool lacks_room = (reserves && rig->overcommitted) || rig_report(rig).starved;
     EXPECT(!err || (err == -ENOSPC && lacks_room), "a change failed: %s", rig->error.text);
     if (err)
@@ -43,6 +50,9 @@ static int conclude(struct slot *slot, int err)
     else
         slot->settings = slot->intended;
     rig_review_slot(slot);
+    for_each_snapshot(snapshot, rig)
+        if (snapshot->of == slot)
+            rig_review_slot(snapshot);
     return err;
 }
 
@@ -100,17 +110,124 @@ void WAITS admin_set_uncached(struct slot *slot, bool uncached)
     conclude(slot, volume_change(slot->volume, &slot->intended, &slot->rig->error));
 }
 
+static bool goes_with(const struct slot *other, const struct slot *slot)
+{
+    return other->volume && (other == slot || other->of == slot);
+}
+
 void WAITS admin_destroy(struct slot *slot)
 {
-    if (!may_begin(slot->rig) || !fence(slot))
-        return;
+    struct rig *rig = slot->rig;
+    for_each_image(other, rig)
+        if (goes_with(other, slot) && (!may_begin(rig) || !fence(other)))
+            return;
     trial_trace("destroy \"%s\"", slot->settings.name);
     unsigned number = volume_record(slot->volume)->number;
-    volume_close(slot->volume);
-    slot->volume = NULL;
-    slot->intended = (struct volume_settings){ 0 };
-    int err = conclude(slot, pool_destroy_volume(slot->rig->pool, number, &slot->rig->error));
-    EXPECT(err || !pool_volume(slot->rig->pool, number), "a destroyed volume is still there");
+    for_each_image(other, rig) {
+        if (goes_with(other, slot)) {
+            volume_close(other->volume);
+            other->volume = NULL;
+            other->intended = (struct volume_settings){ 0 };
+        }
+    }
+    int err = conclude(slot, pool_destroy_volume(rig->pool, number, &rig->error));
+    EXPECT(err || !pool_volume(rig->pool, number), "a destroyed volume is still there");
+}
+
+static struct slot *find_free_snapshot(struct rig *rig)
+{
+    for_each_snapshot(slot, rig)
+        if (!*slot->intended.name)
+            return slot;
+    return NULL;
+}
+
+struct slot *WAITS admin_snapshot(struct slot *first, unsigned most)
+{
+    struct rig *rig = first->rig;
+    struct snapshot_order orders[RIG_MAX_VOLUMES];
+    struct slot *taken[RIG_MAX_VOLUMES];
+    unsigned count = 0;
+    for_each_slot(of, rig) {
+        struct slot *slot = find_free_snapshot(rig);
+        if (!may_begin(rig) || of < first || !of->volume || count == most || !slot)
+            continue;
+        slot->of = of;
+        slot->start = of->start;
+        slot->intended.size_bytes = of->settings.size_bytes;
+        choose_name(slot);
+        trial_trace("snapshot \"%s@%s\"", of->settings.name, slot->intended.name);
+        orders[count] = (struct snapshot_order){ volume_record(of->volume)->number };
+        memcpy(orders[count].name, slot->intended.name, NAME_MAX_BYTES);
+        taken[count++] = slot;
+        of->shares = rig->overcommitted = true;
+        model_mark(of->model);
+    }
+    if (!count)
+        return NULL;
+
+    int err = pool_take_snapshots(rig->pool, orders, count, &rig->error);
+    for (unsigned i = 0; i < count; i++) {
+        taken[i]->next_model = model_fork(taken[i]->of->model);
+        conclude(taken[i], err);
+    }
+    trial_count(SNAPSHOTS, err ? 0 : count);
+    return taken[0]->volume ? taken[0] : NULL;
+}
+
+static void intend_to_hold(struct slot *slot, struct slot *snapshot)
+{
+    model_mark(snapshot->model);
+    slot->next_model = model_fork(snapshot->model);
+    slot->start = snapshot->start;
+    slot->intended.size_bytes = snapshot->settings.size_bytes;
+    slot->shares = true;
+}
+
+int WAITS admin_clone(struct slot *slot, struct slot *snapshot, bool thick)
+{
+    struct rig *rig = slot->rig;
+    if (!may_begin(rig))
+        return -EIO;
+    assert(!slot->model);
+    slot->intended = (struct volume_settings){ .thick = thick, .when_full = WHEN_FULL_ERROR };
+    choose_name(slot);
+    intend_to_hold(slot, snapshot);
+    trial_trace("clone \"%s\" as \"%s\"", snapshot->settings.name, slot->intended.name);
+    trial_count(CLONES, 1);
+    return conclude(slot, pool_clone(rig->pool, volume_record(snapshot->volume)->number,
+                                     &slot->intended, &rig->error));
+}
+
+void WAITS admin_roll_back(struct slot *snapshot)
+{
+    struct slot *slot = snapshot->of;
+    struct rig *rig = slot->rig;
+    if (!may_begin(rig) || !fence(slot))
+        return;
+    trial_trace("roll back to \"%s@%s\"", slot->settings.name, snapshot->settings.name);
+    trial_count(ROLLBACKS, 1);
+    intend_to_hold(slot, snapshot);
+    slot->former_layer = rig->pool->volumes[volume_record(slot->volume)->number]->layer->id;
+    conclude(slot, pool_roll_back(rig->pool, volume_record(snapshot->volume)->number, &rig->error));
+}
+
+void WAITS admin_change_family(struct rig *rig)
+{
+    struct slot *volume = &rig->slots[below(RIG_MAX_VOLUMES)];
+    struct slot *snapshot = &rig->slots[RIG_MAX_VOLUMES + below(skewed(RIG_MAX_SNAPSHOTS))];
+    unsigned volume_count = 0;
+    for_each_slot(slot, rig)
+        volume_count += slot->volume != NULL;
+
+    if (!snapshot->volume || one_in(4))
+        admin_snapshot(volume->volume ? volume : rig->slots, one_in(3) ? RIG_MAX_VOLUMES : 1);
+    else if (!volume->model)
+        admin_clone(volume, snapshot, !snapshot->start && one_in(4));
+    else if (one_in(4))
+        admin_roll_back(snapshot);
+    else
+        admin_destroy(volume_count > 1 && one_in(5) ? volume : snapshot);
 }
 
 static void conclude_cache(struct rig *rig, int err)

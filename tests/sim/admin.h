@@ -11,7 +11,15 @@ int WAITS admin_resize(struct slot *slot, uint64_t bytes);
 void WAITS admin_rename(struct slot *slot);
 void WAITS admin_set_when_full(struct slot *slot, enum when_full when_full);
 void WAITS admin_set_uncached(struct slot *slot, bool uncached);
+/* A snapshot, or a volume with its snapshots. */
 void WAITS admin_destroy(struct slot *slot);
+
+/* Of up to `most` volumes from `first` on, at one instant. Gives the first snapshot, or NULL. */
+struct slot *WAITS admin_snapshot(struct slot *first, unsigned most);
+int WAITS admin_clone(struct slot *slot, struct slot *snapshot, bool thick);
+void WAITS admin_roll_back(struct slot *snapshot);
+/* Any of these four. */
+void WAITS admin_change_family(struct rig *rig);
 
 /* Adds up to `most` of the SSDs that are free. A single one writes back without a mirror. */
 void WAITS admin_add_ssds(struct rig *rig, unsigned most, bool write_back);
@@ -27,5 +35,5 @@ void WAITS admin_toggle_cache(struct rig *rig);
 /* Any of these. */
 void WAITS admin_change_cache(struct rig *rig);
 
-/* Any of the above. No volume comes to hold more than `most_bytes`. */
+/* Any of the above but those of snapshots. No volume comes to hold more than `most_bytes`. */
 void WAITS admin_change_something(struct rig *rig, uint64_t most_bytes);

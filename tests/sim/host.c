@@ -25,8 +25,9 @@ static bool is_excused(const struct slot *slot, const struct model_ticket *ticke
     bool allocates = request->operation == REQUEST_WRITE || request->flags & REQUEST_NO_HOLE;
     bool is_full =
         rig_report(rig).used_bytes + request->length + 2 * BLOCK_BYTES > rig->plan.usable_bytes;
-    return err == -ENOSPC && rig->overcommitted && is_full && !slot->settings.thick && allocates &&
-           model_may_be_hole(slot->model, ticket);
+    return err == -ENOSPC && rig->overcommitted && is_full && !slot->settings.thick &&
+           (slot->shares ? allocates || request->operation == REQUEST_ZERO
+                         : allocates && model_may_be_hole(slot->model, ticket));
 }
 
 int WAITS host_execute(struct slot *slot, struct request *request)
@@ -119,7 +120,7 @@ static void WAITS verify_range(struct slot *slot, uint64_t offset, uint64_t leng
 
 void WAITS hosts_verify(struct rig *rig)
 {
-    for_each_slot(slot, rig) {
+    for_each_image(slot, rig) {
         uint64_t size = slot->volume ? slot->settings.size_bytes : 0;
         for (uint64_t at = slot->start; at < size && !rig->dead && !rig->overwhelmed;
              at += 256 * KIB)
@@ -139,7 +140,8 @@ void WAITS hosts_audit_space(struct rig *rig)
         uint64_t used = pool_volume_used_bytes(rig->pool, volume_record(slot->volume)->number);
         uint64_t held =
             slot->settings.thick ? slot->settings.size_bytes : host_allocated_bytes(slot);
-        EXPECT(!rig_is_sound(rig) || divide_up(used, BLOCK_BYTES) == divide_up(held, BLOCK_BYTES) ||
+        EXPECT(!rig_is_sound(rig) || slot->shares ||
+                   divide_up(used, BLOCK_BYTES) == divide_up(held, BLOCK_BYTES) ||
                    (may_be_high && used > held),
                "\"%s\" is said to use %" PRIu64 " bytes, but holds %" PRIu64, slot->settings.name,
                used, held);
@@ -186,6 +188,8 @@ static enum request_operation choose_operation(const struct workload *workload)
 static void WAITS send_random_request(const struct workload *workload, struct slot *slot)
 {
     enum request_operation operation = choose_operation(workload);
+    if (slot->of && (operation == REQUEST_WRITE || operation == REQUEST_ZERO))
+        operation = REQUEST_READ;
     if (operation == REQUEST_FLUSH) {
         host_request(slot, operation, 0, 0, 0);
         return;
@@ -214,10 +218,10 @@ static void run_host(void *argument)
     struct workload *workload = argument;
     struct rig *rig = workload->rig;
     while (workload->requests && !rig->dead && !rig->closing) {
-        struct slot *open[RIG_MAX_VOLUMES];
+        struct slot *open[ARRAY_COUNT(rig->slots)];
         size_t count = 0;
-        for_each_slot(slot, rig)
-            if (slot->volume && !slot->fenced)
+        for_each_image(slot, rig)
+            if (slot->volume && !slot->fenced && (!slot->of || one_in(RIG_MAX_SNAPSHOTS)))
                 open[count++] = slot;
 
         workload->requests--;

@@ -1,10 +1,10 @@
 simulator = static_library('simulator',
-  'admin.c', 'dirty.c', 'faults.c', 'host.c', 'mechanic.c', 'model.c', 'rig.c', 'ssds.c',
+  'admin.c', 'census.c', 'life.c', 'dirty.c', 'faults.c', 'host.c', 'mechanic.c', 'model.c', 'rig.c', 'ssds.c',
   'standby.c', 'trial.c',
   dependencies: support)
 
 foreach name : ['balance', 'chaos', 'damage', 'destaging', 'floor', 'hangs', 'healing', 'late_writes',
-                'mishaps', 'pacing', 'reshape', 'scrub', 'space', 'sweeps', 'takeover', 'write_back']
+                'mishaps', 'pacing', 'reshape', 'scrub', 'snapshots', 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   test(name, program, suite: 'sim', priority: 1, timeout: 1200)

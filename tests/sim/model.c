@@ -21,7 +21,7 @@ struct bound {
 };
 
 struct sector {
-    struct bound current, durable, checkpointed;
+    struct bound current, durable, checkpointed, marked;
     uint32_t last_change_ended, last_zeroing_ended, damaged;
     uint16_t changes_under_way, zeroings_under_way;
 };
@@ -40,6 +40,8 @@ struct unflushed {
 
 struct model {
     uint32_t salt;
+    uint32_t *salts; /* By tick. A fork has a new one, or it could take its origin's writes for its
+                        own. */
     uint64_t first_sector;
     struct sector *sectors;
     size_t sector_count;
@@ -56,15 +58,17 @@ static uint32_t tick(struct model *model)
         model->tick_capacity = 2 * model->tick_capacity + 1024;
         model->write_ended =
             alloc_resize(model->write_ended, model->tick_capacity, sizeof(uint32_t));
+        model->salts = alloc_resize(model->salts, model->tick_capacity, sizeof(uint32_t));
     }
     model->write_ended[++model->now] = UNDER_WAY;
+    model->salts[model->now] = model->salt;
     return model->now;
 }
 
 static void fill_pattern(const struct model *model, uint64_t sector, uint32_t value,
                          uint64_t *words)
 {
-    uint64_t name = (uint64_t)model->salt << 32 | value;
+    uint64_t name = (uint64_t)model->salts[value] << 32 | value;
     uint64_t word = (name ^ sector << 20) * 0x9e3779b97f4a7c15,
              step = (word >> 23 | word << 41) | 1;
     for (size_t i = 0; i < SECTOR_WORDS; i++, word += step)
@@ -77,11 +81,13 @@ static uint32_t value_of(const struct model *model, uint64_t sector, const uint6
 {
     uint64_t expected[SECTOR_WORDS];
     uint32_t value = words[0];
+    if (value > model->now)
+        return GARBAGE;
     if (value == ZEROS)
         memset(expected, 0, sizeof expected);
     else
         fill_pattern(model, sector, value, expected);
-    return value > model->now || memcmp(words, expected, SECTOR_BYTES) != 0 ? GARBAGE : value;
+    return memcmp(words, expected, SECTOR_BYTES) != 0 ? GARBAGE : value;
 }
 
 static struct range range_of(const struct model *model, uint64_t offset, uint64_t length)
@@ -348,12 +354,46 @@ struct model *model_create(uint64_t start, uint64_t size_bytes)
     return model;
 }
 
+void model_mark(struct model *model)
+{
+    for (size_t i = 0; i < model->sector_count; i++)
+        model->sectors[i].marked = model->sectors[i].current;
+}
+
+static void *copy_of(const void *items, size_t count, size_t item_bytes)
+{
+    return memcpy(alloc_resize(NULL, count, item_bytes), items, count * item_bytes);
+}
+
+struct model *model_fork(const struct model *model)
+{
+    struct model *fork = copy_of(model, 1, sizeof *model);
+    fork->salt = loop_random();
+    fork->unflushed = (struct list){ 0 };
+    fork->sectors = copy_of(model->sectors, model->sector_count, sizeof *model->sectors);
+    fork->write_ended = copy_of(model->write_ended, model->tick_capacity, sizeof(uint32_t));
+    fork->salts = copy_of(model->salts, model->tick_capacity, sizeof(uint32_t));
+
+    uint32_t now = fork->durable_until = tick(fork);
+    for (uint32_t began = 1; began <= now; began++)
+        fork->write_ended[began] = MIN(fork->write_ended[began], now);
+    for (struct sector *sector = fork->sectors; sector < fork->sectors + fork->sector_count;
+         sector++) {
+        sector->current = sector->durable = sector->marked;
+        if (sector->zeroings_under_way)
+            sector->last_zeroing_ended = now;
+        sector->changes_under_way = sector->zeroings_under_way = 0;
+    }
+    return fork;
+}
+
 void model_destroy(struct model *model)
 {
     if (!model)
         return;
     forget_unflushed(model);
     free(model->write_ended);
+    free(model->salts);
     free(model->sectors);
     free(model);
 }

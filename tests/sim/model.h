@@ -30,6 +30,11 @@ struct model *model_create(uint64_t start, uint64_t size_bytes);
 void model_destroy(struct model *model);
 void model_resize(struct model *model, uint64_t size_bytes);
 
+/* A copy that goes its own way. It may hold whatever the model could at any time since the mark,
+ * and holds that for good. */
+void model_mark(struct model *model);
+struct model *model_fork(const struct model *model);
+
 /* Fills the data of a write. */
 struct model_ticket model_begin(struct model *model, const struct request *request);
 

@@ -7,6 +7,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "pool/internal.h"
 #include "pool/members.h"
 #include "raid/raid.h"
 #include "tests/sim/ssds.h"
@@ -129,7 +130,7 @@ struct rig *rig_create(enum raid_level level, enum rig_size size)
     choose_shape(rig, level, size == RIG_ANY && one_in(8));
     unsigned doublings = size == RIG_ROOMY ? 4 : size == RIG_ANY && one_in(4) ? below(17) : 0;
     choose_drives(rig, SMALLEST_DRIVE_BYTES << doublings);
-    for_each_slot(slot, rig)
+    for_each_image(slot, rig)
         slot->rig = rig;
 
     struct pool_budget *budget = &rig->options.budget;
@@ -146,6 +147,12 @@ struct rig *rig_create(enum raid_level level, enum rig_size size)
                 rig->member_count, rig->shape.strip_bytes, rig->plan.segment_count,
                 rig->plan.extent_bytes, rig->plan.usable_bytes, budget->map_table_bytes);
     return rig;
+}
+
+void rig_encrypt(struct rig *rig)
+{
+    rig->options.passphrase = &rig->passphrase;
+    rig->options.key_cost = 1;
 }
 
 void rig_add_blanks(struct rig *rig, unsigned count)
@@ -167,8 +174,10 @@ void WAITS rig_destroy(struct rig *rig)
     latch_wait(&rig->outage);
     timer_stop(&rig->room_returns);
     standby_destroy(rig);
-    for_each_slot(slot, rig)
+    for_each_image(slot, rig) {
         model_destroy(slot->model);
+        model_destroy(slot->next_model);
+    }
     for_each_drive(member, rig) {
         trial_count(FULL_FILE_SYSTEMS, member->drive->refusals);
         sim_drive_destroy(member->drive);
@@ -283,20 +292,56 @@ bool slot_is_in_doubt(const struct slot *slot)
     return !settings_are_equal(&slot->settings, &slot->intended);
 }
 
+static const struct volume_record *find_snapshot(const struct slot *slot, const char *name)
+{
+    if (!slot->of || !slot->of->model || !*name)
+        return NULL;
+    AUTO_FREE char *whole = alloc_printf("%s@%s", slot->of->settings.name, name);
+    return pool_find_volume(slot->rig->pool, whole);
+}
+
+static const struct volume_record *find_record(const struct slot *slot, const char *name,
+                                               struct volume_settings *found)
+{
+    const struct volume_record *record =
+        slot->of ? find_snapshot(slot, name) : pool_find_volume(slot->rig->pool, name);
+    *found = record ? record->settings : (struct volume_settings){ 0 };
+    if (record && slot->of) {
+        *found = (struct volume_settings){ .size_bytes = found->size_bytes };
+        snprintf(found->name, sizeof found->name, "%s", name);
+    }
+    return record;
+}
+
+static void review_next_model(struct slot *slot, const struct volume_record *record)
+{
+    struct model *unused = slot->next_model;
+    if (unused && record &&
+        (!slot->model ||
+         slot->rig->pool->volumes[record->number]->layer->id != slot->former_layer)) {
+        unused = slot->model;
+        slot->tag = unused ? slot->tag : record->tag;
+        slot->model = slot->next_model;
+    }
+    model_destroy(unused);
+    slot->next_model = NULL;
+}
+
 void rig_review_slot(struct slot *slot)
 {
     struct pool *pool = slot->rig->pool;
-    const struct volume_record *record = pool_find_volume(pool, slot->intended.name);
-    if (!record)
-        record = pool_find_volume(pool, slot->settings.name);
-    struct volume_settings found = record ? record->settings : (struct volume_settings){ 0 };
+    struct volume_settings found;
+    const struct volume_record *record = find_record(slot, slot->intended.name, &found)
+                                             ?: find_record(slot, slot->settings.name, &found);
     EXPECT(settings_are_equal(&found, &slot->settings) ||
                settings_are_equal(&found, &slot->intended),
            "volume \"%s\" is neither as it was nor as it was to become", slot->settings.name);
     slot->settings = slot->intended = found;
     slot->fenced = false;
+    review_next_model(slot, record);
 
     if (!record) {
+        slot->shares = false;
         model_destroy(slot->model);
         slot->model = NULL;
         return;
@@ -313,17 +358,19 @@ void rig_review_slot(struct slot *slot)
 
 static void review_volumes(struct rig *rig)
 {
-    int strays = 0;
-    for (unsigned number = 0; number < VOLUME_NUMBERS; number++)
-        strays += pool_volume(rig->pool, number) != NULL;
-    for_each_slot(slot, rig) {
+    int strays = (int)(rig->pool->volume_count + rig->pool->snapshot_count);
+    unsigned taken = 0, missed = 0;
+    for_each_image(slot, rig) {
+        bool was_being_taken = slot->of && slot->next_model;
         rig_review_slot(slot);
+        *(slot->model ? &taken : &missed) += was_being_taken;
         if (slot->model) {
             model_make_durable(slot->model);
             strays--;
         }
     }
     EXPECT(!strays, "the pool has %d volumes that it should not", strays);
+    EXPECT(!taken || !missed, "of snapshots that were taken together, only some are there");
 }
 
 static void expect_drives_closed(struct rig *rig)
@@ -435,7 +482,7 @@ static struct pool *WAITS release_pool(struct rig *rig)
     rig->closing = true;
     pool_interrupt(rig->pool);
     latch_wait(&rig->hosts);
-    for_each_slot(slot, rig) {
+    for_each_image(slot, rig) {
         if (slot->volume)
             volume_close(slot->volume);
         slot->volume = NULL;

@@ -1,12 +1,13 @@
 /* A machine under test: simulated drives, the real engine on them, and what it has promised. */
 #pragma once
 
+#include "common/passphrase.h"
 #include "tests/sim/model.h"
 #include "tests/sim/trial.h"
 #include "tests/support/sim_drive.h"
 #include "volume/volume.h"
 
-enum { RIG_MAX_DRIVES = 72, RIG_SSDS = 3, RIG_MAX_VOLUMES = 4 };
+enum { RIG_MAX_DRIVES = 72, RIG_SSDS = 3, RIG_MAX_VOLUMES = 4, RIG_MAX_SNAPSHOTS = 12 };
 
 /* One that is leaving may have gone already. */
 enum standing { SSD_OUT, SSD_IN, SSD_LEAVING };
@@ -27,7 +28,8 @@ static inline bool ssd_has_joined(const struct member *ssd)
     return ssd->standing != SSD_OUT && (ssd->standing == SSD_IN || ssd->intended != SSD_IN);
 }
 
-/* A place for a volume. Settings without a name stand for no volume. */
+/* A place for a volume or a snapshot. Settings without a name stand for none. Those of a snapshot
+ * have only its size and the second part of its name. */
 struct slot {
     struct rig *rig;
     struct volume_settings settings;
@@ -38,6 +40,12 @@ struct slot {
     struct model *model;
     bool fenced; /* Hosts keep away. */
     struct latch requests;
+
+    struct slot *of; /* A snapshot's volume. */
+    bool shares;     /* It has had relatives, so any change may need space. */
+    /* What it holds if the snapshot, clone or rollback in doubt has happened; or NULL. */
+    struct model *next_model;
+    unsigned former_layer; /* Only this tells of a rollback. */
 };
 
 enum cut { CUT_KILL, CUT_POWER };
@@ -54,7 +62,8 @@ struct rig {
     bool may_write_back;  /* Or else no SSD ever matters. */
     bool write_back, intends_write_back;
     bool lacks_mirror; /* Write-back on a single SSD has been allowed, and may not be over. */
-    struct slot slots[RIG_MAX_VOLUMES];
+    struct slot slots[RIG_MAX_VOLUMES + RIG_MAX_SNAPSHOTS];
+    struct passphrase passphrase;
 
     struct pool *pool; /* NULL while closed. */
     struct error error;
@@ -99,8 +108,15 @@ static inline struct member *rig_ssd(struct rig *rig, unsigned index)
 #define for_each_drive(member, rig)                                                                \
     for (struct member *member = (rig)->members; member < rig_ssd(rig, RIG_SSDS); member++)
 
-#define for_each_slot(slot, rig)                                                                   \
-    for (struct slot *slot = (rig)->slots; slot < (rig)->slots + RIG_MAX_VOLUMES; slot++)
+#define for_each_slot(item, rig)                                                                   \
+    for (struct slot *item = (rig)->slots; item < (rig)->slots + RIG_MAX_VOLUMES; item++)
+
+#define for_each_snapshot(item, rig)                                                               \
+    for (struct slot *item = (rig)->slots + RIG_MAX_VOLUMES;                                       \
+         item < (rig)->slots + ARRAY_COUNT((rig)->slots); item++)
+
+#define for_each_image(item, rig)                                                                  \
+    for (struct slot *item = (rig)->slots; item < (rig)->slots + ARRAY_COUNT((rig)->slots); item++)
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* Successive seeds take the levels in turn. */
@@ -117,6 +133,8 @@ enum rig_size {
 struct rig *rig_create(enum raid_level level, enum rig_size size);
 /* Adds data drives that the pool is not created with. It has not been created yet. */
 void rig_add_blanks(struct rig *rig, unsigned count);
+/* The pool is to be encrypted. It has not been created yet. */
+void rig_encrypt(struct rig *rig);
 /* Replaces its SSDs, before any is used. */
 void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes);
 /* Closes the pool, if it is open. */

@@ -46,6 +46,10 @@ static const char *const event_names[EVENT_KINDS] = {
     [REFUSED_CHANGES] = "refused changes",
     [RETIRED_EXTENTS] = "retired extents",
     [LOST_WRITES] = "writes lost with the drives' power",
+    [SNAPSHOTS] = "snapshots",
+    [CLONES] = "clones",
+    [ROLLBACKS] = "rollbacks",
+    [CENSUSES] = "exact counts of space",
 };
 
 static const struct scenario *scenario;

@@ -41,10 +41,14 @@ enum event {
     REFUSED_CHANGES,
     RETIRED_EXTENTS,
     LOST_WRITES,
+    SNAPSHOTS,
+    CLONES,
+    ROLLBACKS,
+    CENSUSES,
     EVENT_KINDS,
 };
 
-#define SEEN(event) (1u << (event))
+#define SEEN(event) (UINT64_C(1) << (event))
 
 struct trial {
     uint64_t seed;
@@ -57,7 +61,7 @@ struct scenario {
     const char *name;
     void (*run)(struct trial *trial);
     unsigned seeds;
-    unsigned must_see; /* Without these events the scenario has proved nothing, and fails. */
+    uint64_t must_see; /* Without these events the scenario has proved nothing, and fails. */
 };
 
 #define SCENARIO(function) #function, function
