@@ -24,6 +24,14 @@ void secrets_forbid_dumps(void)
     prctl(PR_SET_DUMPABLE, 0);
 }
 
+/* All of them, or a binary key that ends in one would change when an editor adds another. */
+static size_t without_line_ends(const char *bytes, size_t length)
+{
+    while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
+        length--;
+    return length;
+}
+
 int passphrase_from_bytes(const void *bytes, size_t length, struct passphrase *passphrase)
 {
     secrets_forbid_dumps();
@@ -31,9 +39,7 @@ int passphrase_from_bytes(const void *bytes, size_t length, struct passphrase *p
     const char *start = bytes, *end = start + length;
     if (length >= sizeof byte_order_mark && !memcmp(start, byte_order_mark, sizeof byte_order_mark))
         start += sizeof byte_order_mark;
-    /* All of them, or a binary key that ends in one would change when an editor adds another. */
-    while (end > start && (end[-1] == '\n' || end[-1] == '\r'))
-        end--;
+    end = start + without_line_ends(start, end - start);
     if (end == start)
         return -ENODATA;
     bool done = SHA256((const uint8_t *)start, end - start, passphrase->digest);
@@ -59,14 +65,14 @@ static ssize_t read_up_to(const char *path, char *bytes, size_t room)
 int passphrase_read_file(const char *path, struct passphrase *passphrase, struct error *error)
 {
     secrets_forbid_dumps();
-    size_t room = PASSPHRASE_MAX_BYTES + strlen("\r\n") + 1;
+    size_t room = 2 * PASSPHRASE_MAX_BYTES;
     AUTO_FREE char *bytes = NEW_ARRAY(char, room);
     ssize_t length = read_up_to(path, bytes, room);
     int err = 0;
     if (length < 0)
         err = error_set(error, (int)length, "Cannot read the key file %s: %s.",
                         name_printable(path).text, strerror((int)-length));
-    else if ((size_t)length == room)
+    else if ((size_t)length == room || without_line_ends(bytes, length) > PASSPHRASE_MAX_BYTES)
         err = error_set(error, -EFBIG,
                         "The key file %s is larger than %s, which is the limit. Is it the right "
                         "file?",

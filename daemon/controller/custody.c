@@ -79,6 +79,8 @@ static void take_all(struct pair_watcher *watcher)
         if (kept->custody == CUSTODY_PEER)
             arrive(kept);
     }
+    /* Also if the peer owned no pool: it may have left a command half done. */
+    condition_broadcast(&roster->changed);
 }
 
 static json_t *answer_take(void *context, const json_t *request)

@@ -10,6 +10,8 @@ system_tests = [
   'custody',
   'drives',
   'drives_kills',
+  'encryption',
+  'encryption_keys',
   'events',
   'failover',
   'failover_clients',

@@ -1,5 +1,6 @@
 unit_tests = [
   'cache',
+  'cipher',
   'device_local',
   'device_names',
   'device_remote',
