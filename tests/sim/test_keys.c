@@ -200,9 +200,9 @@ static void WAITS a_drive_that_returns_gets_the_new_key_whatever_is_cut(struct t
 
 static void WAITS change_drives(struct rig *rig, uint64_t choice)
 {
-    struct member *member = mechanic_pick_member(rig), *blank = mechanic_pick_blank(rig);
+    struct member *blank = mechanic_pick_blank(rig);
     if (choice == 0) {
-        mechanic_replace(rig, member, blank);
+        mechanic_replace(rig, mechanic_pick_member(rig), blank);
         mechanic_await_tasks(rig);
     } else if (choice == 1) {
         if (!mechanic_add_spare(rig, blank)) {
@@ -213,8 +213,8 @@ static void WAITS change_drives(struct rig *rig, uint64_t choice)
         admin_toggle_cache(rig);
         admin_toggle_cache(rig);
     } else {
-        for_each_member(each, rig)
-            sim_drive_grow(each->drive, each->drive->size_bytes + 16 * MIB);
+        for_each_member(member, rig)
+            sim_drive_grow(member->drive, member->drive->size_bytes + 16 * MIB);
         mechanic_grow(rig, 0);
     }
 }
@@ -386,7 +386,8 @@ int main(int argc, char **argv)
         { SCENARIO(a_new_passphrase_cut_at_any_io_holds_or_does_not), 9,
           CUTS | SEEN(DRIVE_LOSSES) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(the_last_good_copy_of_a_key_outlasts_a_cut_at_every_io), 20, SEEN(CUT_CHANGES) },
-        { SCENARIO(a_drive_that_returns_gets_the_new_key_whatever_is_cut), 2, CUTS | SEEN(RETURNS) },
+        { SCENARIO(a_drive_that_returns_gets_the_new_key_whatever_is_cut), 2,
+          CUTS | SEEN(RETURNS) },
         { SCENARIO(no_change_of_drives_cut_at_any_io_strands_a_key), 8,
           CUTS | SEEN(REPLACEMENTS) | SEEN(RESHAPES) },
         { SCENARIO(an_erasure_cut_at_any_io_is_undone_or_can_be_finished), 9,
