@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Copies a volume out of a pool's drive files, and never writes to them.
+"""Copies a volume or a snapshot out of a pool's drive files, and never writes to them.
 
 This is a second reader of the drives, written from docs/format.md alone. It shares no code with
 lund, so that the tests can show that the page is true and complete. It keeps the whole map of the
@@ -19,11 +19,13 @@ import zlib
 
 KIB, MIB, BLOCK = 1 << 10, 1 << 20, 4096
 ZEROS = bytes(BLOCK)
-VOLUME_SHIFT, BLOCK_SHIFT = 52, 16
+FAMILY_SHIFT, BLOCK_SHIFT, NO_LAYER = 52, 16, 65535
+FAMILY_BLOCKS, ENTRY_FLAGS = 1 << 36, 3 << 38
 SEARCH_ROWS = 1152
-RESERVED, LOST = 1, 2
+RESERVED, LOST, MASK = 1, 2, 3
 DATA_ROLE, LIVE = 1, 2
-DATA, TRIM, RESERVE, SET_VOLUME, DESTROY_VOLUME, BYPASS = range(1, 7)
+DATA, TRIM, RESERVE, SET_VOLUME, DESTROY, BYPASS, SNAPSHOTS, SET_HOST = range(1, 9)
+VOLUME_BYTES, SNAPSHOT_BYTES, HOST_BYTES = 224, 96, 208
 CACHE_KIND = 3
 NO_FORMER_SPAN = 65534
 TASKS = "rebuild", "replace", "reshape", "scrub"
@@ -32,7 +34,8 @@ TASK_STATES = None, "waiting", "running", "paused", "done", "failed", "cancelled
 Label = collections.namedtuple("Label", "drive pool tag size role")
 Member = collections.namedtuple(
     "Member", "tag missed_until drive span role writes_back slot former_span vacant path")
-Volume = collections.namedtuple("Volume", "name size number")
+Volume = collections.namedtuple("Volume", "name size number family layer parent")
+Snapshot = collections.namedtuple("Snapshot", "name size number volume layer")
 Commit = collections.namedtuple(
     "Commit", "segment row blocks records sequence flushed successor ends_segment",
     defaults=[None] * 4)
@@ -209,7 +212,7 @@ def root_rank(root):
 
 def members_of(root):
     return [Member(*unpack("Q16xQHHBxBxHH3xB328x512s", root, 5144 + 888 * index))
-            for index in range(unpack("I", root, 132))]
+            for index in range(unpack("B", root, 132))]
 
 
 def is_data_drive(label, root):
@@ -223,8 +226,13 @@ def most_slots_in_a_span(places):
 
 
 def parse_volume(data, offset):
-    name, size, number = unpack("64s8xQ32xH", data, offset)
-    return Volume(name.rstrip(b"\0").decode(), size, number)
+    name, *rest = unpack("64s8xQ56xHHHH", data, offset)
+    return Volume(name.rstrip(b"\0").decode(), *rest)
+
+
+def parse_snapshot(data, offset):
+    name, *rest = unpack("64s8xQ8xHHH", data, offset)
+    return Snapshot(name.rstrip(b"\0").decode(), *rest)
 
 
 def parse_records(records):
@@ -233,18 +241,41 @@ def parse_records(records):
     while offset < len(records):
         key, word = unpack("QQ", records, offset)
         kind, count = divmod(word, 1 << 56)
-        payload_bytes = {DATA: 8 * count, SET_VOLUME: 128, BYPASS: count}.get(kind, 0)
+        payload_bytes = {DATA: 8 * count, SET_VOLUME: VOLUME_BYTES, BYPASS: count,
+                         SNAPSHOTS: SNAPSHOT_BYTES * count, SET_HOST: HOST_BYTES}.get(kind, 0)
         yield kind, key, count, records[offset + 16:offset + 16 + payload_bytes]
         offset += 16 + payload_bytes
 
 
-def key_of(volume_number, block):
-    return (volume_number << VOLUME_SHIFT) + (block << BLOCK_SHIFT)
+def split_key(key):
+    """Gives the family, the block and the layer."""
+    return key >> FAMILY_SHIFT, (key >> BLOCK_SHIFT) % FAMILY_BLOCKS, key % (1 << BLOCK_SHIFT)
+
+
+class Layer:
+    def __init__(self, parent):
+        self.parent, self.entries, self.holes = parent, {}, []
+
+    def punch(self, blocks):
+        self.entries = {block: entry for block, entry in self.entries.items()
+                        if block not in blocks}
+        self.holes.append(blocks)
+
+    def own_entry(self, block):
+        in_hole = any(block in hole for hole in self.holes)
+        return self.entries.get(block, (MASK, 0) if in_hole else None)
+
+    def entry(self, block):
+        layer = self
+        while layer and not layer.own_entry(block):
+            layer = layer.parent
+        return layer.own_entry(block) if layer else (MASK, 0)
 
 
 class Pool:
     def __init__(self, paths):
-        self.segments, self.volumes, self.entries, self.doubtful = {}, {}, {}, []
+        self.segments, self.layers, self.doubtful = {}, {}, []
+        self.volumes, self.snapshots = {}, {}
         self.replayed = self.bypassed = self.blocks_from_cache = 0
         self.stripes = set()
         self.choose_root(paths)
@@ -289,6 +320,12 @@ class Pool:
         return self.segments[address >> 40].cell(
             address >> 32 & 0xff, address >> 8 & 0xffffff, address & 0xff, checksum)
 
+    def add_layer(self, family, layer, parent):
+        self.layers[family, layer] = Layer(self.layers.get((family, parent)))
+
+    def layer_of(self, number):
+        return self.layers[self.volumes[number].family, self.volumes[number].layer]
+
     def read_catalog(self):
         for index in range(8):
             self.add_segment(self.root, 1344 + 280 * index)
@@ -299,12 +336,21 @@ class Pool:
         if not catalog.startswith(b"LUNDCATA"):
             raise Unreadable("the root names no catalog")
 
-        volumes, ranges, segments = unpack("III", catalog, 48)
-        offset = 64
+        layers, sweeps, volumes, snapshots, hosts, ranges, segments = unpack("7I", catalog, 48)
+        offset = 80
+        for _ in range(layers):
+            self.add_layer(*unpack("HHH", catalog, offset))
+            offset += 40
+        offset += 16 * sweeps
         for _ in range(volumes):
             volume = parse_volume(catalog, offset)
             self.volumes[volume.number] = volume
-            offset += 136
+            offset += VOLUME_BYTES
+        for _ in range(snapshots):
+            snapshot = parse_snapshot(catalog, offset)
+            self.snapshots[snapshot.number] = snapshot
+            offset += SNAPSHOT_BYTES
+        offset += HOST_BYTES * hosts
         for _ in range(ranges):
             self.doubtful.append(range(*unpack("QQ", catalog, offset)))
             offset += 16
@@ -323,7 +369,8 @@ class Pool:
             if level:
                 self.read_map(*entry, level - 1)
             else:
-                self.entries[key] = entry
+                family, block, layer = split_key(key)
+                self.layers[family, layer].entries[block] = entry[0] & ~ENTRY_FLAGS, entry[1]
 
     def log_commits(self):
         """Gives the valid headers of the log, and the sequence below which it was flushed."""
@@ -388,49 +435,68 @@ class Pool:
     def apply(self, commit):
         written = self.written_blocks(commit)
         for kind, key, count, payload in parse_records(commit.records):
-            keys = range(key, key + (count << BLOCK_SHIFT), 1 << BLOCK_SHIFT)
+            _, first, number = split_key(key)
+            blocks = range(first, first + count)
             if kind == DATA:
-                self.entries.update(zip(keys, written))
+                self.layer_of(number).entries.update(zip(blocks, written))
             elif kind == TRIM:
-                self.forget(keys.start, keys.stop)
+                self.layer_of(number).punch(blocks)
             elif kind == RESERVE:
-                self.entries.update(dict.fromkeys(keys, (RESERVED, 0)))
+                self.layer_of(number).entries.update(dict.fromkeys(blocks, (RESERVED, 0)))
             elif kind == SET_VOLUME:
                 self.set_volume(parse_volume(payload, 0))
-            elif kind == DESTROY_VOLUME:
-                del self.volumes[key]
-                self.forget(key_of(key, 0), key_of(key + 1, 0))
+            elif kind == DESTROY:
+                self.volumes.pop(key, None)
+                self.snapshots = {number: snapshot for number, snapshot in self.snapshots.items()
+                                  if key not in (number, snapshot.volume)}
+            elif kind == SNAPSHOTS:
+                for index in range(count):
+                    self.take_snapshot(parse_snapshot(payload, SNAPSHOT_BYTES * index))
             elif kind == BYPASS:
                 self.apply(self.bypassed_commit(key, payload))
                 self.bypassed += 1
-            else:
+            elif kind != SET_HOST:
                 raise Unreadable(f"commit {commit.sequence} has a record of type {kind}")
 
     def set_volume(self, volume):
-        old_size = self.volumes[volume.number].size if volume.number in self.volumes else 0
-        if volume.size != old_size:
-            kept = divide_up(min(volume.size, old_size), BLOCK)
-            self.forget(key_of(volume.number, kept), key_of(volume.number + 1, 0))
+        old = self.volumes.get(volume.number)
         self.volumes[volume.number] = volume
+        if not old or old.layer != volume.layer:
+            self.add_layer(volume.family, volume.layer, volume.parent)
+            if volume.parent == NO_LAYER:
+                self.layer_of(volume.number).punch(range(FAMILY_BLOCKS))
+        elif old.size != volume.size:
+            kept = divide_up(min(volume.size, old.size), BLOCK)
+            self.layer_of(volume.number).punch(range(kept, FAMILY_BLOCKS))
 
-    def forget(self, first, end):
-        for key in [key for key in self.entries if first <= key < end]:
-            del self.entries[key]
-        self.doubtful = [part for old in self.doubtful
-                         for part in (range(old.start, min(old.stop, first)),
-                                      range(max(old.start, end), old.stop)) if part]
+    def take_snapshot(self, snapshot):
+        volume = self.volumes[snapshot.volume]
+        self.add_layer(volume.family, snapshot.layer, volume.layer)
+        self.snapshots[snapshot.number] = snapshot._replace(layer=volume.layer)
+        self.volumes[volume.number] = volume._replace(layer=snapshot.layer)
+
+    def find_volume(self, name):
+        named = {volume.name: volume for volume in self.volumes.values()}
+        for snapshot in self.snapshots.values():
+            of = self.volumes[snapshot.volume]
+            named[f"{of.name}@{snapshot.name}"] = of._replace(size=snapshot.size,
+                                                              layer=snapshot.layer)
+        if name not in named:
+            raise Unreadable(f"the pool has no volume {name}")
+        return named[name]
 
     def copy_volume(self, name, output):
-        volume = next((volume for volume in self.volumes.values() if volume.name == name), None)
-        if not volume:
-            raise Unreadable(f"the pool has no volume {name}")
+        volume = self.find_volume(name)
+        layer = self.layers[volume.family, volume.layer]
+        if int.from_bytes(self.root[133:136], "little"):
+            raise Unreadable("the pool is encrypted")
         for block in range(divide_up(volume.size, BLOCK)):
-            key = key_of(volume.number, block)
-            doubtful = any(key in keys for keys in self.doubtful)
-            address, checksum = self.entries.get(key, (LOST if doubtful else RESERVED, 0))
+            key = (volume.family << FAMILY_SHIFT) + (block << BLOCK_SHIFT)
+            doubtful = any(key in keys for keys in self.doubtful) and not layer.own_entry(block)
+            address, checksum = (LOST, 0) if doubtful else layer.entry(block)
             if address == LOST:
                 raise Unreadable(f"block {block} of {name} is lost")
-            if address != RESERVED:
+            if address not in (RESERVED, MASK):
                 output.seek(block * BLOCK)
                 output.write(self.block(address, checksum))
                 segment = self.segments[address >> 40]

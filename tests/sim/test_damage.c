@@ -4,6 +4,7 @@
 
 #include "raid/commit.h"
 #include "tests/sim/admin.h"
+#include "tests/sim/census.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
 
@@ -88,7 +89,8 @@ static void WAITS a_bad_block_is_repaired_when_it_is_read(struct trial *trial)
 static void WAITS clean_every_segment(struct rig *rig)
 {
     struct slot *slot = &rig->slots[0], *filler = &rig->slots[1];
-    uint64_t bytes = round_down(rig->plan.usable_bytes - VOLUME_BYTES, BLOCK_BYTES);
+    uint64_t bytes =
+        round_down(rig->plan.usable_bytes - (slot->shares ? 2 : 1) * VOLUME_BYTES, BLOCK_BYTES);
     admin_create(filler, bytes, true);
     host_fill(filler, 0, bytes);
     slot->fenced = true;
@@ -196,6 +198,10 @@ static void WAITS lost_headers_cost_no_data_and_do_not_stop_the_cleaner(struct t
 {
     /* Elsewhere parity would bring most of them back. */
     struct rig *rig = start_with_data(trial->seed % 2 ? RAID_0 : RAID_1);
+    if (trial->seed % 4 < 2 && !rig->slots[0].settings.thick) {
+        admin_snapshot(&rig->slots[0], 1);
+        host_fill(&rig->slots[0], rig->slots[0].start, VOLUME_BYTES / 2);
+    }
     rig_close(rig);
     damage_metadata(rig, is_commit_header);
     rig_open(rig);
@@ -240,6 +246,39 @@ a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten(struct trial *tr
 }
 
 /* Any drives at all may be gone, and others back. Flushed writes must not vanish in silence. */
+/* Above all, a version that is lost must not let an older one show through. */
+static void WAITS a_lost_page_gives_no_snapshot_the_data_of_another(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    struct slot *slot = &rig->slots[0], *snapshots[6];
+    struct workload writes = {
+        .hosts = 4, .requests = 60, .weights[REQUEST_WRITE] = 1, .longest_bytes = 256 * KIB
+    };
+    rig_format(rig);
+    admin_create(slot, MIB, false);
+    for (size_t i = 0; i < ARRAY_COUNT(snapshots); i++) {
+        hosts_run(rig, writes);
+        snapshots[i] = admin_snapshot(slot, 1);
+    }
+    rig_close(rig);
+
+    damage_metadata(rig, is_map_page);
+    for_each_image(image, rig)
+        if (image->model)
+            model_note_damage(image->model, slot->start, MIB);
+    rig_open(rig);
+    hosts_run(rig, writes);
+    admin_destroy(snapshots[below(ARRAY_COUNT(snapshots))]);
+    census_await_freeing(rig);
+    hosts_verify(rig);
+
+    EXPECT(host_fill(slot, slot->start, MIB) == MIB, "the volume cannot be rewritten");
+    census_await_freeing(rig);
+    admin_snapshot(slot, 1);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
 static void WAITS any_set_of_drives_is_refused_or_right(struct trial *trial)
 {
     struct rig *rig = start_with_data(rig_redundant_level(trial->seed));
@@ -406,6 +445,8 @@ int main(int argc, char **argv)
         { SCENARIO(ruined_drives_give_errors_but_never_wrong_data), 90,
           SEEN(UNREADABLE_RANGES) | SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten), 27,
+          SEEN(UNREADABLE_RANGES) },
+        { SCENARIO(a_lost_page_gives_no_snapshot_the_data_of_another), 18,
           SEEN(UNREADABLE_RANGES) },
         { SCENARIO(lost_headers_cost_no_data_and_do_not_stop_the_cleaner), 4, SEEN(MOVED_BLOCKS) },
         { SCENARIO(an_old_copy_of_a_drive_misleads_nobody), 14,

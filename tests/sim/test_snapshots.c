@@ -6,6 +6,7 @@
 #include "tests/sim/census.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/life.h"
+#include "tests/sim/mechanic.h"
 
 static void WAITS compare_any_two(struct rig *rig)
 {
@@ -62,6 +63,51 @@ static void WAITS snapshots_outlast_cleaning_in_a_full_pool(struct trial *trial)
     faults_begin(rig, below(2) * 4000, false);
     for (int i = 0; i < 4; i++)
         live_and_check(rig, (struct life){ life_churn(rig), 20000 });
+    finish(rig);
+}
+
+static void WAITS snapshots_outlast_rebuilds_and_changes_of_shape(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    if (trial->seed % 2)
+        rig_encrypt(rig);
+    mechanic_set_up(rig, 3, between(5, 25));
+    for (int life = 0; life < 3; life++) {
+        struct workload workload = workload_random(400);
+        rig_cut_later(rig, one_in(2) ? CUT_KILL : CUT_POWER, AT_ANY_IO, between(1, 10000));
+        hosts_start(rig, &workload);
+        for (int step = 0; step < 24 && rig_is_sound(rig); step++) {
+            fiber_sleep(skewed(200000) * MICROSECOND_NS);
+            (step % 6 ? admin_change_family : mechanic_do_something)(rig);
+        }
+        rig_close(rig);
+        rig->cut.countdown = 0;
+        rig_open(rig);
+        hosts_verify(rig);
+    }
+    census_take(rig);
+    mechanic_finish(rig);
+}
+
+/* Each branch's masks take room in the map, and none frees a block. */
+static void WAITS trims_of_shared_blocks_never_stop_a_full_pool(struct trial *trial)
+{
+    struct rig *rig = life_start(trial, RIG_SMALL, false);
+    struct slot *origin = &rig->slots[0];
+    uint64_t bytes = round_down(rig->plan.usable_bytes * between(50, 99) / 100, BLOCK_BYTES);
+    admin_create(origin, bytes, false);
+    admin_set_when_full(origin, WHEN_FULL_ERROR);
+    host_fill(origin, origin->start, bytes);
+    struct slot *whole = admin_snapshot(origin, 1);
+    while (!host_request(origin, REQUEST_ZERO, origin->start, bytes, 0) &&
+           admin_snapshot(origin, 1))
+        admin_roll_back(whole);
+
+    hosts_run(rig, life_churn(rig));
+    for_each_snapshot(snapshot, rig)
+        if (snapshot->volume)
+            admin_destroy(snapshot);
+    EXPECT(host_fill(origin, origin->start, bytes) == bytes, "the space has not come back");
     finish(rig);
 }
 
@@ -173,6 +219,9 @@ int main(int argc, char **argv)
               SEEN(DRIVE_LOSSES) | SEEN(DESTAGED_BLOCKS) },
         { SCENARIO(snapshots_outlast_cleaning_in_a_full_pool), 4,
           trees | SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) },
+        { SCENARIO(snapshots_outlast_rebuilds_and_changes_of_shape), 9,
+          trees | SEEN(RESHAPES) | SEEN(MOVED_BLOCKS) },
+        { SCENARIO(trims_of_shared_blocks_never_stop_a_full_pool), 3, SEEN(FULL_POOLS) },
         { SCENARIO(a_full_pool_takes_trims_and_gets_back_what_a_snapshot_kept), 3, SEEN(CENSUSES) },
         { SCENARIO(a_thick_volume_stays_guaranteed), 3, SEEN(CENSUSES) },
         { SCENARIO(a_cut_at_any_io_leaves_each_change_whole_or_undone), 2,

@@ -135,6 +135,51 @@ static void trims_resizes_and_changes_of_volumes_are_read(void **state)
     assert_volumes_are_read(daemon);
 }
 
+static const char *const relatives[] = { "db", "db@two", "db@three", "copy", "copy@three" };
+
+static void assert_relatives_are_read(struct daemon *daemon)
+{
+    for (size_t i = 0; i < ARRAY_COUNT(relatives); i++)
+        assert_reader_agrees(daemon, relatives[i], "d?");
+    run_refused(daemon, "has no volume db@one", "rm -f none && " READER " db@one none d?");
+}
+
+static void change_blocks(struct daemon *daemon, const char *volume, unsigned round)
+{
+    struct nbd_handle *nbd = daemon_connect(daemon, volume);
+    scatter_write(nbd, 20 * round, 50, round);
+    assert_int_equal(nbd_trim(nbd, 64 * KIB, round * 60 * KIB, 0), 0);
+    daemon_disconnect(daemon, nbd);
+}
+
+static void snapshots_clones_and_rollbacks_are_read(void **state)
+{
+    struct daemon *daemon = *state;
+    create_pool(daemon, &small_raid_5);
+    run_ok(daemon, "lunctl volume create tank/db --size 1M");
+    change_blocks(daemon, "tank/db", 1);
+    run_ok(daemon, "lunctl snapshot create tank/db@one");
+    change_blocks(daemon, "tank/db", 2);
+    daemon_restart(daemon, SIGTERM);
+
+    run_ok(daemon,
+           "lunctl snapshot create tank/db@two && lunctl volume clone tank/db@one tank/copy");
+    change_blocks(daemon, "tank/db", 3);
+    change_blocks(daemon, "tank/copy", 4);
+    run_ok(daemon, "lunctl snapshot create tank/db@three tank/copy@three && "
+                   "lunctl snapshot rollback tank/db@one --yes && "
+                   "lunctl snapshot destroy tank/db@one --yes");
+    change_blocks(daemon, "tank/db", 5);
+    for (size_t i = 0; i < ARRAY_COUNT(relatives); i++)
+        copy_volume(daemon, relatives[i]);
+
+    daemon_kill(daemon);
+    assert_relatives_are_read(daemon);
+    daemon_start(daemon, NULL);
+    daemon_stop(daemon);
+    assert_relatives_are_read(daemon);
+}
+
 static void torn_log_ends_where_recovery_ends_it(void **state)
 {
     struct daemon *daemon = *state;
@@ -272,6 +317,7 @@ int main(void)
         daemon_test(level_7_is_read_without_three_drives),
         daemon_test(level_50_is_read_without_a_drive_of_each_span),
         daemon_test(trims_resizes_and_changes_of_volumes_are_read),
+        daemon_test(snapshots_clones_and_rollbacks_are_read),
         daemon_test(torn_log_ends_where_recovery_ends_it),
         daemon_test(write_back_cache_is_read_from_either_ssd),
         daemon_test(deep_map_is_read),

@@ -6,6 +6,7 @@ unit_tests = [
   'device_remote',
   'held_writes',
   'journal',
+  'layers',
   'lun',
   'map',
   'names',
