@@ -23,8 +23,6 @@
 #define WAIT_SLICE_NS (20 * MILLISECOND_NS)
 /* One controller hears of a move a moment after the other. */
 #define RETRY_NS (2 * MILLISECOND_NS)
-/* A writer that has just hung up is a user until its socket is next read. */
-#define DEPARTURE_WAIT_NS (500 * MILLISECOND_NS)
 
 struct errand {
     const json_t *request;
@@ -216,7 +214,7 @@ int WAITS router_find(const struct route *route, const struct nbd_query *query,
     if (hold_pool(route, query->name, &kept))
         return -ENOENT;
 
-    uint64_t give_up_ns = loop_now_ns() + DEPARTURE_WAIT_NS;
+    uint64_t give_up_ns = loop_now_ns() + LUN_WRITER_GRACE_NS;
     for (;; fiber_sleep(WAIT_SLICE_NS)) {
         int err = find_in_pool(route, kept, query, export, error);
         bool has_other_writer = !err && *error->text;

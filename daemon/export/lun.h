@@ -129,6 +129,10 @@ void lun_expel(struct lun_user *user, const char *reason);
  *   -ENOENT  there is none; the message names the users */
 int WAITS lun_disconnect(struct lun *lun, const char *who, struct error *error);
 
+/* A writer that has just hung up is a user until its socket is next read. So a newcomer asks again
+ * for this long. */
+#define LUN_WRITER_GRACE_NS (500 * MILLISECOND_NS)
+
 /* -EBUSY if the volume is not shared and another host writes to it, which the message names. */
 int lun_check_writing(const struct lun *lun, const struct initiator *initiator,
                       struct error *error);

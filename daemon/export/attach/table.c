@@ -14,7 +14,7 @@
 #include "runtime/log.h"
 #include "runtime/loop.h"
 
-#define MAKER_POLL_NS (20 * MILLISECOND_NS)
+#define POLL_NS (20 * MILLISECOND_NS)
 
 enum { ATTACHED_AT_ONCE = 8 };
 
@@ -71,7 +71,7 @@ static bool is_of_pool(const struct attach_table *table, const struct attach_rec
 static int WAITS await_device(struct attach_table *table, const struct attach_record *record,
                               struct attach_report *report)
 {
-    for (;; fiber_sleep(MAKER_POLL_NS)) {
+    for (;; fiber_sleep(POLL_NS)) {
         bool may_appear = attached_is_being_made(table->context.paths->run_dir, record);
         int err = attached_describe(record, report);
         if (err != -ENODEV || !may_appear)
@@ -201,8 +201,10 @@ static int WAITS add_device(struct attach_table *table, struct lun *lun,
     /* The kernel reads a new device at once, and the command would wait for that. */
     if (pool_is_locked(table->pool))
         return lun_refuse_locked(lun, error);
-    if (lun_claim_for_device(lun, error))
-        return error_set(error, -EBUSY, "Nothing was attached. %s", error->text);
+    uint64_t give_up_ns = loop_now_ns() + LUN_WRITER_GRACE_NS;
+    for (; lun_claim_for_device(lun, error); fiber_sleep(POLL_NS))
+        if (loop_now_ns() >= give_up_ns)
+            return error_set(error, -EBUSY, "Nothing was attached. %s", error->text);
 
     struct attachment *attachment;
     int err = attachment_create(&table->context, lun, *options, &attachment, error);
@@ -361,7 +363,7 @@ static void WAITS restore_persistent(void *argument)
     const struct restoration *restoration = argument;
     struct attach_table *table = restoration->table;
     HELD_LUN struct lun *lun = lun_hold(find_lun(table, restoration->record->volume_tag));
-    if (find_attachment(table, lun))
+    if (!lun || find_attachment(table, lun))
         return;
     struct error error;
     if (attach_lun(table, lun, &restoration->record->options, ATTACH_AS_BEFORE,
