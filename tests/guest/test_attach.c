@@ -52,6 +52,53 @@ static void xfs_passes_its_fsck(void **state)
     run_ok(daemon, "xfs_repair -n %s && mount %s mnt && diff -r files mnt/files", device, device);
 }
 
+static void snapshot_gives_a_file_back_while_its_volume_is_mounted(void **state)
+{
+    struct daemon *daemon = *state;
+    const char *device = start_attached(daemon);
+    run_ok(daemon,
+           "mkfs.ext4 -q -b 4096 %1$s 16M && mkdir mnt && mount %1$s mnt && echo kept >mnt/file && "
+           "umount mnt && lunctl snapshot create tank/db@monday && mount %1$s mnt && rm mnt/file",
+           device);
+    const char *snapshot = attach(daemon, "tank/db@monday");
+    assert_string_equal(attribute(daemon, snapshot, "ro"), "1");
+    run_refused(daemon, snapshot, "lunctl snapshot destroy tank/db@monday --yes");
+
+    daemon_restart(daemon, SIGKILL);
+    assert_string_equal(run_ok(daemon,
+                               "mkdir old && mount -o ro,noload /dev/lund/tank/db@monday old && "
+                               "cat old/file && umount old"),
+                        "kept\n");
+    assert_true(nbd_is_read_only(daemon_connect(daemon, "tank/db")));
+}
+
+static void devices_wait_while_their_pool_is_locked(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, GUEST_CONFIG);
+    write_file("key", "correct horse battery staple\n");
+    run_ok(daemon,
+           "lunctl pool create tank --level 1 --key-file key %s && "
+           "lunctl volume create tank/db --size 64M && lunctl volume create tank/logs --size 1M",
+           make_drives(daemon, "d", 2, 512 * MIB));
+    const char *device = attach(daemon, "tank/db");
+    /* As after a reboot, this one is to be attached and has no device. */
+    attach(daemon, "tank/logs --persistent");
+    run_ok(daemon,
+           "mkdir saved && cp persistent-* saved && lunctl detach tank/logs && mv saved/* .");
+    daemon_restart(daemon, SIGKILL);
+
+    struct burst *burst = burst_start(device, 4, BLOCK_BYTES, 1);
+    await_true(writes_in_flight(daemon, device) == 4);
+    assert_true(json_is_null(json_at(lunctl_json(daemon, "volume show tank/logs"), "device")));
+    assert_int_equal(burst_answered(burst), 0);
+    run_ok(daemon, "lunctl pool unlock tank --key-file key");
+    assert_int_equal(burst_finish(burst), 0);
+    assert_burst_landed(daemon, "tank/db", 4, BLOCK_BYTES, 1);
+    await_true(json_is_string(json_at(lunctl_json(daemon, "volume show tank/logs"), "device")));
+    run_ok(daemon, "lunctl detach tank/logs");
+}
+
 static void flush_and_discard_reach_the_pool(void **state)
 {
     struct daemon *daemon = *state;
@@ -338,6 +385,7 @@ int main(int argc, char **argv)
     /* A full run has these for each driver too. */
     const struct CMUnitTest for_best_driver[] = {
         attach_test(xfs_passes_its_fsck),
+        attach_test(snapshot_gives_a_file_back_while_its_volume_is_mounted),
         attach_test(udev_names_devices_and_leaves_raw_ones_unread),
         attach_test(throttled_device_does_not_starve_another),
         attach_test(device_in_use_is_not_detached),
@@ -350,6 +398,7 @@ int main(int argc, char **argv)
         attach_test(persistence_outlasts_a_rename_and_ends_with_detach_or_destroy),
     };
     const struct CMUnitTest long_ones[] = {
+        attach_test(devices_wait_while_their_pool_is_locked),
         attach_test(three_times_memory_is_written_without_deadlock),
     };
 

@@ -8,6 +8,7 @@ support_sources = files(
   'enclosure.c',
   'exports.c',
   'host.c',
+  'network.c',
   'paced_device.c',
   'scatter.c',
   'tenants.c',

@@ -1,5 +1,6 @@
 # Each is test_NAME.c, on the fixture of tests/support/daemon.h.
 system_tests = [
+  'access',
   'apply',
   'backup',
   'cache',
@@ -30,6 +31,7 @@ system_tests = [
   'nbd',
   'nbd_pair',
   'nbd_rude',
+  'nbd_snapshots',
   'peers',
   'plugin',
   'qos',
@@ -42,6 +44,7 @@ system_tests = [
   'startup',
   'stats',
   'suspension',
+  'tls',
   'write_back',
   'write_back_loss',
 ]

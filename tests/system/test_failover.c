@@ -8,6 +8,7 @@
 #include "tests/support/caches.h"
 #include "tests/support/control.h"
 #include "tests/support/controllers.h"
+#include "tests/support/network.h"
 #include "tests/support/workload.h"
 
 #define TCP "nbd_listen = [\"127.0.0.1:0\"];\n"
@@ -46,6 +47,7 @@ static void start_hosts(struct scene *scene, struct daemon *daemon)
     *scene = (struct scene){ daemon, .random_state = workload_seed() << 16 | scenes++ };
     run_ok(daemon, "lunctl volume create tank/unix --size %zu", HOST_BYTES);
     run_ok(daemon, "lunctl volume create tank/tcp --size %zu", HOST_BYTES);
+    grant_to_loopback(daemon, "tank/tcp");
     scene->hosts[0] = workload_create(daemon, "tank/unix", HOST_BYTES);
     scene->hosts[1] = workload_create(daemon, "tank/tcp", HOST_BYTES);
     scene->hosts[1].uri =

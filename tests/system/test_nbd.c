@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
-#include "tests/support/exports.h"
+#include "tests/support/network.h"
 
 static const char *start_export(struct daemon *daemon, const char *config)
 {
@@ -43,6 +43,7 @@ static void fio_verifies_what_it_wrote_over_tcp(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, "nbd_listen = [\"127.0.0.1:0\"];\n");
+    grant_to_loopback(daemon, "tank/db");
     const char *address = json_text_at(lunctl_json(daemon, "status"), "controllers.0.nbd_tcp.0");
     const char *uri = format_text(daemon, "nbd://%s/tank/db", address);
 

@@ -46,6 +46,67 @@ static void stalled_clients_up_to_the_limit_take_bounded_memory(void **state)
     nbd_close(simple);
 }
 
+enum dribble { SILENT, IN_AN_OPTION, IN_LISTS, IDLE, IN_A_HEADER, IN_A_PAYLOAD, DRIBBLES };
+
+static int open_dribbler(enum dribble kind)
+{
+    int fd = kind == SILENT ? wire_connect() : kind < IDLE ? wire_greet() : wire_open("tank/db");
+    struct nbd_wire_option option = { htobe64(NBD_OPTION_MAGIC), htobe32(NBD_OPT_LIST),
+                                      htobe32(kind == IN_AN_OPTION ? 8 * KIB : 0) };
+    if (kind == IN_AN_OPTION)
+        wire_send(fd, &option, sizeof option);
+    for (unsigned i = 0; kind == IN_LISTS && i < 8; i++)
+        wire_offer(fd, &option, sizeof option);
+    if (kind == IN_A_PAYLOAD)
+        wire_send_request(fd, NBD_CMD_WRITE, 32 * MIB, 32 * MIB);
+    return fd;
+}
+
+/* With the least memory, every place but one is taken by a client that is idle or sends a byte now
+ * and then. The bound is that of docs/nbd.md. */
+static void dribbling_clients_starve_nobody(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, LEAST_MEMORY);
+    struct nbd_handle *worker = daemon_connect(daemon, "tank/db");
+    check_round_trip(worker, 0, 4 * MIB);
+    uint64_t before = peak_resident_bytes(daemon);
+    int fds[MAX_CONNECTIONS - 1];
+    for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
+        fds[i] = open_dribbler(i % DRIBBLES);
+
+    struct nbd_wire_request flush = wire_request(NBD_CMD_FLUSH, 0, 0);
+    for (unsigned round = 0; round < 8; round++) {
+        for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
+            if (i % DRIBBLES == IN_AN_OPTION || i % DRIBBLES > IDLE)
+                wire_offer(fds[i], (const char *)&flush + round, 1);
+        check_round_trip(worker, 0, 4 * MIB);
+        run_ok(daemon, "lunctl volume create tank/v%u --size 1M", round);
+    }
+    /* A newcomer takes the place of one that is stuck in its handshake. */
+    await_true(!run(daemon, "nbdinfo --size '%s'", daemon_uri(daemon, "tank/db")).status);
+
+    print_message("The peak grew by %zu KiB.\n", (peak_resident_bytes(daemon) - before) / KIB);
+    assert_in_range(peak_resident_bytes(daemon) - before, 0, 69 * MIB);
+    for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
+        close(fds[i]);
+}
+
+static void idle_clients_of_the_control_socket_do_not_lock_lunctl_out(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, LEAST_MEMORY);
+    int fds[MAX_CONNECTIONS];
+    for (unsigned i = 0; i < ARRAY_COUNT(fds); i++) {
+        fds[i] = socket_connect("control.sock");
+        socket_send(fds[i], i % 2 ? "{" : "");
+    }
+    check_round_trip(daemon_connect(daemon, "tank/db"), 0, MIB);
+    run_ok(daemon, "lunctl status");
+    for (unsigned i = 0; i < ARRAY_COUNT(fds); i++)
+        close(fds[i]);
+}
+
 static void full_queues_are_answered_however_much_memory_there_is(void **state)
 {
     enum { CLIENTS = 400, DEPTH = 128 };
@@ -119,8 +180,15 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(stalled_clients_up_to_the_limit_take_bounded_memory),
+        daemon_test(dribbling_clients_starve_nobody),
         daemon_test(full_queues_are_answered_however_much_memory_there_is),
         daemon_test(clients_up_to_the_limit_are_all_taken_over),
     };
-    return cmocka_run_group_tests(tests, allow_many_sockets, NULL);
+    const struct CMUnitTest long_ones[] = {
+        daemon_test(idle_clients_of_the_control_socket_do_not_lock_lunctl_out),
+    };
+    int failed = cmocka_run_group_tests(tests, allow_many_sockets, NULL);
+    if (getenv("LUND_TEST_FULL"))
+        failed += cmocka_run_group_tests(long_ones, allow_many_sockets, NULL);
+    return failed != 0;
 }

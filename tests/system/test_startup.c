@@ -10,6 +10,7 @@
 
 #include "common/paths.h"
 #include "tests/support/control.h"
+#include "tests/support/network.h"
 
 static void command_line_mistakes_exit_with_2(void **state)
 {
@@ -191,6 +192,7 @@ static void reload_takes_effect_whole_or_not_at_all_and_ends_no_connection(void 
 {
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
+    grant_to_loopback(daemon, "tank/db");
     assert_int_equal(json_array_size(tcp_addresses(daemon)), 0);
     reload(daemon, "nbd_listen = [ \"127.0.0.1:0\" ]; control_group = 4242;", "Reloaded");
     const char *address = json_text_at(tcp_addresses(daemon), "0");

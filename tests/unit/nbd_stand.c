@@ -196,7 +196,7 @@ static int carry_out(struct request *request)
         memcpy(request->data, (char *)world->disk + request->offset, request->length);
         return request->offset + request->length > STAND_BAD_OFFSET ? -EIO : 0;
     } else if (request->operation == REQUEST_EXTENTS) {
-        request->extents[0] = (struct volume_extent){ .length = request->length };
+        request->extents[0] = (struct volume_extent){ .length = request->length, .changed = true };
         request->extent_count = 1;
     }
     return 0;

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "common/alloc.h"
+#include "common/relay.h"
 #include "tests/support/wire.h"
 #include "tests/unit/nbd_stand.h"
 
@@ -17,6 +18,7 @@ struct asked {
     uint16_t type;
     uint64_t offset;
     uint32_t length, received, error;
+    unsigned contexts; /* A bit for the id of each that has been answered. */
     bool answered;
 };
 
@@ -84,6 +86,13 @@ static void put_option(struct client *client, uint32_t code, const void *data, u
 static void put_handshake(struct client *client)
 {
     static const char too_long[20000];
+    struct sockaddr_storage own = {};
+    getsockname(client->fd, (struct sockaddr *)&own, &(socklen_t){ sizeof own });
+    if (own.ss_family == AF_UNIX) {
+        put(client, &(uint32_t){ htobe32(RELAY_MAGIC) }, sizeof(uint32_t));
+        put(client, &(struct relay_note){ .client.v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } } },
+            sizeof(struct relay_note));
+    }
     put(client, &(uint32_t){ htobe32(NBD_FLAG_FIXED_NEWSTYLE) }, sizeof(uint32_t));
     PUT_OPTION(client, NBD_OPT_LIST, "");
     put_option(client, NBD_OPT_INFO, too_long, sizeof too_long);
@@ -93,7 +102,8 @@ static void put_handshake(struct client *client)
     if (client->structured) {
         PUT_OPTION(client, NBD_OPT_STRUCTURED_REPLY, "");
         PUT_OPTION(client, NBD_OPT_SET_META_CONTEXT,
-                   "\0\0\0\7" STAND_EXPORT "\0\0\0\1\0\0\0\17" NBD_ALLOCATION_CONTEXT);
+                   "\0\0\0\7" STAND_EXPORT "\0\0\0\2\0\0\0\17" NBD_ALLOCATION_CONTEXT
+                   "\0\0\0\16" NBD_CHANGED_CONTEXT "a");
     }
     PUT_OPTION(client, NBD_OPT_GO, "\0\0\0\7" STAND_EXPORT "\0\1\0\1");
 }
@@ -214,6 +224,9 @@ static void conclude(struct client *client, struct asked *asked, uint32_t error)
     assert_int_equal(error, asked->error);
     if (asked->type == NBD_CMD_READ && !error)
         assert_int_equal(asked->received, asked->length);
+    if (asked->type == NBD_CMD_BLOCK_STATUS && !error)
+        assert_int_equal(asked->contexts,
+                         1 << NBD_ALLOCATION_CONTEXT_ID | 1 << NBD_FIRST_BASE_CONTEXT_ID);
     permit(client, asked, STAND_FORBIDDEN);
     asked->answered = true;
     client->unanswered--;
@@ -247,7 +260,12 @@ static size_t parse_chunk(struct client *client, const char *bytes, size_t lengt
         check_data(client, asked, be64toh(chunk->body.offset), bytes + sizeof *chunk,
                    be32toh(chunk->length) - sizeof chunk->body.offset);
     } else if (be16toh(chunk->type) == NBD_CHUNK_BLOCK_STATUS) {
-        uint32_t extent[] = { htobe32(NBD_ALLOCATION_CONTEXT_ID), htobe32(asked->length), 0 };
+        uint32_t id = be32toh(chunk->body.context_id);
+        assert_in_range(id, NBD_ALLOCATION_CONTEXT_ID, NBD_FIRST_BASE_CONTEXT_ID);
+        assert_false(asked->contexts & 1 << id);
+        asked->contexts |= 1 << id;
+        uint32_t extent[] = { htobe32(id), htobe32(asked->length),
+                              htobe32(id == NBD_FIRST_BASE_CONTEXT_ID) };
         assert_memory_equal(bytes + header_bytes, extent, sizeof extent);
     } else {
         assert_int_equal(be16toh(chunk->type), NBD_CHUNK_ERROR);
