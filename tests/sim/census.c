@@ -83,6 +83,12 @@ void WAITS census_take(struct rig *rig)
     trial_count(CENSUSES, 1);
 }
 
+void census_check_moves(struct rig *rig)
+{
+    raid_for_each_segment(segment, rig->pool->raid)
+        EXPECT(!segment->use.search_map, "the map still names a segment that was emptied");
+}
+
 static void WAITS read_block(struct slot *slot, uint64_t offset, void *data)
 {
     memset(data, 0, BLOCK_BYTES);

@@ -66,6 +66,36 @@ static void WAITS snapshots_outlast_cleaning_in_a_full_pool(struct trial *trial)
     finish(rig);
 }
 
+/* As a schedule does. Nearly all blocks are then handed down, again and again, while they move. */
+static void WAITS rolling_snapshots_do_not_mislead_the_mover(struct trial *trial)
+{
+    struct rig *rig = life_start(trial, RIG_SMALL, false);
+    struct slot *slot = &rig->slots[0];
+    uint64_t bytes = round_down(rig->plan.usable_bytes * 9 / 10, BLOCK_BYTES);
+    admin_create(slot, bytes, false);
+    admin_set_when_full(slot, WHEN_FULL_ERROR);
+    host_fill(slot, slot->start, bytes);
+
+    struct workload workload = { .hosts = 8,
+                                 .requests = bytes / (16 * KIB),
+                                 .weights[REQUEST_WRITE] = 1,
+                                 .longest_bytes = 128 * KIB };
+    hosts_start(rig, &workload);
+    for (struct slot *older = NULL; workload.requests;) {
+        struct slot *newer = admin_snapshot(slot, 1);
+        if (older)
+            admin_destroy(older);
+        older = newer;
+        for (uint64_t left = workload.requests;
+             workload.requests && left - workload.requests < 40;) {
+            fiber_sleep(MILLISECOND_NS);
+            census_check_moves(rig);
+        }
+    }
+    latch_wait(&rig->hosts);
+    finish(rig);
+}
+
 static void WAITS snapshots_outlast_rebuilds_and_changes_of_shape(struct trial *trial)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
@@ -219,6 +249,7 @@ int main(int argc, char **argv)
               SEEN(DRIVE_LOSSES) | SEEN(DESTAGED_BLOCKS) },
         { SCENARIO(snapshots_outlast_cleaning_in_a_full_pool), 4,
           trees | SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) },
+        { SCENARIO(rolling_snapshots_do_not_mislead_the_mover), 2, SEEN(MOVED_BLOCKS) },
         { SCENARIO(snapshots_outlast_rebuilds_and_changes_of_shape), 9,
           trees | SEEN(RESHAPES) | SEEN(MOVED_BLOCKS) },
         { SCENARIO(trims_of_shared_blocks_never_stop_a_full_pool), 3, SEEN(FULL_POOLS) },
