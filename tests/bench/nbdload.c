@@ -32,6 +32,7 @@ static const char usage[] =
     "  -g          after each SIGUSR1, print the longest gap between answers\n"
     "              since the line before, in microseconds; the first is unasked\n"
     "  -t SECONDS  how long (3); 0 sends as many bytes as the export has\n"
+    "  -n COUNT    this many requests, however long they take\n"
     "  -p PID      report this process's CPU time per request\n"
     "Prints one JSON object.";
 
@@ -65,7 +66,7 @@ struct PACKED wire_reply {
 
 struct options {
     const char *socket_path, *export_name;
-    unsigned request_bytes, depth, write_percent, seconds, interval_ms, lru_size;
+    unsigned request_bytes, depth, write_percent, seconds, interval_ms, lru_size, count;
     bool sequential, fua, reports_gaps;
     pid_t server_pid;
 };
@@ -116,7 +117,7 @@ static struct options parse_options(int argc, char **argv)
     struct options options = {
         .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3
     };
-    for (int option; (option = getopt(argc, argv, "e:b:q:w:sz:fgi:t:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "e:b:q:w:sz:fgi:t:n:p:")) != -1;) {
         if (option == 'e')
             options.export_name = optarg;
         else if (option == 'b')
@@ -137,6 +138,8 @@ static struct options parse_options(int argc, char **argv)
             options.interval_ms = parse_number(option, 1, INT32_MAX);
         else if (option == 't')
             options.seconds = parse_number(option, 0, INT32_MAX);
+        else if (option == 'n')
+            options.count = parse_number(option, 1, INT32_MAX);
         else if (option == 'p')
             options.server_pid = parse_number(option, 1, INT32_MAX);
         else
@@ -175,8 +178,9 @@ static void connect_to_export(struct load *load)
 static void issue_unless_done(struct load *load, uint64_t slot)
 {
     const struct options *options = &load->options;
-    if (options->seconds ? load->now_ns - load->started_ns >= options->seconds * SECOND_NS
-                         : load->issued == load->positions)
+    if (options->seconds && !options->count
+            ? load->now_ns - load->started_ns >= options->seconds * SECOND_NS
+            : load->issued == (options->count ?: load->positions))
         return;
 
     bool is_write = random_below(&load->random_state, 100) < options->write_percent;
