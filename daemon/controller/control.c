@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/passphrase.h"
 #include "common/tally_json.h"
 #include "controller/forwarding.h"
 #include "controller/gateway.h"
@@ -115,6 +116,9 @@ static int WAITS answer_line(struct client *client, size_t length)
     struct control *control = client->control;
     list_remove(&control->idle, &client->link);
     end_newness(client);
+    /* Even a request that is refused leaves copies of its key in memory. */
+    if (memmem(client->input, length, "key\"", strlen("key\"")))
+        secrets_forbid_dumps();
     json_t *answer = forwarding_answer(control->controller, client->fd, client->input, length);
     become_idle(client);
     return send_answer(client->fd, answer,
