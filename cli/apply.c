@@ -6,7 +6,7 @@
 
 const struct operation apply_operation = {
     "apply",
-    "Create and adjust pools and volumes to match a file",
+    "Create and adjust pools, volumes and hosts to match a file",
     {
         &(const struct parameter){ "file", PARAMETER_TEXT, "FILE",
                                    "As dump prints it; - is standard input", .positional = true,
@@ -72,6 +72,10 @@ int apply_run(const struct invocation *invocation, json_t **result, struct error
     bool matches = !json_array_size(plan.changes);
     if (!dry_run)
         err = carry_out(&invocation->paths, &plan, error);
+    size_t i;
+    json_t *change;
+    json_array_foreach(plan.changes, i, change)
+        json_object_del(json_object_get(change, "arguments"), "key");
     if (matches || json_array_size(plan.changes))
         *result = json_pack("{sb sO sO}", "dry_run", dry_run, "changes", plan.changes, "notes",
                             plan.notes);

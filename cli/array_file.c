@@ -10,7 +10,7 @@
 #include "common/units.h"
 #include "qos/limits.h"
 
-enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 7 };
+enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 9 };
 
 bool array_file_has_key(const struct parameter *parameter)
 {
@@ -214,12 +214,44 @@ static int store_name(struct wanted *wanted, enum operation_id id, const char *n
     return err;
 }
 
-static int read_volume(const config_setting_t *group, const char *pool, struct wanted *volume,
-                       json_t *names, struct error *error)
+static int read_grants(const config_setting_t *list, const char *volume, struct wanted_pool *pool,
+                       struct error *error)
 {
-    const char *name = "";
-    const struct settings_key keys[] = { { "name", SETTINGS_TEXT, .text = &name, .required = true },
-                                         {} };
+    if (settings_length(list) > MAX_HOSTS)
+        return settings_refuse(list, NULL, error, "A volume has at most %d grants.", MAX_HOSTS);
+    pool->grants = alloc_resize(pool->grants, pool->grant_count + settings_length(list) + 1,
+                                sizeof *pool->grants);
+    const struct parameter *parameter =
+        operation_parameter(&operations[OPERATION_VOLUME_GRANT], "host");
+    json_auto_t *hosts = json_object();
+    int err = 0;
+    for (unsigned i = 0; i < settings_length(list) && !err; i++) {
+        const char *host = "";
+        const struct settings_key keys[] = {
+            { "host", SETTINGS_TEXT, .text = &host, .required = true }, {}
+        };
+        struct wanted *grant = &pool->grants[pool->grant_count++];
+        err = read_group(settings_at(list, i), OPERATION_VOLUME_GRANT, keys, grant, error)
+                  ?: store(grant, "host", parameter, json_string_nocheck(host), error);
+        if (!err && json_object_get(hosts, host))
+            err = settings_refuse(grant->place, "host", error, "%s is granted to %s twice.", volume,
+                                  host);
+        json_object_set_new(hosts, host, json_true());
+        json_object_set_new(grant->arguments, "volume", json_string(volume));
+    }
+    return err;
+}
+
+static int read_volume(const config_setting_t *group, struct wanted_pool *owner,
+                       struct wanted *volume, json_t *names, struct error *error)
+{
+    const char *pool = text_of(owner->pool.arguments, "pool"), *name = "";
+    const config_setting_t *grants = NULL;
+    const struct settings_key keys[] = {
+        { "name", SETTINGS_TEXT, .text = &name, .required = true },
+        { "grants", SETTINGS_GROUPS, .setting = &grants },
+        {},
+    };
     int err = read_group(group, OPERATION_VOLUME_CREATE, keys, volume, error);
     if (err)
         return err;
@@ -230,7 +262,7 @@ static int read_volume(const config_setting_t *group, const char *pool, struct w
         return settings_refuse(group, "name", error, "\"%s\" is not a volume of pool %s.",
                                name_printable(name).text, pool);
     return store_name(volume, OPERATION_VOLUME_CREATE, full_name, names, error)
-               ?: complete_volume(volume, error);
+               ?: complete_volume(volume, error) ?: read_grants(grants, full_name, owner, error);
 }
 
 static int read_pool(const config_setting_t *group, struct wanted_pool *pool, json_t *names,
@@ -244,11 +276,15 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
         { "spares", SETTINGS_TEXTS, .setting = &spares },
         { "rebuild_share", SETTINGS_WORD, .text = &rebuild_share },
         { "scrub_days", SETTINGS_WORD, .text = &scrub_days },
+        { "encrypted", SETTINGS_FLAG, .flag = &pool->encrypted },
+        { "key_file", SETTINGS_TEXT, .text = &pool->key_file },
         { "cache", SETTINGS_GROUP, .setting = &cache },
         { "volumes", SETTINGS_GROUPS, .setting = &volumes },
     };
     int err = read_group(group, OPERATION_POOL_CREATE, keys, &pool->pool, error)
                   ?: store_name(&pool->pool, OPERATION_POOL_CREATE, name, names, error);
+    if (!err && pool->key_file && !pool->encrypted)
+        return settings_refuse(group, "key_file", error, "A key_file goes with: encrypted = true;");
     if (!err && drives)
         err = read_drives(drives, POOL_MAX_DATA_DRIVES, &pool->pool, named_drives, error);
     pool->upkeep = part_of(&pool->pool);
@@ -264,19 +300,58 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
     pool->volume_count = settings_length(volumes);
     pool->volumes = NEW_ARRAY(struct wanted, pool->volume_count);
     for (unsigned i = 0; i < pool->volume_count && !err; i++)
-        err = read_volume(settings_at(volumes, i), name, &pool->volumes[i], names, error);
+        err = read_volume(settings_at(volumes, i), pool, &pool->volumes[i], names, error);
+    return err;
+}
+
+static int read_host(const config_setting_t *group, struct wanted *host, json_t *names,
+                     struct error *error)
+{
+    *host = (struct wanted){ .place = group, .arguments = json_object() };
+    const char *name = "";
+    const config_setting_t *list = NULL;
+    const struct settings_key keys[] = {
+        { "name", SETTINGS_TEXT, .text = &name, .required = true },
+        { "addresses", SETTINGS_TEXTS, .setting = &list, .required = true },
+        {},
+    };
+    int err = settings_read(group, keys, error)
+                  ?: store_name(host, OPERATION_HOST_CREATE, name, names, error);
+    if (err)
+        return err;
+
+    json_t *addresses = json_array();
+    for (unsigned i = 0; i < settings_length(list); i++)
+        json_array_append_new(addresses, json_string_nocheck(settings_text_at(list, i)));
+    return store(host, "addresses",
+                 operation_parameter(&operations[OPERATION_HOST_CREATE], "address"), addresses,
+                 error);
+}
+
+static int read_hosts(const config_setting_t *list, struct array_file *file, struct error *error)
+{
+    if (settings_length(list) > MAX_HOSTS)
+        return settings_refuse(list, NULL, error, "An array has at most %d hosts.", MAX_HOSTS);
+    json_auto_t *names = json_object();
+    file->host_count = settings_length(list);
+    file->hosts = NEW_ARRAY(struct wanted, file->host_count);
+    int err = 0;
+    for (unsigned i = 0; i < file->host_count && !err; i++)
+        err = read_host(settings_at(list, i), &file->hosts[i], names, error);
     return err;
 }
 
 int array_file_read(const char *path, struct array_file *file, struct error *error)
 {
     *file = (struct array_file){};
-    const config_setting_t *pools = NULL;
+    const config_setting_t *pools = NULL, *hosts = NULL;
     const struct settings_key keys[] = {
-        { "pools", SETTINGS_GROUPS, .setting = &pools, .required = true }, {}
+        { "pools", SETTINGS_GROUPS, .setting = &pools, .required = true },
+        { "hosts", SETTINGS_GROUPS, .setting = &hosts },
+        {},
     };
     int err = settings_open(path, &file->settings, error)
-                  ?: settings_read(settings_root(file->settings), keys, error);
+                  ?: settings_read(settings_root(file->settings), keys, error) ?: read_hosts(hosts, file, error);
     if (err)
         return err;
     if (settings_length(pools) > MAX_POOLS)
@@ -291,13 +366,20 @@ int array_file_read(const char *path, struct array_file *file, struct error *err
     return err;
 }
 
+static void release_all(struct wanted *parts, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        json_decref(parts[i].arguments);
+    free(parts);
+}
+
 void array_file_release(struct array_file *file)
 {
+    release_all(file->hosts, file->host_count);
     for (unsigned i = 0; i < file->pool_count; i++) {
         struct wanted_pool *pool = &file->pools[i];
-        for (unsigned j = 0; j < pool->volume_count; j++)
-            json_decref(pool->volumes[j].arguments);
-        free(pool->volumes);
+        release_all(pool->volumes, pool->volume_count);
+        release_all(pool->grants, pool->grant_count);
         json_decref(pool->cache.arguments);
         json_decref(pool->spares.arguments);
         json_decref(pool->upkeep.arguments);

@@ -1,6 +1,6 @@
 /* The file that `dump` writes and `apply` reads. Its keys are the options of `pool create`,
- * `pool set`, `cache add` and `volume create`, so each part of it reads as the arguments of one of
- * those. */
+ * `pool set`, `cache add`, `volume create`, `volume grant` and `host create`, so each part of it
+ * reads as the arguments of one of those. */
 #pragma once
 
 #include "cli/client.h"
@@ -19,12 +19,18 @@ struct wanted_pool {
     struct wanted spares;   /* Zeroed if there are none. */
     struct wanted *volumes; /* With every setting: one left out has its default. */
     unsigned volume_count;
+    struct wanted *grants; /* Of all its volumes. */
+    unsigned grant_count;
+    bool encrypted;
+    const char *key_file; /* Only read if the pool is created. May be NULL. */
 };
 
 struct array_file {
     struct settings_file *settings;
     struct wanted_pool *pools;
     unsigned pool_count;
+    struct wanted *hosts;
+    unsigned host_count;
 };
 
 /* Makes every check that needs no controller. Release the file after an error too. */

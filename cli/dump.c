@@ -5,8 +5,9 @@
 #include "cli/array_file.h"
 #include "common/units.h"
 
-const struct operation dump_operation = { "dump",
-                                          "Print all pools and volumes as a file for apply" };
+const struct operation dump_operation = {
+    "dump", "Print all pools, volumes and hosts as a file for apply"
+};
 
 /* Adds to `group` the settings that operation `id` would need to make what is reported. */
 static json_t *add_settings(json_t *group, enum operation_id id, const json_t *report)
@@ -23,10 +24,52 @@ static json_t *add_settings(json_t *group, enum operation_id id, const json_t *r
     return group;
 }
 
-static json_t *describe_pool(const json_t *pool)
+struct dump {
+    json_t *addresses; /* Those that the file gives each host, under its name. */
+    int result;
+    struct error *error;
+};
+
+/* A namesake's grant is left out: in the file it would be another machine's. */
+static json_t *describe_grants(struct dump *dump, const json_t *volume)
+{
+    json_t *groups = json_array(), *grant;
+    size_t i;
+    json_array_foreach(json_object_get(volume, "grants"), i, grant) {
+        const char *host = text_of(grant, "host");
+        if (json_equal(json_object_get(grant, "addresses"), json_object_get(dump->addresses, host)))
+            json_array_append_new(groups, json_pack("{ss sb}", "host", host, "read_only",
+                                                    text_is(grant, "access", "read-only")));
+        else
+            dump->result = error_set(dump->error, -EEXIST,
+                                     "The dump is incomplete: several hosts are named %s, so a "
+                                     "grant of %s was left out. See: lunctl host show %s",
+                                     host, text_of(volume, "name"), host);
+    }
+    return groups;
+}
+
+static json_t *describe_hosts(struct dump *dump, const json_t *hosts)
+{
+    json_t *groups = json_array(), *host;
+    size_t i;
+    json_array_foreach(hosts, i, host) {
+        const char *name = text_of(host, "name");
+        json_t *addresses = json_object_get(host, "addresses");
+        if (json_object_get(dump->addresses, name))
+            continue;
+        json_object_set(dump->addresses, name, addresses);
+        json_array_append_new(groups, json_pack("{ss sO}", "name", name, "addresses", addresses));
+    }
+    return groups;
+}
+
+static json_t *describe_pool(struct dump *dump, const json_t *pool)
 {
     const char *name = text_of(pool, "name");
     json_t *group = add_settings(json_pack("{ss}", "name", name), OPERATION_POOL_CREATE, pool);
+    if (argument_flag(pool, "encrypted"))
+        json_object_set_new(group, "encrypted", json_true());
     json_object_set_new(group, "drives", reported_drives(pool, "data"));
     json_auto_t *spares = reported_drives(pool, "spare");
     if (json_array_size(spares))
@@ -45,6 +88,9 @@ static json_t *describe_pool(const json_t *pool)
     json_array_foreach(json_object_get(pool, "volumes"), i, volume) {
         json_t *named = json_pack("{ss}", "name", text_of(volume, "name") + strlen(name) + 1);
         json_array_append_new(volumes, add_settings(named, OPERATION_VOLUME_CREATE, volume));
+        json_auto_t *grants = describe_grants(dump, volume);
+        if (json_array_size(grants))
+            json_object_set(named, "grants", grants);
     }
     json_object_set_new(group, "volumes", volumes);
     return group;
@@ -52,23 +98,29 @@ static json_t *describe_pool(const json_t *pool)
 
 int dump_run(const struct invocation *invocation, json_t **result, struct error *error)
 {
-    json_auto_t *pools = NULL;
-    int err = client_call(&invocation->paths, OPERATION_POOL_LIST, NULL, &pools, error);
+    json_auto_t *pools = NULL, *hosts = NULL, *addresses = json_object();
+    int err = client_call(&invocation->paths, OPERATION_POOL_LIST, NULL, &pools, error)
+                  ?: client_call(&invocation->paths, OPERATION_HOST_LIST, NULL, &hosts, error);
     if (err)
         return err;
 
+    struct dump dump = { addresses, .error = error };
+    *result = json_object();
+    if (json_array_size(hosts))
+        json_object_set_new(*result, "hosts", describe_hosts(&dump, hosts));
     json_t *groups = json_array(), *pool;
     size_t i;
     json_array_foreach(pools, i, pool) {
         if (pool_is_open(pool))
-            json_array_append_new(groups, describe_pool(pool));
+            json_array_append_new(groups, describe_pool(&dump, pool));
         else
-            err = error_set(error, -ENODEV,
-                            "The dump is incomplete: pool %s is not open, so it was left out. %s",
-                            text_of(pool, "name"), text_of(pool, "reason"));
+            dump.result =
+                error_set(error, -ENODEV,
+                          "The dump is incomplete: pool %s is not open, so it was left out. %s",
+                          text_of(pool, "name"), text_of(pool, "reason"));
     }
-    *result = json_pack("{so}", "pools", groups);
-    return err;
+    json_object_set_new(*result, "pools", groups);
+    return dump.result;
 }
 
 static void add_members(config_setting_t *parent, json_t *members);

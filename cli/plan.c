@@ -3,12 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cli/keys.h"
+#include "cli/plan_access.h"
 #include "common/alloc.h"
 #include "common/limits.h"
 #include "common/units.h"
 
-/* Takes `description`, which follows "would" or "could not". */
-static json_t *new_change(enum operation_id id, json_t *arguments, json_t *description)
+json_t *plan_change(enum operation_id id, json_t *arguments, json_t *description)
 {
     return json_pack("{ss sO so}", "operation", operations[id].name, "arguments", arguments,
                      "description", description);
@@ -24,7 +25,7 @@ static json_t *by_name(const json_t *reports)
     return index;
 }
 
-static void note_unnamed(struct plan *plan, const char *kind, json_t *unnamed)
+void plan_note_unnamed(struct plan *plan, const char *kind, json_t *unnamed)
 {
     const char *name;
     json_t *report;
@@ -57,6 +58,30 @@ static int try_request(const struct paths *paths, enum operation_id id, const st
             : "");
 }
 
+/* To the arguments that create the pool. */
+static int add_key(const struct wanted_pool *pool, struct error *error)
+{
+    if (pool->encrypted && !pool->key_file)
+        return settings_refuse(pool->pool.place, "encrypted", error,
+                               "There is no pool %s, and to create it encrypted the key "
+                               "\"key_file\" is needed. Or first run: lunctl pool create --encrypt",
+                               text_of(pool->pool.arguments, "pool"));
+    if (pool->key_file && keys_read_file(pool->key_file, pool->pool.arguments, "key", error))
+        return settings_refuse(pool->pool.place, "key_file", error, "%s", error->text);
+    return 0;
+}
+
+static int check_encryption(const struct wanted_pool *pool, const json_t *report,
+                            struct error *error)
+{
+    if (pool->encrypted && !argument_flag(report, "encrypted"))
+        return settings_refuse(pool->pool.place, "encrypted", error,
+                               "Pool %s is not encrypted, and only a new pool can be. Correct the "
+                               "file, or copy its volumes to a new pool.",
+                               text_of(report, "name"));
+    return 0;
+}
+
 static int plan_new_pool(const struct paths *paths, const struct wanted *pool, json_t **layout,
                          struct plan *plan, struct error *error)
 {
@@ -72,8 +97,10 @@ static int plan_new_pool(const struct paths *paths, const struct wanted *pool, j
     if (err)
         return err;
 
-    json_t *change =
-        new_change(OPERATION_POOL_CREATE, pool->arguments, json_sprintf("create pool %s", name));
+    json_t *change = plan_change(
+        OPERATION_POOL_CREATE, pool->arguments,
+        json_sprintf("create %spool %s",
+                     json_object_get(pool->arguments, "key") ? "encrypted " : "", name));
     json_object_set(change, "layout", *layout);
     json_array_append_new(plan->changes, change);
     return 0;
@@ -145,9 +172,9 @@ static void plan_upkeep(const struct wanted *upkeep, const json_t *report, struc
     }
     if (*differences.text)
         json_array_append_new(plan->changes,
-                              new_change(OPERATION_POOL_SET, upkeep->arguments,
-                                         json_sprintf("change pool %s:%s", text_of(report, "name"),
-                                                      differences.text + 1)));
+                              plan_change(OPERATION_POOL_SET, upkeep->arguments,
+                                          json_sprintf("change pool %s:%s", text_of(report, "name"),
+                                                       differences.text + 1)));
 }
 
 static int plan_spares(const struct paths *paths, const struct wanted *spares, const json_t *report,
@@ -178,9 +205,10 @@ static int plan_spares(const struct paths *paths, const struct wanted *spares, c
 
     json_auto_t *arguments = json_pack("{ss sO}", "pool", name, "drives", added), *result = NULL;
     json_array_append_new(
-        plan->changes, new_change(OPERATION_SPARE_ADD, arguments,
-                                  json_sprintf("add %zu spare%s to pool %s", json_array_size(added),
-                                               json_array_size(added) > 1 ? "s" : "", name)));
+        plan->changes,
+        plan_change(OPERATION_SPARE_ADD, arguments,
+                    json_sprintf("add %zu spare%s to pool %s", json_array_size(added),
+                                 json_array_size(added) > 1 ? "s" : "", name)));
     return try_request(paths, OPERATION_SPARE_ADD, &(struct wanted){ spares->place, arguments },
                        &result, error);
 }
@@ -200,9 +228,9 @@ static int plan_cache_mode(const struct paths *paths, const struct wanted *cache
     json_auto_t *arguments = json_copy(cache->arguments), *result = NULL;
     json_object_del(arguments, "drives");
     json_array_append_new(plan->changes,
-                          new_change(OPERATION_CACHE_SET, arguments,
-                                     json_sprintf("set the cache of pool %s to %s",
-                                                  text_of(arguments, "pool"), mode)));
+                          plan_change(OPERATION_CACHE_SET, arguments,
+                                      json_sprintf("set the cache of pool %s to %s",
+                                                   text_of(arguments, "pool"), mode)));
     return try_request(paths, OPERATION_CACHE_SET, &(struct wanted){ cache->place, arguments },
                        &result, error);
 }
@@ -229,9 +257,9 @@ static int plan_cache(const struct paths *paths, const struct wanted_pool *pool,
     json_object_set(arguments, "drives", added);
     json_array_append_new(
         plan->changes,
-        new_change(OPERATION_CACHE_ADD, arguments,
-                   json_sprintf("add %zu cache drive%s to pool %s", json_array_size(added),
-                                json_array_size(added) > 1 ? "s" : "", name)));
+        plan_change(OPERATION_CACHE_ADD, arguments,
+                    json_sprintf("add %zu cache drive%s to pool %s", json_array_size(added),
+                                 json_array_size(added) > 1 ? "s" : "", name)));
     return try_request(paths, OPERATION_CACHE_ADD, &(struct wanted){ pool->cache.place, arguments },
                        &result, error);
 }
@@ -261,8 +289,8 @@ static void plan_settings(const struct wanted *volume, const json_t *report, str
     size_t position = becomes_thin(volume, report) ? 0 : json_array_size(plan->changes);
     json_array_insert_new(
         plan->changes, position,
-        new_change(OPERATION_VOLUME_SET, arguments,
-                   json_sprintf("change %s:%s", text_of(report, "name"), differences.text + 1)));
+        plan_change(OPERATION_VOLUME_SET, arguments,
+                    json_sprintf("change %s:%s", text_of(report, "name"), differences.text + 1)));
 }
 
 static int plan_volume(const struct wanted *volume, const json_t *report, struct plan *plan,
@@ -273,8 +301,8 @@ static int plan_volume(const struct wanted *volume, const json_t *report, struct
     struct units_text size = units_exact_size(bytes);
     if (!report) {
         json_array_append_new(plan->changes,
-                              new_change(OPERATION_VOLUME_CREATE, volume->arguments,
-                                         json_sprintf("create volume %s of %s", name, size.text)));
+                              plan_change(OPERATION_VOLUME_CREATE, volume->arguments,
+                                          json_sprintf("create volume %s of %s", name, size.text)));
         return 0;
     }
 
@@ -289,9 +317,9 @@ static int plan_volume(const struct wanted *volume, const json_t *report, struct
     plan_settings(volume, report, plan);
     if (bytes > present_bytes) {
         json_auto_t *arguments = json_pack("{ss ss}", "volume", name, "size", size.text);
-        json_array_append_new(plan->changes, new_change(OPERATION_VOLUME_RESIZE, arguments,
-                                                        json_sprintf("grow %s from %s to %s", name,
-                                                                     present.text, size.text)));
+        json_array_append_new(plan->changes, plan_change(OPERATION_VOLUME_RESIZE, arguments,
+                                                         json_sprintf("grow %s from %s to %s", name,
+                                                                      present.text, size.text)));
     }
     return 0;
 }
@@ -332,7 +360,7 @@ static int plan_volumes(const struct wanted_pool *pool, const json_t *report, st
                                "The thick volumes need %s more, and pool %s has %s free. Make them "
                                "smaller, or thin.",
                                units_size(needed_bytes).text, name, units_size(free_bytes).text);
-    note_unnamed(plan, "Volume", unnamed);
+    plan_note_unnamed(plan, "Volume", unnamed);
     return 0;
 }
 
@@ -342,22 +370,27 @@ int plan_make(const struct paths *paths, const struct array_file *file, struct p
     *plan = (struct plan){ .changes = json_array(), .notes = json_array() };
     json_auto_t *reports = NULL;
     int err = client_call(paths, OPERATION_POOL_LIST, NULL, &reports, error);
-    json_auto_t *unnamed = by_name(reports);
+    json_auto_t *unnamed = by_name(reports), *hosts = json_object();
+    err = err ?: plan_hosts(paths, file, hosts, plan, error);
 
     for (unsigned i = 0; i < file->pool_count && !err; i++) {
         const struct wanted_pool *pool = &file->pools[i];
         const char *name = text_of(pool->pool.arguments, "pool");
         json_auto_t *report = json_incref(json_object_get(unnamed, name));
         json_object_del(unnamed, name);
-        err = report ? check_pool(&pool->pool, report, plan, error)
-                     : plan_new_pool(paths, &pool->pool, &report, plan, error);
+        if (report)
+            err = check_pool(&pool->pool, report, plan, error)
+                      ?: check_encryption(pool, report, error);
+        else
+            err = add_key(pool, error) ?: plan_new_pool(paths, &pool->pool, &report, plan, error);
         if (!err)
             plan_upkeep(&pool->upkeep, report, plan);
         err = err ?: plan_spares(paths, &pool->spares, report, plan, error);
         err = err ?: plan_cache(paths, pool, report, plan, error);
         err = err ?: plan_volumes(pool, report, plan, error);
+        err = err ?: plan_grants(pool, report, hosts, plan, error);
     }
-    note_unnamed(plan, "Pool", unnamed);
+    plan_note_unnamed(plan, "Pool", unnamed);
     return err;
 }
 

@@ -14,3 +14,9 @@ struct plan {
 int plan_make(const struct paths *paths, const struct array_file *file, struct plan *plan,
               struct error *error);
 void plan_release(struct plan *plan);
+
+/* A new change. Takes `description`, which follows "would" or "could not". */
+json_t *plan_change(enum operation_id id, json_t *arguments, json_t *description);
+
+/* Notes of each key of `unnamed` that the file leaves it out. */
+void plan_note_unnamed(struct plan *plan, const char *kind, json_t *unnamed);

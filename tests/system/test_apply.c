@@ -32,20 +32,35 @@ static size_t change_count(json_t *result)
     return json_array_size(json_at(result, "changes"));
 }
 
+/* Less what no two volumes have alike. */
+static json_t *list_pools(struct daemon *daemon)
+{
+    json_t *pools = lunctl_json(daemon, "pool list"), *pool, *volume;
+    size_t i, j;
+    json_array_foreach(pools, i, pool) {
+        json_array_foreach(json_at(pool, "volumes"), j, volume) {
+            json_object_del(volume, "id");
+            json_object_del(volume, "created_at");
+        }
+    }
+    return pools;
+}
+
 static void assert_reproduced(struct daemon *daemon)
 {
     const char *dump = run_ok(daemon, "lunctl dump >array.conf && cat array.conf");
     assert_string_equal(run_ok(daemon, "lunctl apply array.conf"), "Nothing to change.\n");
 
-    json_t *pools = lunctl_json(daemon, "pool list"), *pool;
+    json_t *pools = list_pools(daemon), *pool;
     size_t i;
     json_array_foreach(pools, i, pool)
         run_ok(daemon, "lunctl pool destroy %s --yes", json_text_at(pool, "name"));
+    run_ok(daemon, "rm -f hosts.json");
     assert_string_equal(run_ok(daemon, "lunctl dump | lunctl apply -"), "Nothing to change.\n");
     run_ok(daemon, "lunctl apply array.conf");
 
     assert_string_equal(run_ok(daemon, "lunctl dump"), dump);
-    json_t *again = lunctl_json(daemon, "pool list");
+    json_t *again = list_pools(daemon);
     const char *fields[] = { "usable_bytes", "data_columns", "strip_bytes", "volumes" };
     json_array_foreach(pools, i, pool) {
         for (size_t j = 0; j < ARRAY_COUNT(fields); j++)
@@ -67,7 +82,11 @@ static void dump_then_apply_reproduces_every_setting(void **state)
            "lunctl volume create tank/huge --size 256T && "
            "lunctl volume create 007/1 --size 4294967808 && "
            "lunctl volume create tank/db --size 100M --thick --when-full error --max-iops 500 "
-           "--burst-iops 900 --burst-seconds 7 --max-bandwidth 5G --min-iops 300");
+           "--burst-iops 900 --burst-seconds 7 --max-bandwidth 5G --min-iops 300 --shared");
+    run_ok(daemon,
+           "lunctl host create kvm1 --address 192.0.2.0/24,2001:db8::1 && "
+           "lunctl host create 7 --address ::1 && lunctl volume grant tank/db 7 --read-only && "
+           "lunctl volume grant tank/db kvm1 && lunctl volume grant tank/huge kvm1");
     assert_reproduced(daemon);
     assert_int_equal(json_array_size(json_at(lunctl_json(daemon, "cache show tank"), "drives")), 2);
 }
@@ -97,7 +116,7 @@ static void example_file_applies(void **state)
            "sed 's|/dev/disk/by-id/||g' \"$LUND_SOURCE/conf/array.example.conf\" >array.conf");
     assert_null(strstr(read_file(daemon, "array.conf"), "\"/"));
 
-    assert_int_equal(change_count(lunctl_json(daemon, "apply array.conf")), 6);
+    assert_int_equal(change_count(lunctl_json(daemon, "apply array.conf")), 10);
     assert_int_equal(json_number_at(lunctl_json(daemon, "volume show tank/vm1"), "size_bytes"),
                      1536 * GIB);
     run_ok(daemon,
@@ -181,6 +200,47 @@ static void what_the_file_leaves_out_stays(void **state)
     assert_int_equal(json_array_size(json_at(lunctl_json(daemon, "cache show tank"), "drives")), 2);
 }
 
+static void apply_moves_hosts_and_takes_no_grant_or_snapshot_away(void **state)
+{
+    struct daemon *daemon = *state;
+    start(daemon);
+    apply(daemon, TANK "volumes = ({ name = \"db\"; size = 1G; keep_weekly = 4; });");
+    await_true(json_number_at(lunctl_json(daemon, "volume show tank/db"), "snapshots"));
+    assert_contains(run_ok(daemon, "lunctl dump"), "keep_weekly = 4;");
+    run_ok(daemon, "for host in a b; do lunctl host create $host --address ::1 && "
+                   "lunctl volume grant tank/db $host; done");
+
+    write_file("array.conf", "hosts = ({ name = \"a\"; addresses = [\"192.0.2.1\"]; });\n"
+                             "pools = ({ name = \"tank\"; volumes = ({ name = \"db\"; size = 1G;\n"
+                             "grants = ({ host = \"a\"; read_only = true; }); }); });\n");
+    const char *out = run_ok(daemon, "lunctl apply array.conf");
+    assert_contains(out, "move host a from ::1 to 192.0.2.1.");
+    assert_contains(out, "To end it: lunctl volume revoke tank/db b");
+    json_t *volume = lunctl_json(daemon, "volume show tank/db");
+    assert_string_equal(json_text_at(volume, "grants.0.access"), "read-only");
+    assert_string_equal(json_text_at(volume, "grants.0.addresses.0"), "192.0.2.1");
+    assert_string_equal(json_text_at(volume, "grants.1.access"), "read-write");
+    assert_int_equal(json_number_at(volume, "keep_weekly"), 0);
+    assert_true(json_number_at(volume, "snapshots"));
+}
+
+static void encrypted_pool_is_never_made_in_the_clear_and_its_key_never_shown(void **state)
+{
+    struct daemon *daemon = *state;
+    start(daemon);
+    write_file("secret", "sesame");
+    const char *digest = run_ok(daemon, "sha256sum secret | head -c 16");
+    write_array(daemon, TANK "encrypted = true; key_file = \"secret\";", NULL);
+    assert_null(strcasestr(run_ok(daemon, "lunctl --json apply --dry-run array.conf && "
+                                          "lunctl --json apply array.conf && lunctl events && "
+                                          "lunctl dump | tee dump.conf"),
+                           digest));
+    assert_true(json_is_true(json_at(lunctl_json(daemon, "pool show tank"), "encrypted")));
+    assert_int_equal(change_count(lunctl_json(daemon, "apply dump.conf")), 0);
+    run_ok(daemon, "lunctl pool destroy tank --yes");
+    run_refused(daemon, "\"key_file\" is needed", "lunctl apply dump.conf");
+}
+
 static void one_mistake_keeps_the_whole_file_from_being_applied(void **state)
 {
     struct daemon *daemon = *state;
@@ -206,6 +266,14 @@ static void one_mistake_keeps_the_whole_file_from_being_applied(void **state)
           "twice" },
         { TANK "cache = { drives = [\"d7\"]; };", "ext4" },
         { TANK "cache = { drives = [\"link\"]; };", "named twice" },
+        { TANK "volumes = ({ name = \"x\"; size = 1G; grants = ({ host = \"h\"; }); });",
+          "no host named h" },
+        { TANK "volumes = ({ name = \"x\"; size = 1G; grants = ({ host = \"h\"; }, { host = \"h\"; "
+               "}); });",
+          "twice" },
+        { TANK "encrypted = true;", "only a new pool can be" },
+        { TANK "key_file = \"k\";", "goes with: encrypted = true;" },
+        { TANK "key = \"k\";", "Unknown key \"key\"" },
         { TANK "force = true;", "Unknown key \"force\"" },
         { TANK "strip = 4K;", "not 4K" },
         { "name = \"tank\"; level = 0;", "has level \"5\", not \"0\"" },
@@ -265,6 +333,8 @@ int main(void)
         daemon_test(apply_adjusts_a_volume_and_keeps_its_data),
         daemon_test(room_that_a_file_frees_is_there_for_its_other_volumes),
         daemon_test(what_the_file_leaves_out_stays),
+        daemon_test(apply_moves_hosts_and_takes_no_grant_or_snapshot_away),
+        daemon_test(encrypted_pool_is_never_made_in_the_clear_and_its_key_never_shown),
         daemon_test(one_mistake_keeps_the_whole_file_from_being_applied),
         daemon_test(too_many_volumes_are_refused_before_the_first_is_made),
         daemon_test(pool_that_is_not_open_is_neither_dumped_nor_replaced),
