@@ -20,6 +20,7 @@ system_tests = [
   'format',
   'forwarding',
   'healing',
+  'hosts',
   'reshape',
   'upkeep_commands',
   'upkeep_kills',
@@ -39,7 +40,10 @@ system_tests = [
   'refusals',
   'restart',
   'returns',
+  'schedules',
   'smart',
+  'snapshot_kills',
+  'snapshots',
   'spares',
   'startup',
   'stats',
@@ -61,11 +65,17 @@ lund_faulty = executable('lund-faulty', 'faulty_volume.c',
   link_args: '-Wl,--wrap=volume_execute',
   dependencies: [engine, jansson, libconfig])
 
+lund_shifted = executable('lund-shifted', 'shifted_clock.c',
+  objects: lund.extract_all_objects(recursive: false),
+  link_args: '-Wl,--wrap=time',
+  dependencies: [engine, jansson, libconfig])
+
 built = meson.project_build_root()
 system_environment = environment({'LUND_PLUGIN': built / 'plugins/nbdkit-lund-plugin.so',
                                   'LUND_BUILD': built,
                                   'LUND_SOURCE': meson.project_source_root()})
 system_environment.set('LUND_FAULTY', lund_faulty.full_path())
+system_environment.set('LUND_SHIFTED', lund_shifted.full_path())
 system_environment.append('PATH', '/usr/sbin', '/sbin')
 system_environment.prepend('PATH', built / 'daemon/controller', built / 'cli')
 system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_variable('plugin', [])]
@@ -73,5 +83,6 @@ system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_var
 foreach name : system_tests + scale_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
     suite: name in scale_tests ? 'scale' : 'system', priority: name in slow_tests ? 1 : 0,
-    env: system_environment, depends: system_programs + lund_faulty, timeout: 900)
+    env: system_environment, depends: system_programs + [lund_faulty, lund_shifted],
+    timeout: 900)
 endforeach

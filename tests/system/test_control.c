@@ -148,6 +148,9 @@ static void random_requests_are_all_answered(void **state)
         "\"tank\"",
         "\"tank/db\"",
         "\"tank/x\"",
+        "\"tank/db@a\"",
+        "[\"tank/db@a\"]",
+        "\"192.0.2.0/24\"",
         "\"\"",
         "\"+1M\"",
         "\"1G\"",
@@ -174,11 +177,11 @@ static void random_requests_are_all_answered(void **state)
         const char *arguments = "";
         parameters_for_each(parameter, operations[id].parameters)
             if (parameter->required || !random_below(&seed, 4))
-                arguments = format_text(daemon, "%s%s\"%s\": %s", arguments, *arguments ? "," : "",
-                                        parameter->name,
-                                        parameter->type == PARAMETER_VOLUME
-                                            ? values[1 + random_below(&seed, 2)]
-                                            : values[random_below(&seed, ARRAY_COUNT(values))]);
+                arguments = format_text(
+                    daemon, "%s%s\"%s\": %s", arguments, *arguments ? "," : "", parameter->name,
+                    parameter->type == PARAMETER_VOLUME || parameter->type == PARAMETER_LUN
+                        ? values[1 + random_below(&seed, 2)]
+                        : values[random_below(&seed, ARRAY_COUNT(values))]);
         char *request = (char *)format_text(daemon, "{\"operation\": \"%s\", \"arguments\": {%s}}",
                                             operations[id].name, arguments);
         if (!random_below(&seed, 8))

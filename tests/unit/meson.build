@@ -1,4 +1,5 @@
 unit_tests = [
+  'address',
   'cache',
   'cipher',
   'device_local',
@@ -40,4 +41,9 @@ test('nbd_kills',
 test('event_file',
   executable('test_event_file', 'test_event_file.c',
     meson.project_source_root() / 'daemon/controller/watch/event_file.c', dependencies: support),
+  suite: 'unit', timeout: 300)
+
+test('schedule',
+  executable('test_schedule', 'test_schedule.c',
+    meson.project_source_root() / 'daemon/controller/watch/schedule.c', dependencies: support),
   suite: 'unit', timeout: 300)
