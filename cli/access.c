@@ -59,14 +59,19 @@ static void explain_stranger(FILE *out, const json_t *host)
             text_of(host, "pool"), text_of(host, "name"), text_of(host, "name"));
 }
 
-void access_warn_of_own_hosts(const struct paths *paths, const char *pool)
+void access_warn_of_own_hosts(const struct paths *paths, const json_t *pool)
 {
+    size_t i, grant_count = 0;
+    json_t *volume, *host;
+    json_array_foreach(json_object_get(pool, "volumes"), i, volume)
+        grant_count += json_array_size(json_object_get(volume, "grants"));
+
     json_auto_t *hosts = NULL;
-    client_call(paths, OPERATION_HOST_LIST, NULL, &hosts, &(struct error){});
-    size_t i;
-    json_t *host;
+    struct error error;
+    if (grant_count && client_call(paths, OPERATION_HOST_LIST, NULL, &hosts, &error))
+        output_line(stderr, "lunctl: The pool has grants, which hold. %s", error.text);
     json_array_foreach(hosts, i, host) {
-        if (text_is(host, "pool", pool))
+        if (text_is(host, "pool", text_of(pool, "name")))
             explain_stranger(stderr, host);
     }
 }

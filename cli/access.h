@@ -10,4 +10,4 @@ printer print_hosts, print_host, print_host_destroyed, print_granted, print_revo
 printer print_access;
 
 /* After an import: names on standard error the pool's hosts that are not the array's. */
-void access_warn_of_own_hosts(const struct paths *paths, const char *pool);
+void access_warn_of_own_hosts(const struct paths *paths, const json_t *pool);

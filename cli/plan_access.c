@@ -24,9 +24,19 @@ static void plan_host(const struct wanted *host, const json_t *report, struct pl
                                                                       name, present, wanted)));
 }
 
+static bool mentions_hosts(const struct array_file *file)
+{
+    for (unsigned i = 0; i < file->pool_count; i++)
+        if (file->pools[i].grant_count)
+            return true;
+    return file->host_count;
+}
+
 int plan_hosts(const struct paths *paths, const struct array_file *file, json_t *known,
                struct plan *plan, struct error *error)
 {
+    if (!mentions_hosts(file))
+        return 0;
     json_auto_t *reports = NULL, *unnamed = json_object();
     int err = client_call(paths, OPERATION_HOST_LIST, NULL, &reports, error);
     size_t i;

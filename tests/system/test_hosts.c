@@ -156,7 +156,8 @@ static void closed_pool_follows_when_it_opens_and_a_read_only_one_is_reported(vo
     run_ok(daemon, "lunctl host set kvm1 --address 127.0.0.3");
     assert_contains(run_ok(daemon, "lunctl host set kvm1 --address 127.0.0.2"),
                     "Pool tank is not open, and follows");
-    run_ok(daemon, "mv away/tank0 . && lunctl pool import tank");
+    run_ok(daemon, "mv away/tank0 .");
+    await_true(pool_is(daemon, "tank", "healthy"));
     await_true(
         !strcmp(json_text_at(lunctl_json(daemon, "volume show tank/db"), "grants.0.addresses.0"),
                 "127.0.0.2"));

@@ -41,7 +41,7 @@ static void each_command_tells_what_it_did(void **state)
         { "volume set tank/db --max-iops 5k --max-bandwidth 200M", "\nMax IOPS 5000\n" },
         { "volume resize tank/db --size +512G", "tank/db is now 2 TiB." },
         { "volume rename tank/db tank/pg", "Renamed tank/db to tank/pg." },
-        { "status", "\ntank/pg 2 TiB 0 B no - 5000 200 MiB/s -\n" },
+        { "status", "\ntank/pg 2 TiB 0 B - no - 5000 200 MiB/s -\n" },
         { "cache show tank", "Pool tank has no cache." },
         { "cache add tank d6 --dry-run", "Nothing was written." },
         { "cache add tank d6", "Pool tank has a write-through cache of " },

@@ -303,7 +303,8 @@ static void attach_prints_only_the_device(void **state)
 
 static void output_that_is_lost_is_a_failure(void **state)
 {
-    struct outcome outcome = converse(*state, "dump >/dev/full", "{\"result\": []}\n");
+    struct outcome outcome =
+        converse(*state, "dump >/dev/full", "{\"result\": []}\n{\"result\": []}\n");
     assert_contains(outcome.err, "could not be written: No space left on device");
     assert_int_equal(outcome.status, 1);
 }
