@@ -148,8 +148,9 @@ static void WAITS try_opening(struct keeper *keeper)
         log_info("Pool %s is forgotten: the last command on it was cut off, and left no pool to "
                  "open.",
                  kept->record.name);
-        if (kept->record.unfinished == UNFINISHED_DESTROY)
-            remains_erase(&found);
+        if (kept->record.unfinished == UNFINISHED_DESTROY ||
+            kept->record.unfinished == UNFINISHED_ERASE)
+            remains_erase(kept, &found);
         opening_forget(kept);
         return;
     }

@@ -1,6 +1,7 @@
 /* `pool unlock` and `pool rekey`. */
 #include "controller/command.h"
 #include "controller/opening.h"
+#include "controller/remains.h"
 #include "controller/report.h"
 #include "controller/unlocking.h"
 #include "runtime/event.h"
@@ -45,12 +46,13 @@ int WAITS command_pool_rekey(struct command *command)
     int err = command_visit(command, rekey);
     if (err)
         return err;
-    bool is_whole = !json_array_size(json_object_get(command->result, "absent_drives"));
-    event_note(EVENT_POOL_REKEYED, kept->record.name, NULL, "Pool %s has a new passphrase.%s",
-               kept->record.name,
-               is_whole ? "" : " The old one opens the drives that are out, until they are back.");
     /* From now on, drives that missed the change are not opened on their own. */
     opening_note(kept);
+    json_t *paths = json_object_get(command->result, "absent_drives");
+    remains_list_strays(kept, paths);
+    event_note(EVENT_POOL_REKEYED, kept->record.name, NULL, "Pool %s has a new passphrase.%s",
+               kept->record.name,
+               json_array_size(paths) ? " The old one still opens drives that are out." : "");
     json_object_update_new(command->result, report_pool(kept, REPORT_QUICK));
     return 0;
 }

@@ -196,7 +196,7 @@ static int is_encrypted(struct service *service, void *unused)
     return report.encrypted;
 }
 
-static int WAITS destroy_pool(struct command *command, bool must_be_encrypted)
+static int WAITS destroy_pool(struct command *command, enum unfinished ending)
 {
     struct kept_pool *kept = command->kept;
     if (!kept->open)
@@ -207,7 +207,7 @@ static int WAITS destroy_pool(struct command *command, bool must_be_encrypted)
                          kept->record.name, kept->record.name);
 
     bool encrypted = service_visit(&kept->service, is_encrypted, NULL);
-    if (must_be_encrypted && !encrypted)
+    if (ending == UNFINISHED_ERASE && !encrypted)
         return error_set(&command->error, -EINVAL,
                          "Pool %s is not encrypted, so its data cannot be erased at once. Nothing "
                          "was changed. `lunctl pool destroy %s` ends the pool, and leaves the data "
@@ -217,7 +217,7 @@ static int WAITS destroy_pool(struct command *command, bool must_be_encrypted)
     opening_note(kept);
     int err = check_no_devices(command);
     if (!err)
-        err = command_record_pool(command, UNFINISHED_DESTROY);
+        err = command_record_pool(command, ending);
     if (!err)
         err = opening_close(kept, SERVICE_DESTROY, &command->error);
     if (err) {
@@ -227,23 +227,22 @@ static int WAITS destroy_pool(struct command *command, bool must_be_encrypted)
         roster_wake(kept);
         return err;
     }
-    json_auto_t *left =
-        remains_erase_left(command->controller, &kept->record, kept->service.keys_left);
+    json_t *left = encrypted ? remains_erase_keys(kept, kept->service.keys_left) : NULL;
     opening_forget(kept);
     succeed_in_parting(command, encrypted ? "Erased" : "Destroyed");
-    if (encrypted)
-        json_object_set(command->result, "absent_drives", left);
+    if (left)
+        json_object_set_new(command->result, "absent_drives", left);
     return 0;
 }
 
 int WAITS command_pool_destroy(struct command *command)
 {
-    return destroy_pool(command, false);
+    return destroy_pool(command, UNFINISHED_DESTROY);
 }
 
 int WAITS command_pool_erase(struct command *command)
 {
-    return destroy_pool(command, true);
+    return destroy_pool(command, UNFINISHED_ERASE);
 }
 
 static int check_heir(struct command *command, const char *name)

@@ -14,7 +14,7 @@
 static const char *const unfinished_names[] = {
     [UNFINISHED_NOTHING] = "",        [UNFINISHED_CREATE] = "create",
     [UNFINISHED_IMPORT] = "import",   [UNFINISHED_IMPORT_AS] = "import-as",
-    [UNFINISHED_DESTROY] = "destroy",
+    [UNFINISHED_DESTROY] = "destroy", [UNFINISHED_ERASE] = "erase",
 };
 
 bool pool_id_equal(struct pool_id first, struct pool_id second)

@@ -37,6 +37,7 @@ enum unfinished {
     UNFINISHED_IMPORT,
     UNFINISHED_IMPORT_AS,
     UNFINISHED_DESTROY,
+    UNFINISHED_ERASE,
 };
 
 struct pool_record {

@@ -42,26 +42,51 @@ static int WAITS erase_member(const struct sighting *member)
     return err;
 }
 
-void WAITS remains_erase(const struct sightings *members)
+static void WAITS tend_strays(const struct kept_pool *kept, bool erases, json_t *paths)
+{
+    AUTO_SIGHTINGS struct sightings found = {};
+    scan_all(kept->controller, &found);
+    sightings_narrow(&found, kept->record.id);
+    for (unsigned i = 0; i < found.count; i++) {
+        const struct sighting *seen = &found.items[i];
+        if (seen->identity.has_key && !record_has_member(&kept->record, &seen->identity) &&
+            (!erases || erase_member(seen)) && paths)
+            json_array_append_new(paths, text_to_json(seen->path));
+    }
+}
+
+void WAITS remains_list_strays(const struct kept_pool *kept, json_t *paths)
+{
+    tend_strays(kept, false, paths);
+}
+
+void WAITS remains_erase(const struct kept_pool *kept, const struct sightings *members)
 {
     bool confirmed = false;
     for (unsigned i = 0; i < members->count; i++)
         confirmed |= members->items[i].identity.abandoned;
-    for (unsigned i = 0; confirmed && i < members->count; i++)
-        erase_member(&members->items[i]);
+    if (!confirmed)
+        return;
+    for (unsigned i = 0; i < members->count; i++) {
+        const struct pool_identity *identity = &members->items[i].identity;
+        if (identity->has_key ? record_has_member(&kept->record, identity) : !identity->abandoned)
+            erase_member(&members->items[i]);
+    }
+    if (kept->record.unfinished == UNFINISHED_ERASE)
+        tend_strays(kept, true, NULL);
 }
 
-json_t *WAITS remains_erase_left(struct controller *controller, const struct pool_record *record,
-                                 struct key_holders left)
+json_t *WAITS remains_erase_keys(const struct kept_pool *kept, struct key_holders left)
 {
+    const struct pool_record *record = &kept->record;
     AUTO_SIGHTINGS struct sightings found = {};
     if (memchr(left.drives, true, sizeof left.drives))
-        scan_members(controller, record, false, &found, &(struct error){});
+        scan_members(kept->controller, record, false, &found, &(struct error){});
     /* A half that has gone its own way holds data that the user did not name. */
     sightings_respect(&found, record);
-    for (const struct sighting *seen = found.items; seen < found.items + found.count; seen++) {
-        const struct member *member = record_find_member(record, &seen->identity);
-        if (member && left.drives[member->id] && !erase_member(seen))
+    for (unsigned i = 0; i < found.count; i++) {
+        const struct member *member = record_find_member(record, &found.items[i].identity);
+        if (member && left.drives[member->id] && !erase_member(&found.items[i]))
             left.drives[member->id] = false;
     }
 
@@ -69,5 +94,6 @@ json_t *WAITS remains_erase_left(struct controller *controller, const struct poo
     for (unsigned i = 0; i < record->member_count; i++)
         if (left.drives[record->members[i].id])
             json_array_append_new(paths, text_to_json(record->members[i].path));
+    tend_strays(kept, record->unfinished == UNFINISHED_ERASE, paths);
     return paths;
 }

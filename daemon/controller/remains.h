@@ -7,9 +7,15 @@
 
 /* `members` are of a pool that a user destroyed, and that pool_open no longer finds on them. Their
  * keys and labels are erased only if one of them confirms that. Failures are logged. */
-void WAITS remains_erase(const struct sightings *members);
+void WAITS remains_erase(const struct kept_pool *kept, const struct sightings *members);
 
-/* For a pool that has just been destroyed. Drives that had failed may be within reach all the same,
- * so this looks for those in `left` and erases them. Gives a new array of the paths of the rest. */
-json_t *WAITS remains_erase_left(struct controller *controller, const struct pool_record *record,
-                                 struct key_holders left);
+/* A stray is a drive that was out when the pool let it go, and so has kept its key. It may be in
+ * use as a copy of the pool, so only `pool erase` writes to one. */
+
+/* For an encrypted pool that has just been destroyed. Drives that had failed may be within reach
+ * all the same, so this looks for those in `left`, and for strays. Gives a new array of the paths
+ * of the drives that may still hold a key. */
+json_t *WAITS remains_erase_keys(const struct kept_pool *kept, struct key_holders left);
+
+/* For an open pool: appends the paths of the strays that a scan finds. */
+void WAITS remains_list_strays(const struct kept_pool *kept, json_t *paths);

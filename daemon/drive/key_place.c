@@ -22,9 +22,14 @@ bool key_place_is_sealed(const struct stored_key *key)
            key->checksum == stored_checksum(key, BLOCK_BYTES);
 }
 
+static uint64_t offset_at(uint64_t size_bytes, enum end end)
+{
+    return KEY_OFFSET + (end == FAR ? label_far_offset(size_bytes) : 0);
+}
+
 static uint64_t offset_of(const struct drive *drive, enum end end)
 {
-    return KEY_OFFSET + (end == FAR ? label_far_offset(drive->size_bytes) : 0);
+    return offset_at(drive->size_bytes, end);
 }
 
 bool key_place_is_quiet(const struct drive *drive)
@@ -109,4 +114,18 @@ int WAITS key_place_erase(struct drive *drive)
     key_place_read(drive, ends);
     int near = write_end(drive, NEAR, zeros, &ends[NEAR]);
     return write_end(drive, FAR, zeros, &ends[FAR]) ?: near;
+}
+
+bool WAITS key_place_is_blank(struct device *device, uint64_t size_bytes)
+{
+    AUTO_FREE struct stored_key *found = alloc_blocks(1), *zeros = new_zeros();
+    for (enum end end = NEAR; end <= FAR; end++) {
+        uint64_t offset = offset_at(size_bytes, end);
+        if (offset >= round_down(device->size_bytes, BLOCK_BYTES))
+            continue;
+        if (device_read(device, offset, BLOCK_BYTES, found) ||
+            memcmp(found, zeros, BLOCK_BYTES) != 0)
+            return false;
+    }
+    return true;
 }

@@ -31,6 +31,9 @@ static_assert(sizeof(struct stored_key) == BLOCK_BYTES, "a key fills one block")
 void key_place_seal(struct stored_key *key);
 bool key_place_is_sealed(const struct stored_key *key);
 
+/* For a device that is no drive yet: whether both ends can be read, and hold zeros. */
+bool WAITS key_place_is_blank(struct device *device, uint64_t size_bytes);
+
 /* Keys that are read or written here are aligned to a block. */
 
 /* Reads both ends. One that cannot be read gives what is no key, and not zeros. */

@@ -76,6 +76,7 @@ int WAITS pool_identify(struct device *device, struct pool_identity *identity, s
         .role = member ? member->role : label->role,
         .size_bytes = label->size_bytes,
     };
+    identity->has_key = root && root->key_tag && !key_place_is_blank(device, label->size_bytes);
     if (root) {
         memcpy(identity->name, root->name, sizeof identity->name);
         identity->level = root->plan.level;

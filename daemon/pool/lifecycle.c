@@ -360,15 +360,13 @@ int WAITS pool_erase(struct pool *pool, struct key_holders *left, struct error *
     int err = pool->set.read_only || pool_store_root(pool) ? pool_explain_failure(pool, error) : 0;
     drive_set_for_each(drive, &pool->set)
         drive->key_due = pool->encrypted;
-    if (!err && pool->encrypted)
-        label_erase_keys(&pool->set);
+    /* A label that is left does no harm: its root says that the drive is free. An encrypted pool's
+     * all stay, as proof that a key which turns up later is to be erased. */
+    if (!err)
+        (pool->encrypted ? label_erase_keys : label_erase_all)(&pool->set);
     *left = (struct key_holders){ 0 };
     drive_set_for_each(drive, &pool->set)
         left->drives[drive->id] = drive->key_due;
-    /* A label that is left does no harm: its root says that the drive is free. While a key is left
-     * somewhere, all stay, as proof to whoever finds that drive that it is to be erased. */
-    if (!err && !memchr(left->drives, true, sizeof left->drives))
-        label_erase_all(&pool->set);
     free_pool(pool);
     return err;
 }

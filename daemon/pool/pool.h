@@ -69,6 +69,7 @@ struct pool_identity {
     uint64_t size_bytes, epoch, generation;
     /* Its pool was destroyed, or it never finished joining: the drive is free to use. */
     bool abandoned;
+    bool has_key; /* Or may have: its pool is encrypted, and its key has not been erased. */
 };
 
 /* Only reads.
@@ -169,7 +170,7 @@ void WAITS pool_leave(struct pool *pool);
 /* Begins to keep the journal, with a checkpoint in the background that warms a follower. */
 void pool_start_journal(struct pool *pool);
 
-/* Like pool_close, but ends the pool for good and erases its keys and labels. */
+/* Like pool_close, but ends the pool for good and erases its labels or its keys. */
 int WAITS pool_destroy(struct pool *pool, struct error *error);
 
 struct cache_policy {

@@ -133,6 +133,7 @@ int WAITS porch_format(struct pool *pool, struct drive_set *set, struct error *e
     memcpy(root->head.pool_id, pool->root->head.pool_id, sizeof root->head.pool_id);
     memcpy(root->name, pool->root->name, sizeof root->name);
     root->state = ROOT_FORMATTING;
+    root->key_tag = pool->root->key_tag;
     root_set_plan(root, &pool->plan);
     root_set_members(root, set);
     root_seal(&root->head);

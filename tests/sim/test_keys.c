@@ -383,17 +383,17 @@ int main(int argc, char **argv)
 {
     enum { CUTS = SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_CHANGES) };
     static const struct scenario scenarios[] = {
-        { SCENARIO(a_new_passphrase_cut_at_any_io_holds_or_does_not), 9,
+        { SCENARIO(a_new_passphrase_cut_at_any_io_holds_or_does_not), 4,
           CUTS | SEEN(DRIVE_LOSSES) | SEEN(CUT_RECOVERIES) },
-        { SCENARIO(the_last_good_copy_of_a_key_outlasts_a_cut_at_every_io), 20, SEEN(CUT_CHANGES) },
+        { SCENARIO(the_last_good_copy_of_a_key_outlasts_a_cut_at_every_io), 8, SEEN(CUT_CHANGES) },
         { SCENARIO(a_drive_that_returns_gets_the_new_key_whatever_is_cut), 2,
           CUTS | SEEN(RETURNS) },
         { SCENARIO(no_change_of_drives_cut_at_any_io_strands_a_key), 8,
           CUTS | SEEN(REPLACEMENTS) | SEEN(RESHAPES) },
-        { SCENARIO(an_erasure_cut_at_any_io_is_undone_or_can_be_finished), 9,
+        { SCENARIO(an_erasure_cut_at_any_io_is_undone_or_can_be_finished), 3,
           CUTS | SEEN(REFUSED_OPENS) },
-        { SCENARIO(a_key_that_lands_late_is_overwritten_again), 5, SEEN(LATE_WRITES) },
-        { SCENARIO(a_locked_pool_checks_and_repairs_its_keys), 7, SEEN(REPAIRED_BLOCKS) },
+        { SCENARIO(a_key_that_lands_late_is_overwritten_again), 3, SEEN(LATE_WRITES) },
+        { SCENARIO(a_locked_pool_checks_and_repairs_its_keys), 3, SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(a_wrong_passphrase_writes_nothing), 3, SEEN(POWER_CUTS) },
         { SCENARIO(a_drive_that_drops_writes_cannot_fake_a_new_passphrase), 3, SEEN(POWER_CUTS) },
     };

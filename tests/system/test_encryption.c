@@ -1,5 +1,6 @@
 /* An encrypted pool in use: what stays secret, and when it needs its key. */
 #include <glob.h>
+#include <openssl/sha.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -190,7 +191,7 @@ static void no_key_reaches_a_log_a_report_a_file_or_a_core(void **state)
 
     struct passphrase digest;
     struct passphrase_text text;
-    passphrase_from_bytes(PASSPHRASE, strlen(PASSPHRASE), &digest);
+    SHA256((const uint8_t *)PASSPHRASE, strlen(PASSPHRASE), digest.digest);
     passphrase_format(&digest, &text);
     assert_true(count_in_files("{*,*/*}", "pool create tank", strlen("pool create tank")));
     assert_false(count_in_files("{*,*/*}", PASSPHRASE, strlen(PASSPHRASE)));

@@ -90,22 +90,39 @@ static void a_typed_passphrase_is_hidden_and_the_same_as_its_file(void **state)
     assert_string_equal(fingerprint(daemon, "d0 d1"), before);
 }
 
+/* A drive that is replaced while it is out cannot be told. */
+static void make_stray(struct daemon *daemon, const char *drive)
+{
+    run_ok(daemon,
+           "truncate -s 128M new && lunctl drive fail tank %s && "
+           "lunctl drive replace tank %s new",
+           drive, drive);
+    await_true(!drive_at(daemon, format_text(daemon, "/%s", drive)));
+    await_true(strstr(daemon_log(daemon), "still holds a key"));
+}
+
 static void a_drive_that_missed_a_new_passphrase_does_not_bring_the_old_one_back(void **state)
 {
     struct daemon *daemon = *state;
     daemon_start(daemon, PATIENT);
-    create_encrypted(daemon, "1", 2);
+    create_encrypted(daemon, "1", 3);
+    make_stray(daemon, "d2");
     run_ok(daemon, "lunctl drive fail tank d0");
     json_t *result = lunctl_json(daemon, "pool rekey tank --key-file key --new-key-file other");
-    assert_int_equal(json_array_size(json_at(result, "absent_drives")), 1);
+    assert_int_equal(json_array_size(json_at(result, "absent_drives")), 2);
     assert_contains(json_text_at(result, "absent_drives.0"), "/d0");
+    assert_contains(json_text_at(result, "absent_drives.1"), "/d2");
     assert_int_equal(generation_at_far_end("d0"), 1);
 
     run_ok(daemon, "lunctl pool export tank");
-    run_refused(daemon, "not the key", "lunctl pool import d0 d1 --key-file key");
-    run_ok(daemon, "lunctl pool import d0 d1 && lunctl drive online tank d0");
+    run_refused(daemon, "not the key", "lunctl pool import d0 d1 d2 new --key-file key");
+    run_ok(daemon, "lunctl pool import d0 d1 new && lunctl drive online tank d0");
     assert_int_equal(generation_at_far_end("d0"), 2);
     assert_int_equal(count_keys("d0"), 2);
+
+    assert_contains(run(daemon, "lunctl pool destroy tank --yes").err, "/d2");
+    assert_int_equal(count_keys("d0") + count_keys("d1") + count_keys("new"), 0);
+    assert_int_equal(count_keys("d2"), 2);
 }
 
 static void a_change_of_passphrase_survives_kills(void **state)
@@ -139,13 +156,13 @@ static void erasing_reaches_every_drive_or_names_it(void **state)
 {
     struct daemon *daemon = *state;
     daemon_start(daemon, PATIENT);
-    create_encrypted(daemon, "1", 3);
-    run_ok(daemon, "truncate -s 128M spare ssd && lunctl spare add --pool tank spare && "
-                   "lunctl cache add tank --mode write-through ssd");
+    create_encrypted(daemon, "1", 4);
+    make_stray(daemon, "d3");
+    run_ok(daemon, "truncate -s 128M ssd && lunctl cache add tank --mode write-through ssd");
     run_ok(daemon, "lunctl drive fail tank d1 && lunctl drive fail tank d2 && mkdir away && "
                    "mv d2 away");
     daemon_restart(daemon, SIGKILL);
-    const char *present[] = { "d0", "d1", "spare", "ssd" };
+    const char *present[] = { "d0", "d1", "d3", "new", "ssd" };
     run_refused(daemon, "--yes", "lunctl pool erase tank </dev/null");
     for (size_t i = 0; i < ARRAY_COUNT(present); i++)
         assert_int_equal(count_keys(present[i]), 2);
@@ -156,7 +173,7 @@ static void erasing_reaches_every_drive_or_names_it(void **state)
     assert_int_equal(json_array_size(json_at(result, "absent_drives")), 1);
     assert_contains(json_text_at(result, "absent_drives.0"), "/d2");
     assert_int_equal(count_pools(daemon), 0);
-    run_ok(daemon, "lunctl pool create pond --level 1 d0 d1 spare ssd");
+    run_ok(daemon, "lunctl pool create pond --level 1 d0 d1 d3 new ssd");
 }
 
 static bool has_last_root(const char *drive)
@@ -175,20 +192,22 @@ static void an_erasure_that_is_killed_finishes_by_itself(void **state)
     write_keys();
     daemon_start(daemon, PATIENT "drive_stall_seconds = \"1h\";\ndrive_fail_seconds = \"2h\";\n");
     run_ok(daemon, "lunctl pool create tank --level 1 --key-file key %s %s",
-           make_drives(daemon, "d", 1, DRIVE_BYTES), enclosure_fill(&enclosure, 1));
+           make_drives(daemon, "d", 2, DRIVE_BYTES), enclosure_fill(&enclosure, 1));
+    make_stray(daemon, "d1");
+    await_healthy(daemon);
 
     /* The root that ends the pool reaches one drive, and waits for the other. */
     enclosure_hang(&enclosure, BAY(0));
-    pid_t pid = spawn(daemon, "lunctl pool destroy tank --yes 2>/dev/null");
+    pid_t pid = spawn(daemon, "lunctl pool erase tank --yes 2>/dev/null");
     await_true(has_last_root("d0"));
     daemon_kill(daemon);
     assert_int_equal(reap(daemon, pid, 0), 1);
     enclosure_wake(&enclosure, BAY(0));
-    assert_int_equal(count_keys("d0") + count_keys("far/0"), 4);
+    assert_int_equal(count_keys("d0") + count_keys("d1") + count_keys("far/0"), 6);
 
     daemon_start(daemon, NULL);
     await_true(!count_pools(daemon));
-    assert_int_equal(count_keys("d0") + count_keys("far/0"), 0);
+    assert_int_equal(count_keys("d0") + count_keys("d1") + count_keys("far/0"), 0);
 }
 
 int main(void)
