@@ -62,7 +62,9 @@ static int WAITS recover_key(const struct pool *pool, const struct passphrase *p
                          "None of the drives of pool %s that are here holds its key. Nothing was "
                          "changed. Export the pool, and import it with those that are missing.",
                          pool->set.name);
-    return derive(pool, unwrap, (struct derivation){ pool->set.key, passphrase, key }, error);
+    /* The pool's may change while another thread reads this. */
+    AUTO_FREE struct stored_key *copy = memcpy(alloc_blocks(1), pool->set.key, BLOCK_BYTES);
+    return derive(pool, unwrap, (struct derivation){ copy, passphrase, key }, error);
 }
 
 /* Fills `stored` with the successor of the pool's present key, if it has one. */

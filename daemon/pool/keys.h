@@ -27,7 +27,8 @@ struct keyring {
  *   -EINVAL        the pool is not encrypted
  *   -ENOKEY        no drive holds its key */
 
-/* Writes nothing. On a pool that is not locked, it only checks the passphrase. */
+/* Writes nothing, and may overlap with any change. On a pool that is not locked, it only checks the
+ * passphrase. */
 int WAITS pool_unlock(struct pool *pool, const struct passphrase *passphrase, struct error *error);
 
 /* A locked pool stays so. */
