@@ -398,7 +398,8 @@ void print_pool_unlocked(const struct invocation *invocation, json_t *pool)
 void print_pool_rekeyed(const struct invocation *invocation, json_t *pool)
 {
     printf("Changed the passphrase of pool %s.\n", text_of(pool, "name"));
-    warn_of_absent_drives(pool, "the old passphrase opens its copy of the key until it returns");
+    warn_of_absent_drives(
+        pool, "the old passphrase opens its copy of the key until it returns or is overwritten");
 }
 
 char *volume_uri(const struct invocation *invocation, const json_t *volume)

@@ -101,7 +101,8 @@ static const struct handler {
     [OPERATION_POOL_IMPORT] = { command_pool_import },
     [OPERATION_POOL_EXPORT] = { command_pool_export, NEEDS_POOL },
     [OPERATION_POOL_DESTROY] = { command_pool_destroy, NEEDS_LOCK },
-    [OPERATION_POOL_UNLOCK] = { command_pool_unlock, NEEDS_LOCK },
+    /* A change that has the lock may be waiting for requests that wait for the key. */
+    [OPERATION_POOL_UNLOCK] = { command_pool_unlock, NEEDS_POOL },
     [OPERATION_POOL_REKEY] = { command_pool_rekey, NEEDS_LOCK },
     [OPERATION_POOL_ERASE] = { command_pool_erase, NEEDS_LOCK },
     [OPERATION_POOL_HANDOVER] = { command_pool_handover, NEEDS_POOL },
@@ -228,16 +229,17 @@ static int WAITS dispatch(struct command *command, const struct handler *handler
 
     err =
         needs(handler, NEEDS_VISIT) ? command_visit(command, handler->run) : handler->run(command);
-    if (needs(handler, NEEDS_LOCK)) {
+    if (needs(handler, NEEDS_LOCK))
         mutex_unlock(&command->kept->changes);
-        watch_notice_change(command->kept);
-    }
     return err;
 }
 
 int WAITS command_run(struct command *command, enum operation_id id)
 {
-    return dispatch(command, &handlers[id]);
+    int err = dispatch(command, &handlers[id]);
+    if (!err && command->kept && operation_changes(id, command->arguments))
+        watch_notice_change(command->kept);
+    return err;
 }
 
 bool command_settles_later(enum operation_id id, const json_t *arguments)

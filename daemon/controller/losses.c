@@ -38,6 +38,8 @@ json_t *WAITS losses_of_pool(struct pool *pool)
         json_auto_t *loss = volume ? list_ranges(pool, *volume, 0, RANGES_OF_EACH_VOLUME) : NULL;
         if (json_array_size(json_object_get(loss, "ranges")))
             json_array_append(losses, loss);
+        if (volume)
+            fiber_yield();
     }
     return losses;
 }

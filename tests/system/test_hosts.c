@@ -1,5 +1,7 @@
 /* Hosts and grants: where they are kept, and that no change to them widens access by accident.
  * Every client comes from 127.0.0.1, so a host at 127.0.0.2 is another machine. */
+#include <unistd.h>
+
 #include "tests/support/controllers.h"
 #include "tests/system/upkeep.h"
 
@@ -142,6 +144,45 @@ static void change_reaches_the_pools_of_both_controllers_and_survives_a_kill(voi
     assert_int_equal(reach_of(daemon, "tank/db"), NOTHING);
 }
 
+static void killed_change_ends_up_in_every_pool_or_in_none(void **state)
+{
+    struct daemon *daemon = *state;
+    controllers_start(daemon, TCP);
+    create_pool(daemon, "tank");
+    create_pool(daemon, "pond");
+    run_ok(daemon, "lunctl host create kvm1 --address 127.0.0.1 && "
+                   "lunctl volume grant tank/db kvm1 && lunctl volume grant pond/db kvm1");
+    uint64_t seed = workload_seed();
+    unsigned rounds = getenv("LUND_TEST_FULL") ? 60 : 2, half_done = 0;
+    for (unsigned round = 0; round < rounds; round++) {
+        const char *address = format_text(daemon, "127.0.1.%u", round);
+        pid_t victim = round % 2 ? daemon->pid : daemon->peer_pid;
+        int fd = socket_connect("control.sock");
+        socket_send(fd, format_text(daemon,
+                                    "{\"operation\": \"host.set\", \"arguments\": "
+                                    "{\"host\": \"kvm1\", \"address\": \"%s\"}}\n",
+                                    address));
+        /* At once, or just after the change is recorded. */
+        for (unsigned looks = random_below(&seed, 4) ? 10000 : 0;
+             looks && !strstr(read_file(daemon, "hosts.json"), address); looks--)
+            usleep(100);
+        half_done += strstr(read_file(daemon, "hosts.json"), "from") != NULL;
+        controllers_end(daemon, victim, SIGKILL);
+        const char *answer = socket_receive_line(daemon, fd);
+        close(fd);
+
+        json_t *hosts;
+        await_true(json_array_size(hosts = lunctl_json(daemon, "host list")) == 1);
+        assert_int_equal(json_array_size(json_at(hosts, "0.grants")), 2);
+        if (answer)
+            assert_string_equal(json_text_at(parse_json(daemon, answer), "result.addresses.0"),
+                                address);
+        controllers_start(daemon, NULL);
+        run_ok(daemon, "lunctl pool handover pond");
+    }
+    print_message("%u of %u kills came in the middle.\n", half_done, rounds);
+}
+
 static void closed_pool_follows_when_it_opens_and_a_read_only_one_is_reported(void **state)
 {
     struct daemon *daemon = *state;
@@ -234,6 +275,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         daemon_test(grant_opens_one_volume_until_it_is_revoked),
         daemon_test(change_reaches_the_pools_of_both_controllers_and_survives_a_kill),
+        daemon_test(killed_change_ends_up_in_every_pool_or_in_none),
         daemon_test(closed_pool_follows_when_it_opens_and_a_read_only_one_is_reported),
         daemon_test(imported_pool_keeps_its_grants_and_gives_none_to_a_namesake),
         daemon_test(damaged_list_of_hosts_is_named_and_changes_no_grant),

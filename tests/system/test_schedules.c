@@ -92,11 +92,35 @@ static void refused_snapshot_is_one_event_and_is_taken_once_there_is_room(void *
     await_true(count_events(daemon, "tank", "schedule.resumed"));
 }
 
+static void locked_pool_keeps_its_history_as_it_is(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon->program = "\"$LUND_SHIFTED\"";
+    set_clock(daemon, "2031-03-04 09:10:00");
+    daemon_start(daemon, PATIENT);
+    run_ok(daemon,
+           "echo sesame >key && lunctl pool create tank --level 0 --key-file key %s && "
+           "lunctl volume create tank/db --size 1M --keep-hourly 1",
+           make_drives(daemon, "d", 1, DRIVE_BYTES));
+    await_snapshots(daemon, "20310304-09 ");
+    daemon_stop(daemon);
+    set_clock(daemon, "2031-03-04 10:10:00");
+    daemon_start(daemon, NULL);
+
+    /* The schedule has its turn between two changes. */
+    run_ok(daemon, "lunctl volume set tank/db && lunctl volume set tank/db");
+    assert_contains(snapshot_names(daemon, "tank/db"), "20310304-09");
+    assert_null(strstr(snapshot_names(daemon, "tank/db"), "20310304-10"));
+    run_ok(daemon, "lunctl pool unlock tank --key-file key");
+    await_snapshots(daemon, "20310304-10 ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(schedules_take_and_retire_snapshots_under_any_owner),
         daemon_test(refused_snapshot_is_one_event_and_is_taken_once_there_is_room),
+        daemon_test(locked_pool_keeps_its_history_as_it_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
