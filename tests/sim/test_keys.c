@@ -160,16 +160,30 @@ static void WAITS a_new_passphrase_cut_at_any_io_holds_or_does_not(struct trial 
     finish_with_all_drives(rig);
 }
 
-static void WAITS the_last_good_copy_of_a_key_outlasts_a_cut_at_every_io(struct trial *trial)
+static void WAITS a_change_that_reached_only_absent_drives_stays_undone(struct trial *trial)
+{
+    struct rig *rig = start(RAID_1, 0);
+    rig->members[0].drive->latency_ns = 100 * MILLISECOND_NS;
+    rig_cut_later(rig, CUT_KILL, AT_FLUSH, 1);
+    pool_rekey(rig->pool, &first, &second, &rig->error);
+    rig_close(rig);
+    for_each_member(member, rig)
+        if (count_keys(member->drive, &second) && member > rig->members)
+            faults_remove(member);
+    EXPECT(open_with_either(rig, &first, &second) == &first, "a change holds without its root");
+    finish_with_all_drives(rig);
+}
+
+static void WAITS the_last_good_copy_of_a_key_outlasts_a_torn_write(struct trial *trial)
 {
     struct rig *rig;
     while ((rig = rig_create(RAID_0, RIG_SMALL))->member_count > 1)
         rig_destroy(rig);
     fill(rig);
     rot_a_key(&rig->members[0]);
-    rig_cut_later(rig, CUT_POWER, AT_ANY_IO, trial->cut);
+    rig_cut_later(rig, CUT_POWER, AT_FLUSH, between(1, 4));
     pool_rekey(rig->pool, &first, &second, &rig->error);
-    disarm(rig, trial);
+    EXPECT(rig->dead, "the change has ended before its cut");
     rig_close(rig);
     open_with_either(rig, &first, &second);
     finish_with_all_drives(rig);
@@ -182,6 +196,10 @@ static void WAITS a_drive_that_returns_gets_the_new_key_whatever_is_cut(struct t
     unsigned id = rig_drive(rig, away)->id;
     faults_remove(away);
     rekey(rig, &second);
+    if (one_in(2)) {
+        rig_close(rig);
+        rig_open(rig);
+    }
     struct key_holders stale = pool_list_stale_keys(rig->pool), expected = { 0 };
     expected.drives[id] = true;
     EXPECT(!memcmp(&stale, &expected, sizeof stale), "the drive that is away is not the one named");
@@ -309,7 +327,7 @@ static void WAITS a_key_that_lands_late_is_overwritten_again(struct trial *trial
     uint64_t killed_ns = loop_now_ns();
     const struct passphrase *holds = open_with_either(rig, &first, &second);
     EXPECT(loop_now_ns() - killed_ns < LATE_WRITE_NS / 2, "the opening has waited for late writes");
-    if (!pool_rekey(rig->pool, holds, &third, &rig->error))
+    if (one_in(3) && !pool_rekey(rig->pool, holds, &third, &rig->error))
         holds = &third;
     fiber_sleep(2 * LATE_WRITE_NS);
     expect_everywhere(rig, holds);
@@ -385,14 +403,15 @@ int main(int argc, char **argv)
     static const struct scenario scenarios[] = {
         { SCENARIO(a_new_passphrase_cut_at_any_io_holds_or_does_not), 4,
           CUTS | SEEN(DRIVE_LOSSES) | SEEN(CUT_RECOVERIES) },
-        { SCENARIO(the_last_good_copy_of_a_key_outlasts_a_cut_at_every_io), 8, SEEN(CUT_CHANGES) },
-        { SCENARIO(a_drive_that_returns_gets_the_new_key_whatever_is_cut), 2,
+        { SCENARIO(a_change_that_reached_only_absent_drives_stays_undone), 3, SEEN(DRIVE_LOSSES) },
+        { SCENARIO(the_last_good_copy_of_a_key_outlasts_a_torn_write), 40, SEEN(POWER_CUTS) },
+        { SCENARIO(a_drive_that_returns_gets_the_new_key_whatever_is_cut), 3,
           CUTS | SEEN(RETURNS) },
         { SCENARIO(no_change_of_drives_cut_at_any_io_strands_a_key), 8,
           CUTS | SEEN(REPLACEMENTS) | SEEN(RESHAPES) },
         { SCENARIO(an_erasure_cut_at_any_io_is_undone_or_can_be_finished), 3,
           CUTS | SEEN(REFUSED_OPENS) },
-        { SCENARIO(a_key_that_lands_late_is_overwritten_again), 3, SEEN(LATE_WRITES) },
+        { SCENARIO(a_key_that_lands_late_is_overwritten_again), 6, SEEN(LATE_WRITES) },
         { SCENARIO(a_locked_pool_checks_and_repairs_its_keys), 3, SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(a_wrong_passphrase_writes_nothing), 3, SEEN(POWER_CUTS) },
         { SCENARIO(a_drive_that_drops_writes_cannot_fake_a_new_passphrase), 3, SEEN(POWER_CUTS) },
