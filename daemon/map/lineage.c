@@ -112,7 +112,8 @@ static void freeze_family(struct family *family)
 {
     family_for_each(layer, family) {
         bool lives = layer->state != LAYER_DEAD;
-        layer->then = (typeof(layer->then)){ true, layer->state, lives, layer };
+        layer->then =
+            (typeof(layer->then)){ true, layer_has_entries(layer), layer->state, lives, layer };
         /* A clone sees what its snapshot alone did. */
         family->wants_sweep |= layer->has_new_child && layer->tally.exclusive;
         layer->has_new_child = false;
@@ -140,15 +141,17 @@ void lineage_freeze(struct lineage *lineage)
 
 static bool is_spent(const struct layer *layer)
 {
-    return layer->then.exists && layer->then.state == LAYER_DEAD && !layer->tally.blocks &&
-           !layer->tally.masks;
+    return layer->then.exists && layer->then.state == LAYER_DEAD && !layer_has_entries(layer);
 }
 
 static void prune_family(struct family *family)
 {
-    family_for_each(layer, family)
-        if (layer->parent && is_spent(layer->parent))
+    family_for_each(layer, family) {
+        if (layer->parent && is_spent(layer->parent)) {
+            layer->bereft |= layer->parent->bereft;
             layer->parent = layer->parent->parent;
+        }
+    }
 
     unsigned kept = 0;
     family_for_each(layer, family) {
@@ -198,7 +201,7 @@ void lineage_load_done(struct lineage *lineage)
 bool lineage_is_sweeping(const struct lineage *lineage)
 {
     lineage_for_each(family, lineage)
-        if (family->live_count && (family->wants_sweep || family->sweep_blocks))
+        if (family_is_sweeping(family))
             return true;
     return false;
 }

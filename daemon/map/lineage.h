@@ -34,12 +34,13 @@ struct layer {
     struct layer *parent;
     unsigned first, end; /* In the family's order: itself, and the first that is no descendant. */
     bool has_new_child;
+    bool bereft; /* It may have had versions on a page that was lost. */
     struct layer_tally tally, recount;
     struct layer_use use;
 
     /* As of the last freeze. A merge goes by this, since what came later may not be durable. */
     struct {
-        bool exists;
+        bool exists, has_entries;
         enum layer_state state;
         unsigned viewers; /* Those of it and its descendants that are not dead. */
         /* The first from it on, going down towards those, that is not dead or where they part. */
@@ -55,6 +56,7 @@ struct family {
     unsigned id_limit;
 
     bool wants_sweep;                  /* From the next freeze on. */
+    uint64_t abandoned_blocks;         /* For the pool: in dead layers that nobody descends from. */
     uint64_t sweep_from, sweep_blocks; /* What is left of it. It wraps round at the last block. */
 };
 
@@ -105,6 +107,11 @@ static inline uint64_t layer_key(const struct layer *layer, uint64_t block)
 
 /* `wanted` if it is free, or else another; or MAP_FAMILIES. */
 unsigned lineage_free_family(const struct lineage *lineage, unsigned wanted);
+static inline bool layer_has_entries(const struct layer *layer)
+{
+    return layer->tally.blocks || layer->tally.masks;
+}
+
 unsigned family_free_id(const struct family *family);
 
 /* Adds a layer, and its family if need be. `parent` may be NO_LAYER. NULL if the numbers are out of
@@ -125,5 +132,10 @@ void lineage_prune(struct lineage *lineage);
 
 /* The layers of a checkpoint have been added. Leaves them as they were once it was durable. */
 void lineage_load_done(struct lineage *lineage);
+
+static inline bool family_is_sweeping(const struct family *family)
+{
+    return family->live_count && (family->wants_sweep || family->sweep_blocks);
+}
 
 bool lineage_is_sweeping(const struct lineage *lineage);

@@ -122,12 +122,25 @@ static int WAITS ask_tree(struct search *search, struct map *map)
     return err;
 }
 
+/* The nearest layer on the viewer's path that may have had a version where none can now be found.
+ */
+static const struct layer *find_bereft(const struct map *map, const struct search *search,
+                                       bool page_is_lost)
+{
+    const struct layer *layer = search->viewer;
+    while (layer != search->layer && !layer->bereft &&
+           !(page_is_lost && (map->merging ? layer->then.has_entries : layer_has_entries(layer))))
+        layer = layer->parent;
+    return layer == search->layer ? NULL : layer;
+}
+
 int WAITS map_look(struct map *map, const struct layer *layer, uint64_t block,
                    struct map_view *view)
 {
     const struct search blank = { layer, .key = map_key(layer->family->number, block),
                                   .until = UINT64_MAX };
     struct search search = blank;
+    const struct layer *bereft = NULL;
     int err = 0;
     if (!ask_tables(&search, map)) {
         struct search tree = blank;
@@ -135,22 +148,26 @@ int WAITS map_look(struct map *map, const struct layer *layer, uint64_t block,
         err = ask_tree(&tree, map);
         if (err == -ESTALE)
             return err;
-        if (err || (!is_over(&tree) && is_within(&tree, &map->doubtful)))
-            offer(&tree, layer, (struct map_entry){ layer_key(layer, block), ADDRESS_LOST });
+        if (!is_over(&tree) && (is_within(&tree, &map->doubtful) || err))
+            bereft = err && err != -EBADMSG ? layer : find_bereft(map, &tree, err);
+        if (bereft)
+            offer(&tree, bereft, (struct map_entry){ layer_key(bereft, block), ADDRESS_LOST });
 
         /* The tables may have changed while a page was read. */
         bool settled =
             change_count != map->change_count && (search = blank, ask_tables(&search, map));
+        const struct layer *in_tables = search.layer;
         if (!settled) {
             offer(&search, tree.layer, tree.found);
             search.until = MIN(search.until, tree.until);
         }
-        err = settled ? 0 : err;
+        bereft = search.layer == in_tables ? NULL : bereft;
     }
     if (search.found.address == ADDRESS_MASK)
         search.found.address = ADDRESS_NONE;
-    *view = (struct map_view){ search.found, MAX((search.until - search.key) / KEY_STEP, 1) };
-    return err;
+    *view =
+        (struct map_view){ search.found, MAX((search.until - search.key) / KEY_STEP, 1), bereft };
+    return bereft ? err : 0;
 }
 
 /* True if the tables have the answer, which may be that there is no such version. */

@@ -35,8 +35,8 @@ struct map {
     uint64_t tree_version;
     struct map_tally tally;
 
-    /* Ranges whose pages were beyond repair. In them, a block is lost to each layer that has no
-     * version of its own. */
+    /* Ranges whose pages were beyond repair. In them, a bereft layer that has no version of a
+     * block has lost it. */
     struct table doubtful;
     /* A page is beyond repair, so the counts include what it named: see MERGE_REWRITE. */
     bool damaged;
@@ -59,6 +59,7 @@ size_t map_change_bytes(const struct map *map);
 struct map_view {
     struct map_entry entry; /* Its key names the layer that has it. ADDRESS_NONE for zeros. */
     uint64_t count;         /* Of blocks, from this one on, that are the same. */
+    bool doubtful;          /* It is lost for want of a page, and has no entry that says so. */
 };
 
 /* Each of these answers as of the moment it returns: pin the segment before waiting again.

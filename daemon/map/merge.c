@@ -320,6 +320,11 @@ static void condemn(struct merge *merge, struct key_range range)
                set->name);
     ranges_add(&merge->map->doubtful, whole_blocks(range));
     merge->met_damage = true;
+    lineage_for_each(family, &merge->map->lineage)
+        if (family->number >= key_family(range.start) &&
+            family->number <= key_family(range.end - 1))
+            family_for_each(layer, family)
+                layer->bereft |= layer->then.has_entries;
 }
 
 static void WAITS merge_subtree(struct merge *merge, const struct map_entry *subtree,

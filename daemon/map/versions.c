@@ -38,17 +38,24 @@ void versions_put(struct versions *versions, struct map_entry entry)
     versions->entries[place] = entry;
 }
 
+/* The layer's ancestors have been seen to, so one that is bereft and has no version passes it on.
+ */
+static bool inherits_loss(const struct versions *versions, const struct layer *layer, uint64_t key)
+{
+    while ((layer = layer->parent)) {
+        const struct map_entry *version = find(versions, key + layer->id);
+        if (version || layer->bereft)
+            return !version || (version->address & ~ENTRY_FLAGS) == ADDRESS_LOST;
+    }
+    return false;
+}
+
 void versions_assume_the_worst(struct versions *versions, const struct family *family, uint64_t key)
 {
-    family_for_each(layer, family) {
-        if (!layer->then.exists || find(versions, key + layer->id))
-            continue;
-        /* A parent without a version passes on a loss already. */
-        const struct map_entry *above =
-            layer->parent ? find(versions, key + layer->parent->id) : NULL;
-        if (!layer->parent || (above && (above->address & ~ENTRY_FLAGS) != ADDRESS_LOST))
+    family_for_each(layer, family)
+        if (layer->bereft && !find(versions, key + layer->id) &&
+            !inherits_loss(versions, layer, key))
             versions_put(versions, (struct map_entry){ key + layer->id, ADDRESS_LOST });
-    }
 }
 
 static int compare_layers(const void *first, const void *second)

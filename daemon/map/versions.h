@@ -15,8 +15,8 @@ void versions_free(struct versions *versions);
 /* Replaces any with the same key. */
 void versions_put(struct versions *versions, struct map_entry entry);
 
-/* For a block some of whose versions may have been on a lost page: no layer may fall back on an
- * older one's. `key` is the block's first. */
+/* For a block some of whose versions may have been on a lost page: no bereft layer may fall back
+ * on an older one's. `key` is the block's first. */
 void versions_assume_the_worst(struct versions *versions, const struct family *family,
                                uint64_t key);
 

@@ -31,6 +31,7 @@ int WAITS pool_look(struct pool *pool, unsigned number, uint64_t block, bool inh
         *view = (struct map_view){ .count = FAMILY_BLOCKS };
         err = layer ? map_look(pool->map, layer, block, view) : volume ? 0 : -ENOENT;
     } while (err == -ESTALE);
+    pool->has_met_lost_page |= err == -EBADMSG;
     return err;
 }
 

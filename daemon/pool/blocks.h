@@ -56,6 +56,7 @@ struct claim {
     struct pool *pool;
     unsigned volume;
     uint64_t blocks, masks;
+    bool must_reserve; /* A trim cannot make these blocks read as zeros. */
     struct latch *latch;
 };
 
@@ -67,11 +68,14 @@ enum claim_kind {
 };
 
 /* Holds the space that the change could take, until claim_release, whatever the result. In a full
- * pool it first has all refunds paid, then waits until the deadline. The caller has no other claim.
- *   -ENOSPC     there is no room
- *   -ECANCELED  `*cancelled` was set, and pool_wake_claims called, while it would have waited */
+ * pool it first has all refunds paid, then waits until the deadline, while that is worth it. The
+ * caller has no other claim. -ENOSPC     there is no room -EIO        a trim has met more lost
+ * blocks than can be reserved -ECANCELED  `*cancelled` was set, and pool_wake_claims called, while
+ * it would have waited */
 int WAITS pool_claim(struct pool *pool, struct block_range *range, enum claim_kind kind,
                      uint64_t deadline_ns, const bool *cancelled, struct claim *claim);
+/* The volume is set to wait in a full pool, or what was destroyed is still being freed. */
+bool pool_is_worth_a_wait(const struct pool *pool, unsigned number);
 /* The change is over, one way or the other. */
 void claim_release(struct claim *claim);
 void pool_wake_claims(struct pool *pool);

@@ -20,7 +20,7 @@ static_assert(sizeof(struct catalog_head) == 80, "the format fixes a catalog's h
 
 struct catalog_layer {
     le16 family, id, parent;
-    le16 unused;
+    le16 bereft;
     le64 blocks, masks, covering, exclusive;
 };
 
@@ -130,9 +130,9 @@ static struct catalog_layer layer_store(const struct layer *layer)
 {
     const struct layer_tally *tally = &layer->tally;
     return (struct catalog_layer){
-        layer->family->number,   layer->id,    layer->parent ? layer->parent->id : NO_LAYER,
-        .blocks = tally->blocks, tally->masks, tally->covering,
-        tally->exclusive
+        layer->family->number, layer->id,       layer->parent ? layer->parent->id : NO_LAYER,
+        layer->bereft,         tally->blocks,   tally->masks,
+        tally->covering,       tally->exclusive
     };
 }
 
@@ -220,6 +220,7 @@ static bool decode_layers(struct pool *pool, const struct catalog_head *head, st
                 : NULL;
         if (!layer)
             return false;
+        layer->bereft = stored.bereft;
         layer->tally =
             (struct layer_tally){ stored.blocks, stored.masks, stored.covering, stored.exclusive };
     }

@@ -31,24 +31,37 @@ static void WAITS check_segment(struct check *check, struct segment *segment)
         (uint64_t)segment->use.rows_used * segment->geometry.data_columns * BLOCK_BYTES;
 }
 
-/* Reads the whole map, and those blocks that lie in damaged segments. A block that is shared counts
- * for each volume and snapshot. It needs no key. */
-static void WAITS check_volume(struct check *check, const struct volume_record *volume, void *data)
+/* Reads the whole map, and those blocks that lie in damaged segments. It needs no key. A block
+ * counts once, however many share it. */
+static void WAITS check_map(struct check *check)
+{
+    struct pool *pool = check->pool;
+    AUTO_FREE void *data = alloc_blocks(1);
+    for (uint64_t key = 0, turn = 1; key != UINT64_MAX && !pool->interrupted; turn++) {
+        struct map_entry entry;
+        pool->has_met_lost_page |= map_scan(pool->map, &key, &entry) == -EBADMSG;
+        struct block_read read = { entry.address, entry.checksum, data };
+        const struct segment *segment = raid_segment_at(pool->raid, entry.address);
+        bool is_unreadable = segment && segment->use.damaged && raid_read(pool->raid, &read, 1);
+        if ((is_unreadable || entry.address == ADDRESS_LOST) && !map_find_cell(pool->map, &entry)) {
+            check->report->lost_blocks++;
+            if (is_unreadable)
+                pool_note_unreadable(pool, entry.key);
+        }
+        if (turn % PROBES_BETWEEN_YIELDS == 0)
+            fiber_yield();
+    }
+}
+
+/* The blocks that lost pages described. */
+static void WAITS count_doubts(struct check *check, const struct volume_record *volume)
 {
     struct pool *pool = check->pool;
     uint64_t end = divide_up(volume->settings.size_bytes, BLOCK_BYTES), turn = 0;
     struct map_view view;
     for (uint64_t block = 0; block < end && !pool->interrupted; block += view.count) {
         pool_look(pool, volume->number, block, false, &view);
-        struct block_read read = { view.entry.address, view.entry.checksum, data };
-        if (read.address == ADDRESS_LOST ||
-            (address_is_cell(read.address) &&
-             raid_segment_at(pool->raid, read.address)->use.damaged &&
-             raid_read(pool->raid, &read, 1))) {
-            check->report->lost_blocks += MIN(view.count, end - block);
-            if (read.result)
-                pool_note_unreadable(pool, view.entry.key);
-        }
+        check->report->lost_blocks += view.doubtful ? MIN(view.count, end - block) : 0;
         if (++turn % PROBES_BETWEEN_YIELDS == 0)
             fiber_yield();
     }
@@ -79,9 +92,10 @@ int WAITS pool_check(struct pool *pool, struct check_report *report)
         check_segment(&check, segment);
     mender_rest(&check.mender);
 
-    AUTO_FREE void *data = alloc_blocks(1);
-    for (unsigned number = 0; number < RECORD_NUMBERS; number++)
+    check_map(&check);
+    bool has_doubts = pool->has_met_lost_page || pool->map->doubtful.entry_count;
+    for (unsigned number = 0; has_doubts && number < RECORD_NUMBERS; number++)
         if (pool->volumes[number])
-            check_volume(&check, &pool->volumes[number]->record, data);
+            count_doubts(&check, &pool->volumes[number]->record);
     return pool->interrupted ? -ESHUTDOWN : 0;
 }

@@ -7,13 +7,14 @@
 #include "pool/formation.h"
 #include "pool/internal.h"
 
-enum { MASKS_PER_CLAIM = 2048 };
+enum { MASKS_PER_CLAIM = 2048, MOST_DOUBTFUL_BLOCKS_TO_RESERVE = 1 << 18 };
 
 /* What a change needs. */
 struct demand {
     uint64_t count; /* How much of the range this is for. */
     uint64_t blocks;
     uint64_t masks, fresh_masks; /* The others take the place of blocks, and so free more. */
+    bool must_reserve, is_complete;
 };
 
 /* Pays the refunds of every change so far. The caller is a waiter, so no more guesses begin. */
@@ -63,30 +64,45 @@ static bool charge(struct pool *pool, unsigned number, struct demand demand, str
     before = space_of_pending_masks(pool);
     space->masks.claimed += demand.masks;
     space->used_blocks += rise + space_of_pending_masks(pool) - before;
-    *claim = (struct claim){ pool, number, demand.blocks, demand.masks };
+    *claim = (struct claim){ pool, number, demand.blocks, demand.masks, demand.must_reserve };
     return true;
+}
+
+/* A layer's hole masks only the versions that a merge finds, so it cannot end a doubt. */
+static int demand_reservation(const struct pool_volume *volume, uint64_t block,
+                              const struct map_view *view, uint64_t most, struct demand *demand)
+{
+    demand->is_complete = true;
+    if (demand->count)
+        return 0;
+    demand->count = demand->blocks = MIN(MIN(most, view->count), POOL_MAX_RESERVE_BLOCKS);
+    demand->must_reserve = true;
+    uint64_t left = divide_up(volume->record.settings.size_bytes, BLOCK_BYTES) - block;
+    return MIN(view->count, left) > MOST_DOUBTFUL_BLOCKS_TO_RESERVE ? -EIO : 0;
 }
 
 /* Adds what the blocks from `block` on need, as far as they are alike. */
 static int WAITS survey_run(struct pool *pool, unsigned number, uint64_t block, uint64_t most,
                             enum claim_kind kind, struct demand *demand)
 {
+    const struct pool_volume *volume = pool->volumes[number];
     struct map_view older = { .count = most }, view = { .count = most };
     if (kind != CLAIM_WRITE)
         pool_look(pool, number, block, true, &older);
-    if (kind == CLAIM_WRITE || older.entry.address)
+    if (kind == CLAIM_WRITE || volume->layer->family->count > 1)
         pool_look(pool, number, block, false, &view);
+    if (view.doubtful && (kind == CLAIM_TRIM || kind == CLAIM_PART))
+        return pool->error ?: demand_reservation(volume, block, &view, most, demand);
 
     uint64_t count = MIN(most, MIN(older.count, view.count));
-    bool is_own =
-        view.entry.address && key_layer(view.entry.key) == pool->volumes[number]->layer->id;
+    bool is_own = view.entry.address && key_layer(view.entry.key) == volume->layer->id;
     demand->count += count;
     if (kind == CLAIM_WRITE ? !is_own : kind == CLAIM_PART && view.entry.address && !is_own)
         demand->blocks += count;
-    /* A run that is lost as a whole has no entries to mask. */
-    if (kind != CLAIM_WRITE && view.entry.address) {
+    if (older.entry.address && view.entry.address) {
         demand->masks++;
         demand->fresh_masks += !is_own;
+        demand->is_complete = kind == CLAIM_TRIM && demand->masks == MASKS_PER_CLAIM;
     }
     return pool->error;
 }
@@ -98,7 +114,7 @@ static int WAITS survey(struct pool *pool, struct block_range range, enum claim_
     for (unsigned turn = 1; demand->count < range.count; turn++) {
         int err = survey_run(pool, range.volume, range.first + demand->count,
                              range.count - demand->count, kind, demand);
-        if (err || (kind == CLAIM_TRIM && demand->masks == MASKS_PER_CLAIM))
+        if (err || demand->is_complete)
             return err;
         if (turn % PROBES_BETWEEN_YIELDS == 0)
             fiber_yield();
@@ -128,6 +144,12 @@ static int WAITS charge_exactly(struct pool *pool, struct block_range *range, en
     return 0;
 }
 
+bool pool_is_worth_a_wait(const struct pool *pool, unsigned number)
+{
+    return pool->space.doomed_blocks ||
+           pool_volume(pool, number)->settings.when_full == WHEN_FULL_WAIT;
+}
+
 static int WAITS claim_in_full_pool(struct pool *pool, struct block_range *range,
                                     enum claim_kind kind, uint64_t deadline_ns,
                                     const bool *cancelled, struct claim *claim)
@@ -137,23 +159,22 @@ static int WAITS claim_in_full_pool(struct pool *pool, struct block_range *range
         int err = charge_exactly(pool, range, kind, claim);
         if (err != -ENOSPC)
             return err;
-        if (refunds_paid != space->refund_count || pool_is_freeing(pool)) {
+        if (refunds_paid != space->refund_count) {
             refunds_paid = space->refund_count;
             err = settle(pool) ?: charge_exactly(pool, range, kind, claim);
             if (err != -ENOSPC)
                 return err;
         }
-        bool is_freeing = pool_is_freeing(pool);
-        if (!is_freeing && obtain_more(pool))
+        if (obtain_more(pool))
             continue;
 
-        if (!is_freeing && loop_now_ns() >= deadline_ns)
+        if (loop_now_ns() >= deadline_ns || !pool_is_worth_a_wait(pool, range->volume))
             return -ENOSPC;
         if (pool->interrupted)
             return -ESHUTDOWN;
         if (*cancelled)
             return -ECANCELED;
-        if (!is_freeing && refunds_paid == space->refund_count && !pool->error)
+        if (refunds_paid == space->refund_count && !pool->error)
             condition_wait_until(&space->changed, deadline_ns);
     }
 }
@@ -182,15 +203,18 @@ static int WAITS fit_masks(struct pool *pool)
 }
 
 /* A rollback gives a thick volume its whole size anew, while its last layer is still being freed.
- */
-static int WAITS await_guarantee(struct pool *pool)
+ * So in a full pool it may write only as much as that layer has given back. */
+static int WAITS await_guarantee(struct pool *pool, struct block_range range, const bool *cancelled)
 {
-    while (!space_free_blocks(pool) &&
+    const struct pool_volume *volume = pool->volumes[range.volume];
+    const struct family *family = volume->layer->family;
+    while (family->abandoned_blocks &&
            space_promised_blocks(pool) * BLOCK_BYTES > pool->space.reserves.granted_bytes &&
-           pool_is_freeing(pool)) {
-        int err = pool->interrupted ? -ESHUTDOWN : checkpoint_settle(pool, NEVER);
-        if (err)
-            return err;
+           space_written_by(volume) + family->abandoned_blocks >
+               space_of_volume(pool, range.volume)) {
+        if (pool->error || pool->interrupted || *cancelled)
+            return pool->error ?: pool->interrupted ? -ESHUTDOWN : -ECANCELED;
+        condition_wait(&pool->space.changed);
     }
     return 0;
 }
@@ -212,7 +236,9 @@ int WAITS pool_claim(struct pool *pool, struct block_range *range, enum claim_ki
     if (pool->set.read_only)
         return -EROFS;
     const struct pool_volume *volume = pool->volumes[range->volume];
-    int err = kind == CLAIM_WRITE && volume->record.settings.thick ? await_guarantee(pool) : 0;
+    int err = kind == CLAIM_WRITE && volume->record.settings.thick
+                  ? await_guarantee(pool, *range, cancelled)
+                  : 0;
     if (err)
         return err;
     /* This always fits. It counts for a snapshot, or in case the volume is made thin. */
@@ -253,12 +279,16 @@ typedef uint64_t need_of_change(const struct pool *pool, const void *change);
 /* Does what can be done for the need to fit. */
 static int WAITS make_room(struct pool *pool, need_of_change *need, const void *change)
 {
+    uint64_t deadline_ns = loop_now_ns() + FREEING_WAIT_NS;
     int err = 0;
     pool->space.waiter_count++;
     for (bool has_hope = true, settled = false;
          !err && has_hope && need(pool, change) > space_free_blocks(pool); settled = true) {
-        if (!settled || (pool_is_freeing(pool) && !pool->interrupted))
+        if (!settled)
             err = settle(pool);
+        else if (pool->space.doomed_blocks && !pool->interrupted && !pool->error &&
+                 loop_now_ns() < deadline_ns)
+            condition_wait_until(&pool->space.changed, deadline_ns);
         else
             has_hope = pool->space.used_blocks + need(pool, change) <=
                            pool->plan.usable_bytes / BLOCK_BYTES &&

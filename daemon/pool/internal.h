@@ -59,6 +59,7 @@ struct pool {
     struct evacuator mover;
     struct upkeep upkeep;
     struct owed_flushes *owed_flushes, own_owed_flushes; /* The journal's, or else its own. */
+    bool has_met_lost_page;
     struct table unreadable; /* Keys that reads have found beyond repair. */
 
     struct cache *cache;
@@ -190,8 +191,9 @@ int WAITS pool_arrange_cache(struct pool *pool);
 bool pool_cache_is_arranged(const struct pool *pool);
 void WAITS pool_stop_cache(struct pool *pool);
 
-/* Makes a layer's blocks read as zeros, for a record that is in the log. */
-void pool_apply_hole(struct pool *pool, const struct layer *layer, uint64_t first, uint64_t count);
+/* Makes blocks read as zeros, in one layer or with NO_LAYER in all, for a record in the log. */
+void pool_apply_hole(struct pool *pool, const struct family *family, unsigned layer, uint64_t first,
+                     uint64_t end);
 
 /* What a volume or snapshot sees of a block; with `inherited`, what it would but for its own layer.
  * Results are map_look's, and -ENOENT if it has been destroyed. */

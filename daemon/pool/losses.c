@@ -39,6 +39,9 @@ bool WAITS pool_find_lost(struct pool *pool, unsigned number, uint64_t offset,
     uint64_t size_bytes = pool_volume(pool, number)->settings.size_bytes;
     uint64_t block = divide_up(offset, BLOCK_BYTES), end = divide_up(size_bytes, BLOCK_BYTES);
     *range = (struct lost_range){ 0 };
+    /* Or each of a thousand snapshots would read its family's map, to find nothing. */
+    if (number >= VOLUME_NUMBERS && !pool->has_met_lost_page && !pool_count_lost_blocks(pool))
+        return false;
     struct map_view view;
     for (uint64_t probes = 1; block < end; block += view.count, probes++) {
         pool_look(pool, number, block, false, &view);

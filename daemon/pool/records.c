@@ -177,11 +177,26 @@ static struct layer *add_layer(struct pool *pool, const struct stored_volume *st
     return lineage_add(lineage, stored->family, stored->layer, stored->parent, LAYER_OPEN);
 }
 
+/* How far the family's other volumes and snapshots reach. */
+static uint64_t reach_of_others(const struct pool *pool, const struct layer *own)
+{
+    uint64_t bytes = 0;
+    family_for_each(layer, own->family)
+        if (layer != own && layer->state != LAYER_DEAD)
+            bytes = MAX(bytes, pool_volume(pool, layer->use.record)->settings.size_bytes);
+    return divide_up(bytes, BLOCK_BYTES);
+}
+
+/* Where no other reaches, all layers are cleared: only that ends the doubt that a lost page left.
+ */
 static void punch_from(struct pool *pool, const struct layer *layer, uint64_t bytes)
 {
-    uint64_t first = divide_up(bytes, BLOCK_BYTES);
-    if (first < FAMILY_BLOCKS)
-        pool_apply_hole(pool, layer, first, FAMILY_BLOCKS - first);
+    uint64_t first = divide_up(bytes, BLOCK_BYTES),
+             reach = MAX(first, reach_of_others(pool, layer));
+    if (first < reach)
+        pool_apply_hole(pool, layer->family, layer->id, first, reach);
+    if (reach < FAMILY_BLOCKS)
+        pool_apply_hole(pool, layer->family, NO_LAYER, reach, FAMILY_BLOCKS);
 }
 
 static void apply_volume(struct pool *pool, const struct stored_volume *stored)
@@ -372,12 +387,14 @@ int WAITS records_make_room(struct pool *pool, unsigned layers, struct error *er
 {
     const struct lineage *lineage = &pool->map->lineage;
     unsigned most = catalog_max_layers(&pool->plan);
+    uint64_t deadline_ns = loop_now_ns() + FREEING_WAIT_NS;
     int err = pool_check_changeable(pool, error);
-    for (bool may_shrink = true; !err && may_shrink && !pool->interrupted;) {
+    for (bool settled = false; !err; settled = true) {
         if (lineage->layer_count + layers <= most && lineage_free_family(lineage, 0) < MAP_FAMILIES)
             return 0;
-        may_shrink =
-            pool->checkpointer.dirty || pool->checkpointer.started != pool->checkpointer.finished;
+        if (settled &&
+            (!pool_is_freeing(pool) || pool->interrupted || loop_now_ns() >= deadline_ns))
+            break;
         if (checkpoint_settle(pool, NEVER))
             err = pool_explain_failure(pool, error);
     }

@@ -39,7 +39,8 @@ uint64_t records_resolve(const struct pool *pool, uint64_t key);
  * NULL if there is none. */
 const struct volume_record *records_find_viewer(const struct pool *pool, uint64_t key);
 
-/* Appends a change to the log, and flushes it. Whatever space was held for it is then let go. */
+/* Appends a change to the log, and flushes it. Whatever space was held for it is then let go:
+ * there is one change at a time. */
 struct change;
 int WAITS records_log(struct pool *pool, struct change *change, struct error *error);
 

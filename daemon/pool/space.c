@@ -72,16 +72,22 @@ static struct pool_volume *volume_on(const struct pool *pool, const struct layer
 
 /* A dead layer is put down to the volume that follows it in the family's order, which is one that
  * descends from it if any does; or else to the last. */
-static void share_out(const struct pool *pool, const struct family *family)
+static void share_out(struct pool *pool, struct family *family)
 {
     struct pool_volume *owner = NULL;
     uint64_t blocks = 0;
-    for (unsigned place = family->count; place--;) {
+    family->abandoned_blocks = 0;
+    for (unsigned place = family->count, next_live = place; place--;) {
         const struct layer *layer = family->order[place];
-        if (layer->state != LAYER_OPEN)
-            blocks += MIN(charged_to(layer), layer->use.most);
-        if (layer->state != LAYER_DEAD)
+        uint64_t charged = MIN(charged_to(layer), layer->use.most);
+        blocks += layer->state == LAYER_OPEN ? 0 : charged;
+        if (layer->state != LAYER_DEAD) {
             owner = volume_on(pool, layer);
+            next_live = place;
+        } else if (family_is_sweeping(family)) {
+            pool->space.doomed_blocks += charged;
+            family->abandoned_blocks += next_live >= layer->end ? charged : 0;
+        }
         if (owner) {
             owner->kept_blocks += blocks;
             blocks = 0;
@@ -92,6 +98,7 @@ static void share_out(const struct pool *pool, const struct family *family)
 void space_recount(struct pool *pool)
 {
     const struct lineage *lineage = &pool->map->lineage;
+    pool->space.doomed_blocks = 0;
     lineage_for_each(family, lineage) {
         family_for_each(layer, family)
             if (layer->state == LAYER_OPEN)
@@ -148,6 +155,8 @@ void space_note_merged(struct pool *pool)
         }
     }
     space->fitted_masks = MAX(MIN(space->fitted_masks, space_masks(pool)), space->merged_masks);
+    if (pool->serving && pool->options.journal)
+        pool->options.journal->masks = space_masks(pool);
     space_recount(pool);
 }
 

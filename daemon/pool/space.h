@@ -15,6 +15,9 @@ struct pending {
     uint64_t claimed, active, frozen;
 };
 
+/* How long a change of the volumes waits for a sweep to make room. */
+#define FREEING_WAIT_NS (60 * SECOND_NS)
+
 /* A mask takes no cell, but the map's pages need room for it. */
 enum { MASKS_PER_BLOCK = 8 };
 
@@ -26,6 +29,7 @@ struct space {
     uint64_t sealed_blocks; /* Held for what snapshots of thick volumes are about to keep. */
     struct pending strays;  /* Blocks from before a takeover, whose layers are not known. */
     struct pending masks;
+    uint64_t doomed_blocks;              /* In the dead layers of families that are being swept. */
     uint64_t merged_masks, fitted_masks; /* In the tree; and that the reserves allow for. */
 
     struct latch guesses; /* Changes under way that were charged without a lookup. */

@@ -62,18 +62,17 @@ static void apply_blocks(struct pool *pool, const struct record *record,
 static void apply_hole(struct pool *pool, const struct record *record)
 {
     uint64_t key = records_resolve(pool, record->key);
+    const struct family *family = pool->map->lineage.families[key_family(key)];
     if (key != NO_KEY)
-        pool_apply_hole(pool, lineage_layer_at(&pool->map->lineage, key), key_block(key),
-                        record->count);
+        pool_apply_hole(pool, family, family->count > 1 ? key_layer(key) : NO_LAYER, key_block(key),
+                        key_block(key) + record->count);
 }
 
-void pool_apply_hole(struct pool *pool, const struct layer *layer, uint64_t first, uint64_t count)
+void pool_apply_hole(struct pool *pool, const struct family *family, unsigned layer, uint64_t first,
+                     uint64_t end)
 {
-    const struct family *family = layer->family;
-    struct map_hole hole = {
-        { map_key(family->number, first), map_key(family->number, first + count) },
-        family->count > 1 && family->live_count ? layer->id : NO_LAYER,
-    };
+    struct map_hole hole = { { map_key(family->number, first), map_key(family->number, end) },
+                             layer };
     map_punch(pool->map, hole);
     journal_note_hole(&pool->journal, hole);
     table_erase_layer(&pool->unreadable, hole);

@@ -135,7 +135,7 @@ static int WAITS claim_space(struct volume *volume, const struct request *reques
 {
     uint64_t deadline_ns = loop_now_ns() + VOLUME_FULL_WAIT_NS;
     int err = pool_claim(volume->pool, range, kind, 0, &request->cancelled, claim);
-    if (err != -ENOSPC || volume->record->settings.when_full != WHEN_FULL_WAIT)
+    if (err != -ENOSPC || !pool_is_worth_a_wait(volume->pool, range->volume))
         return err;
     if (request->steps_aside)
         request->steps_aside(request);
@@ -203,7 +203,7 @@ static int WAITS zero_part(struct volume *volume, const struct request *request,
     if (err)
         return err;
     if (is_zeros(block))
-        return clear_blocks(volume, range, reserve);
+        return clear_blocks(volume, range, reserve || claim.must_reserve);
     return pool_write(volume->pool, range, &(struct block_source){ block },
                       !volume->record->settings.uncached);
 }
@@ -224,7 +224,7 @@ static int WAITS zero_blocks(struct volume *volume, const struct request *reques
     rest->count -= range.count;
     CLEANUP(range_unlock) struct range_guard guard = guard_of(volume, range, false);
     range_lock(&guard);
-    return clear_blocks(volume, range, reserve);
+    return clear_blocks(volume, range, reserve || claim.must_reserve);
 }
 
 static int WAITS zero_bytes(struct volume *volume, const struct request *request)

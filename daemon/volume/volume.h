@@ -4,7 +4,7 @@
 #include "pool/volumes.h"
 #include "volume/request.h"
 
-/* How long a write waits in a full pool, under WHEN_FULL_WAIT. */
+/* How long a write waits in a full pool, under WHEN_FULL_WAIT or for a sweep. */
 #define VOLUME_FULL_WAIT_NS (60 * SECOND_NS)
 
 struct volume;

@@ -253,23 +253,23 @@ def split_key(key):
 
 
 class Layer:
-    def __init__(self, parent):
-        self.parent, self.entries, self.holes = parent, {}, []
+    def __init__(self, parent, bereft):
+        self.parent, self.bereft, self.entries, self.holes = parent, bereft, {}, []
 
     def punch(self, blocks):
         self.entries = {block: entry for block, entry in self.entries.items()
                         if block not in blocks}
         self.holes.append(blocks)
 
-    def own_entry(self, block):
-        in_hole = any(block in hole for hole in self.holes)
-        return self.entries.get(block, (MASK, 0) if in_hole else None)
-
-    def entry(self, block):
+    def entry(self, block, doubtful):
         layer = self
-        while layer and not layer.own_entry(block):
+        while layer and block not in layer.entries:
+            if any(block in hole for hole in layer.holes):
+                return MASK, 0
+            if doubtful and layer.bereft:
+                return LOST, 0
             layer = layer.parent
-        return layer.own_entry(block) if layer else (MASK, 0)
+        return layer.entries[block] if layer else (MASK, 0)
 
 
 class Pool:
@@ -320,8 +320,8 @@ class Pool:
         return self.segments[address >> 40].cell(
             address >> 32 & 0xff, address >> 8 & 0xffffff, address & 0xff, checksum)
 
-    def add_layer(self, family, layer, parent):
-        self.layers[family, layer] = Layer(self.layers.get((family, parent)))
+    def add_layer(self, family, layer, parent, bereft=False):
+        self.layers[family, layer] = Layer(self.layers.get((family, parent)), bereft)
 
     def layer_of(self, number):
         return self.layers[self.volumes[number].family, self.volumes[number].layer]
@@ -339,7 +339,7 @@ class Pool:
         layers, sweeps, volumes, snapshots, hosts, ranges, segments = unpack("7I", catalog, 48)
         offset = 80
         for _ in range(layers):
-            self.add_layer(*unpack("HHH", catalog, offset))
+            self.add_layer(*unpack("HHHH", catalog, offset))
             offset += 40
         offset += 16 * sweeps
         for _ in range(volumes):
@@ -492,8 +492,7 @@ class Pool:
             raise Unreadable("the pool is encrypted")
         for block in range(divide_up(volume.size, BLOCK)):
             key = (volume.family << FAMILY_SHIFT) + (block << BLOCK_SHIFT)
-            doubtful = any(key in keys for keys in self.doubtful) and not layer.own_entry(block)
-            address, checksum = (LOST, 0) if doubtful else layer.entry(block)
+            address, checksum = layer.entry(block, any(key in keys for keys in self.doubtful))
             if address == LOST:
                 raise Unreadable(f"block {block} of {name} is lost")
             if address not in (RESERVED, MASK):

@@ -267,14 +267,23 @@ static void WAITS a_lost_page_gives_no_snapshot_the_data_of_another(struct trial
         if (image->model)
             model_note_damage(image->model, slot->start, MIB);
     rig_open(rig);
-    hosts_run(rig, writes);
-    admin_destroy(snapshots[below(ARRAY_COUNT(snapshots))]);
-    census_await_freeing(rig);
+    if (one_in(2)) {
+        hosts_run(rig, writes);
+        admin_destroy(snapshots[below(ARRAY_COUNT(snapshots))]);
+        census_await_freeing(rig);
+    }
     hosts_verify(rig);
 
-    EXPECT(host_fill(slot, slot->start, MIB) == MIB, "the volume cannot be rewritten");
-    census_await_freeing(rig);
+    /* What is written or trimmed is sound again, whatever comes before the next checkpoint. */
+    EXPECT(host_fill(slot, slot->start, MIB / 2) == MIB / 2 &&
+               !host_request(slot, REQUEST_ZERO, slot->start + MIB / 2, MIB / 2, 0),
+           "the volume cannot be rewritten");
     admin_snapshot(slot, 1);
+    admin_resize(slot, 2 * MIB);
+    hosts_verify(rig);
+    census_await_freeing(rig);
+    rig_close(rig);
+    rig_open(rig);
     hosts_verify(rig);
     rig_destroy(rig);
 }

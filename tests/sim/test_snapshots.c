@@ -209,6 +209,22 @@ static void WAITS a_thick_volume_stays_guaranteed(struct trial *trial)
     finish(rig);
 }
 
+static void WAITS a_sweep_holds_up_no_other_thick_volume(struct trial *trial)
+{
+    struct rig *rig = life_start(trial, RIG_SMALL, false);
+    struct slot *thin = share_a_fifth(rig, false)->of, *thick = &rig->slots[2];
+    admin_create(thick, MIB, true);
+    fill_pool(rig);
+    expect_request(0, thin, REQUEST_ZERO, 0, 64 * KIB);
+    struct slot *snapshot = admin_snapshot(thin, 1);
+    census_await_freeing(rig);
+
+    admin_destroy(snapshot);
+    expect_request(0, thick, REQUEST_WRITE, 0, BLOCK_BYTES);
+    EXPECT(pool_is_freeing(rig->pool), "the write has waited for the sweep");
+    finish(rig);
+}
+
 static void WAITS change_family(struct rig *rig)
 {
     struct slot *snapshot = admin_snapshot(rig->slots, 2);
@@ -254,6 +270,7 @@ int main(int argc, char **argv)
           trees | SEEN(RESHAPES) | SEEN(MOVED_BLOCKS) },
         { SCENARIO(trims_of_shared_blocks_never_stop_a_full_pool), 3, SEEN(FULL_POOLS) },
         { SCENARIO(a_full_pool_takes_trims_and_gets_back_what_a_snapshot_kept), 3, SEEN(CENSUSES) },
+        { SCENARIO(a_sweep_holds_up_no_other_thick_volume), 1, SEEN(CENSUSES) },
         { SCENARIO(a_thick_volume_stays_guaranteed), 3, SEEN(CENSUSES) },
         { SCENARIO(a_cut_at_any_io_leaves_each_change_whole_or_undone), 2,
           trees | SEEN(CUT_CHANGES) },
