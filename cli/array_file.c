@@ -192,7 +192,9 @@ static int complete_volume(struct wanted *volume, struct error *error)
         .burst_seconds = number_of(arguments, "burst_seconds"),
         .max_bytes_per_second = number_of(arguments, "max_bandwidth"),
     };
-    if (qos_limits_check(&limits, error))
+    uint64_t kept = number_of(arguments, "keep_hourly") + number_of(arguments, "keep_daily") +
+                    number_of(arguments, "keep_weekly");
+    if (qos_limits_check(&limits, error) || keep_check(kept, error))
         return settings_refuse(volume->place, NULL, error, "%s", error->text);
 
     json_object_set_new(arguments, "burst_seconds", json_integer(limits.burst_seconds));

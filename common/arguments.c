@@ -1,5 +1,6 @@
 /* Checks requests against the table of operations.c. */
 #include <ctype.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "common/address.h"
@@ -144,13 +145,19 @@ static int check_addresses(const json_t *value, json_t **checked, struct error *
     return err;
 }
 
+int keep_check(uint64_t count, struct error *error)
+{
+    if (count < VOLUME_MAX_SNAPSHOTS)
+        return 0;
+    return error_set(error, -ERANGE,
+                     "The schedules would keep %" PRIu64 " snapshots. The limit is %d, since a "
+                     "volume has %d at most and a new one comes before the oldest goes.",
+                     count, VOLUME_MAX_SNAPSHOTS - 1, VOLUME_MAX_SNAPSHOTS);
+}
+
 static int parse_keep(const char *text, uint64_t *count, struct error *error)
 {
-    int err = units_parse_count(text, count, error);
-    if (!err && *count > VOLUME_MAX_SNAPSHOTS)
-        return error_set(error, -ERANGE, "That is too many. The limit is %d snapshots a volume.",
-                         VOLUME_MAX_SNAPSHOTS);
-    return err;
+    return units_parse_count(text, count, error) ?: keep_check(*count, error);
 }
 
 /* As in "WriteBack" for "write-back". */
@@ -197,6 +204,15 @@ static int check_number(int (*parse)(const char *, uint64_t *, struct error *), 
     if (!err)
         *checked = json_integer(number);
     return err;
+}
+
+static int check_host(const char *text, struct error *error)
+{
+    if (!strcmp(text, "local"))
+        return error_set(error, -EINVAL,
+                         "No host is named \"local\": that stands for the clients of Unix sockets, "
+                         "which need no grant.");
+    return name_check("host", text, error);
 }
 
 static int check_secret(const char *text, struct error *error)
@@ -253,7 +269,7 @@ static int check_text(const struct parameter *parameter, const char *text, json_
         err = check_secret(text, error);
         break;
     case PARAMETER_HOST:
-        err = name_check("host", text, error);
+        err = check_host(text, error);
         break;
     default:
         assert(parameter->type == PARAMETER_TEXT);

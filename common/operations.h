@@ -37,7 +37,7 @@ enum parameter_type {
     PARAMETER_LUN,       /* A volume or a snapshot. */
     PARAMETER_SCOPE,     /* A pool or a volume. */
     PARAMETER_HOST,      /* A valid name. */
-    PARAMETER_KEEP,      /* A count up to VOLUME_MAX_SNAPSHOTS. */
+    PARAMETER_KEEP,      /* A count that keep_check takes. */
     PARAMETER_ADDRESSES, /* A string of ranges with commas or spaces between, or an array of such,
                           * as a sorted array of 1 to HOST_MAX_RANGES from address_format. */
     PARAMETER_SECRET,    /* A passphrase_text. It is never shown, logged or typed as an option. */
@@ -158,6 +158,9 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
 
 /* The same for one of PARAMETER_DRIVES. */
 int drive_name_check(const json_t *drive, struct error *error);
+
+/* The same for the number of snapshots that a volume's schedules keep, together. */
+int keep_check(uint64_t count, struct error *error);
 
 /* False if the request only looks, so that one that was cut off may simply be made again. */
 bool operation_changes(enum operation_id id, const json_t *arguments);

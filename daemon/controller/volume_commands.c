@@ -98,13 +98,7 @@ static int apply_schedules(struct command *command, uint16_t keep[PERIOD_COUNT])
             argument_number(command->arguments, schedule_periods[period].setting, keep[period]);
         total += keep[period];
     }
-    if (total >= VOLUME_MAX_SNAPSHOTS)
-        return error_set(&command->error, -ERANGE,
-                         "The schedules would keep %u snapshots. The limit is %d, since a volume "
-                         "has %d at most and a new one comes before the oldest goes. Nothing was "
-                         "changed.",
-                         total, VOLUME_MAX_SNAPSHOTS - 1, VOLUME_MAX_SNAPSHOTS);
-    return 0;
+    return keep_check(total, &command->error);
 }
 
 int command_apply_settings(struct command *command, struct volume_settings *settings)

@@ -271,6 +271,8 @@ static void one_mistake_keeps_the_whole_file_from_being_applied(void **state)
         { TANK "volumes = ({ name = \"x\"; size = 1G; grants = ({ host = \"h\"; }, { host = \"h\"; "
                "}); });",
           "twice" },
+        { TANK "volumes = ({ name = \"x\"; size = 1G; keep_daily = 999; keep_weekly = 25; });",
+          "keep 1024 snapshots" },
         { TANK "encrypted = true;", "only a new pool can be" },
         { TANK "key_file = \"k\";", "goes with: encrypted = true;" },
         { TANK "key = \"k\";", "Unknown key \"key\"" },

@@ -246,7 +246,7 @@ static void mistakes_are_refused_with_their_cause(void **state)
         { "volume resize tank/db@monday --size 1G", "names a snapshot" },
         { "volume set tank/db@monday --thick", "names a snapshot" },
         { "volume grant tank/db@monday kvm1", "names a snapshot" },
-        { "volume set tank/db --keep-daily 65537", "The limit is 1024" },
+        { "volume set tank/db --keep-daily 65537", "The limit is 1023" },
         { "volume set tank/db --keep-daily 1000 --keep-weekly 24", "The limit is 1023" },
         { "detach tank/db@monday", "tank/db@monday is not attached" },
     };

@@ -164,10 +164,6 @@ static int WAITS add_to_file(struct command *command)
 
 int WAITS command_host_create(struct command *command)
 {
-    if (!strcmp(host_name(command), "local"))
-        return error_set(&command->error, -EINVAL,
-                         "\"local\" stands for the clients of Unix sockets, which need no grant. "
-                         "Nothing was changed. Choose another name.");
     return add_to_file(command) ?: command_host_show(command);
 }
 
