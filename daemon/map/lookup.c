@@ -86,7 +86,7 @@ static int WAITS find_leaf(struct map *map, uint64_t key, struct cached_page **h
     struct page_reference reference = map->root;
     *end = UINT64_MAX;
     for (unsigned level = map->height; level--; page_put(held)) {
-        int err = page_get(map->cache, reference, held);
+        int err = page_get(map->cache, reference, level, held);
         if (version != map->tree_version + map->lineage.version)
             return -ESTALE;
         if (err || !level)
@@ -114,9 +114,11 @@ static int WAITS ask_tree(struct search *search, struct map *map)
         err = find_leaf(map, from, &held, &key);
         const struct map_page *page = held && !err ? held->page : NULL;
         for (size_t i = page ? entries_search(page->entries, page->count, from) : 0;
-             page && i < page->count; i++)
-            if (!consider(search, &page->entries[i]))
+             page && i < page->count; i++) {
+            struct map_entry entry = entry_or_lost(map->raid, page->entries[i]);
+            if (!consider(search, &entry))
                 return 0;
+        }
     }
     search->until = MIN(search->until, key);
     return err;
@@ -227,8 +229,10 @@ int WAITS map_scan(struct map *map, uint64_t *key, struct map_entry *entry)
         err = find_leaf(map, *key, &held, &end);
         *entry = (struct map_entry){ end - 1 };
         size_t position = held ? entries_search(held->page->entries, held->page->count, *key) : 0;
-        if (held && position < held->page->count)
-            take_if_not_later(entry, &held->page->entries[position]);
+        if (held && position < held->page->count) {
+            struct map_entry stored = entry_or_lost(map->raid, held->page->entries[position]);
+            take_if_not_later(entry, &stored);
+        }
     } while (err == -ESTALE);
 
     take_if_not_later(entry, table_from(&map->frozen.entries, *key));

@@ -40,15 +40,17 @@ struct merge {
     bool kept_last, leaf_is_owed;
     uint64_t owed_key;
     struct map_tally recount;
+    struct segment_use nowhere; /* Of pages whose addresses name no segment. */
     struct table swept;
     struct versions gathered, unsettled;
     struct queue queues[MAX_TREE_HEIGHT + 1];
     struct map_page page;
 };
 
-static struct segment_use *use_at(const struct merge *merge, uint64_t address)
+static struct segment_use *use_at(struct merge *merge, uint64_t address)
 {
-    return &raid_segment_at(merge->map->raid, address)->use;
+    struct segment *segment = raid_segment_at(merge->map->raid, address);
+    return segment ? &segment->use : &merge->nowhere;
 }
 
 static void tally_entry(struct merge *merge, const struct map_entry *entry, int change, bool afresh)
@@ -68,8 +70,10 @@ static void tally_entry(struct merge *merge, const struct map_entry *entry, int 
 static void count_cell(struct merge *merge, uint64_t address, int change)
 {
     struct segment_use *use = use_at(merge, address);
-    assert(change > 0 || use->live_cells);
-    use->live_cells += change;
+    if (change > 0 || use->live_cells)
+        use->live_cells += change;
+    else
+        merge->met_damage = true;
 }
 
 static void count_entry(struct merge *merge, const struct map_entry *entry, int change)
@@ -248,14 +252,16 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
             break;
         if (hole.end <= old[i].key)
             hole = ranges_from(&changes->holes, old[i].key);
-        if (replaced || hole.start <= old[i].key)
-            count_entry(merge, &old[i], -1);
+        struct map_entry entry = entry_or_lost(merge->map->raid, old[i]);
+        merge->met_damage |= entry.address != old[i].address;
+        if (replaced || hole.start <= entry.key)
+            count_entry(merge, &entry, -1);
         else
-            pour(merge, old[i]);
+            pour(merge, entry);
     }
 }
 
-static bool must_open(const struct merge *merge, const struct map_entry *subtree, unsigned level,
+static bool must_open(struct merge *merge, const struct map_entry *subtree, unsigned level,
                       struct key_range range)
 {
     if (merge->scope == MERGE_REWRITE ||
@@ -310,6 +316,12 @@ static void WAITS merge_children(struct merge *merge, const struct map_page *pag
     }
 }
 
+static bool lies_in(const struct map_page *page, struct key_range range)
+{
+    return !page->count ||
+           (page->entries[0].key >= range.start && page->entries[page->count - 1].key < range.end);
+}
+
 /* Without this, the blocks that a lost page named would read as zeros. */
 static void condemn(struct merge *merge, struct key_range range)
 {
@@ -333,11 +345,13 @@ static void WAITS merge_subtree(struct merge *merge, const struct map_entry *sub
     if (++merge->pages_opened % PAGES_BETWEEN_YIELDS == 0)
         fiber_yield();
     CLEANUP(page_put) struct cached_page *held = NULL;
-    int err = page_get(merge->map->cache, page_of_entry(subtree), &held);
+    int err = page_get(merge->map->cache, page_of_entry(subtree), level, &held);
+    if (!err && !lies_in(held->page, range))
+        err = -EBADMSG;
     count_page(merge, subtree->address, -1);
     struct map *map = merge->map;
     if (err == -EBADMSG &&
-        (map->accepts_loss ||
+        (map->accepts_loss || !raid_has_cell(map->raid, subtree->address) ||
          !raid_awaits_a_drive(map->raid, raid_segment_at(map->raid, subtree->address)))) {
         condemn(merge, (struct key_range){ subtree->key, range.end });
         merge_leaf(merge, NULL, 0, range);

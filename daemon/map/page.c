@@ -77,19 +77,36 @@ static struct cached_page *claim(struct page_cache *cache, struct page_reference
     return *find(cache, reference) = slot;
 }
 
+static bool is_in_order(const struct map_page *page)
+{
+    if (memcmp(page->magic, "LUNDPAGE", sizeof page->magic) != 0 || page->count > PAGE_ENTRIES ||
+        (page->level && !page->count))
+        return false;
+    for (unsigned i = 0; i < page->count; i++)
+        if (key_family(page->entries[i].key) == MAP_FAMILIES - 1 ||
+            (i && page->entries[i].key <= page->entries[i - 1].key))
+            return false;
+    return true;
+}
+
 static void WAITS load(struct cached_page *slot)
 {
     struct block_read read = { slot->reference.address, slot->reference.checksum, slot->page };
     slot->error = raid_read(slot->cache->raid, &read, 1);
+    if (!slot->error && !is_in_order(slot->page))
+        slot->error = -EBADMSG;
     slot->loading = false;
     if (slot->error)
         forget(slot);
     condition_broadcast(&slot->loaded);
 }
 
-int WAITS page_get(struct page_cache *cache, struct page_reference reference,
+int WAITS page_get(struct page_cache *cache, struct page_reference reference, unsigned level,
                    struct cached_page **held)
 {
+    *held = NULL;
+    if (!raid_has_cell(cache->raid, reference.address))
+        return -EBADMSG;
     struct cached_page *slot = *find(cache, reference);
     bool ours = false;
     if (!slot) {
@@ -108,7 +125,7 @@ int WAITS page_get(struct page_cache *cache, struct page_reference reference,
     while (slot->loading)
         condition_wait(&slot->loaded);
 
-    int err = slot->error;
+    int err = slot->error ?: slot->page->level == level ? 0 : -EBADMSG;
     if (err)
         page_put(&slot);
     *held = slot;
@@ -142,6 +159,8 @@ static void WAITS prefetch(void *argument)
 
 void page_prefetch(struct page_cache *cache, struct page_reference reference)
 {
+    if (!raid_has_cell(cache->raid, reference.address))
+        return;
     struct cached_page *slot = *find(cache, reference) ? NULL : claim(cache, reference);
     if (!slot)
         return;

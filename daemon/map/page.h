@@ -1,6 +1,7 @@
 /* The pages of the map's tree, and the bounded cache through which they are read. */
 #pragma once
 
+#include "map/key.h"
 #include "map/table.h"
 #include "raid/pages.h"
 
@@ -18,6 +19,16 @@ static_assert(sizeof(struct map_page) == BLOCK_BYTES, "a page fills one block");
 static inline struct page_reference page_of_entry(const struct map_entry *entry)
 {
     return (struct page_reference){ entry->address, entry->checksum };
+}
+
+/* A leaf's entry, or in place of one whose address leads nowhere, one that says it is lost. */
+static inline struct map_entry entry_or_lost(const struct raid *raid, struct map_entry entry)
+{
+    uint64_t address = entry.address & ~ENTRY_FLAGS;
+    if (address_is_cell(address) ? raid_has_cell(raid, address)
+                                 : address && address <= ADDRESS_MASK)
+        return entry;
+    return (struct map_entry){ entry.key, ADDRESS_LOST | (entry.address & ENTRY_FLAGS) };
 }
 
 struct page_cache;
@@ -43,8 +54,10 @@ void WAITS page_cache_destroy(struct page_cache *cache);
 size_t page_cache_bytes(const struct page_cache *cache);
 
 /* Holds the page until page_put. The reference comes from the current tree, with no wait since.
- * Results are those of a block_read. Only a merge may hold one page while it gets another. */
-int WAITS page_get(struct page_cache *cache, struct page_reference reference,
+ * Results are those of a block_read. A page that is not in order, or not of this level, counts as
+ * beyond repair; the addresses in it are yet to be checked. Only a merge may hold one page while it
+ * gets another. */
+int WAITS page_get(struct page_cache *cache, struct page_reference reference, unsigned level,
                    struct cached_page **held);
 /* `*held` may be NULL, and is afterwards. */
 void page_put(struct cached_page **held);

@@ -8,7 +8,7 @@ static uint64_t WAITS pass_leaves(struct map *map, uint64_t key, uint64_t end, u
     --*leaves;
     for (unsigned level = map->height; level-- > 1;) {
         CLEANUP(page_put) struct cached_page *held = NULL;
-        if (page_get(map->cache, reference, &held))
+        if (page_get(map->cache, reference, level, &held))
             break;
         const struct map_page *page = held->page;
         size_t next = entries_search(page->entries, page->count, key + 1);

@@ -202,8 +202,8 @@ static bool decode_segment(struct pool *pool, struct bytes *bytes)
     if (!segment)
         return false;
     segment->stamp = MAX(segment->stamp, stored.stamp);
-    segment->use.live_cells = stored.live_cells;
-    segment->use.rows_used = stored.rows_used;
+    segment->use.live_cells = MIN(stored.live_cells, geometry_cells(&segment->geometry));
+    segment->use.rows_used = MIN(stored.rows_used, segment->geometry.rows);
     return true;
 }
 
@@ -255,7 +255,7 @@ static bool decode(struct pool *pool, struct bytes *bytes)
 {
     struct map *map = pool->map;
     struct catalog_head head;
-    if (!take(bytes, &head, sizeof head) || head.map_height > MAX_TREE_HEIGHT)
+    if (!take(bytes, &head, sizeof head) || head.map_height >= MAX_TREE_HEIGHT)
         return false;
     map->root = head.map_root;
     map->height = head.map_height;
@@ -268,7 +268,7 @@ static bool decode(struct pool *pool, struct bytes *bytes)
     lineage_load_done(&map->lineage);
     for (unsigned i = 0; i < head.doubtful_count; i++) {
         struct key_range range;
-        if (!take(bytes, &range, sizeof range))
+        if (!take(bytes, &range, sizeof range) || range.start >= range.end)
             return false;
         ranges_add(&map->doubtful, range);
     }
@@ -323,7 +323,7 @@ static int WAITS read_pages(struct raid *raid, const struct page_reference *refe
 {
     AUTO_FREE struct block_read *reads = NEW_ARRAY(struct block_read, count);
     for (size_t i = 0; i < count; i++) {
-        if (!raid_segment_at(raid, references[i].address))
+        if (!raid_has_cell(raid, references[i].address))
             return -EBADMSG;
         reads[i] = (struct block_read){ references[i].address, references[i].checksum,
                                         data + i * BLOCK_BYTES };

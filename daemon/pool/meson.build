@@ -34,6 +34,7 @@ daemon_sources += files(
   'reserves.c',
   'reshape.c',
   'root.c',
+  'root_check.c',
   'snapshots.c',
   'space.c',
   'spares.c',

@@ -17,7 +17,6 @@ enum {
     USABLE_PERCENT = 81,
 };
 #define DEFAULT_STRIP_BYTES (64 * KIB)
-#define MIN_EXTENT_BYTES (512 * KIB)
 #define WANTED_MAX_SEGMENT_BYTES GIB
 
 static const struct level_rules {

@@ -4,6 +4,8 @@
 #include "pool/pool.h"
 #include "raid/raid.h"
 
+#define MIN_EXTENT_BYTES (512 * KIB)
+
 /* The mover can always count on this many free segments. */
 enum { MOVER_RESERVE_SEGMENTS = 4 };
 

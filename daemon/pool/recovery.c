@@ -39,7 +39,7 @@ int pool_adopt_logged(struct pool *pool, const struct segment_descriptor *descri
     *segment = descriptor->id ? raid_adopt(pool->raid, descriptor) : NULL;
     if (*segment)
         (*segment)->stamp = pool->set.clock;
-    return descriptor->id && !*segment ? -EBADMSG : 0;
+    return descriptor->id && (!*segment || segment_holds_pages(*segment)) ? -EBADMSG : 0;
 }
 
 static int adopt_bypassed(struct replay *replay)
@@ -52,7 +52,9 @@ static int adopt_bypassed(struct replay *replay)
         struct segment *segment;
         header_from_bypass(record, &outside);
         if (!header_is_sound(&outside) ||
-            pool_adopt_logged(replay->pool, &outside.successor, &segment) || !segment)
+            pool_adopt_logged(replay->pool, &outside.successor, &segment) || !segment ||
+            outside.head.row >= segment->geometry.rows ||
+            outside.head.block_count > commit_room(segment, outside.head.row))
             return -EBADMSG;
     }
     return 0;

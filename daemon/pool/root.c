@@ -4,13 +4,8 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "pool/root_check.h"
 #include "raid/raid.h"
-
-static size_t root_length(unsigned member_count)
-{
-    return round_up(offsetof(struct root, members) + member_count * sizeof(struct stored_member),
-                    BLOCK_BYTES);
-}
 
 struct root *root_create(void)
 {
@@ -18,32 +13,9 @@ struct root *root_create(void)
     return memset(alloc_blocks(length / BLOCK_BYTES), 0, length);
 }
 
-static bool plan_is_sound(const struct stored_plan *plan)
-{
-    return plan->level >= RAID_0 && plan->level <= RAID_60 && plan->spans && plan->data_columns &&
-           plan->spans <= POOL_MAX_DATA_DRIVES && plan->strip_bytes >= BLOCK_BYTES &&
-           (uint64_t)plan->data_columns + plan->parity_columns <= POOL_MAX_WIDTH &&
-           plan->working_width > plan->parity_columns && plan->working_width <= POOL_MAX_WIDTH &&
-           plan->extent_bytes >= BLOCK_BYTES &&
-           plan->extent_bytes / BLOCK_BYTES <= MAX_SEGMENT_ROWS;
-}
-
 struct root *root_parse(const struct root_head *head)
 {
-    const struct root *stored = (const struct root *)head;
-    if (head->length < root_length(0) || stored->member_count > POOL_MAX_DRIVES ||
-        head->length != root_length(stored->member_count) || !plan_is_sound(&stored->plan) ||
-        stored->name[NAME_MAX_BYTES] || stored->cache.copies > POOL_MAX_CACHE_DRIVES)
-        return NULL;
-    for (unsigned i = 0; i < stored->member_count; i++) {
-        const struct stored_member *member = &stored->members[i];
-        if (member->id >= POOL_MAX_DRIVES || (i && member->id <= member[-1].id) ||
-            member->size_bytes < 2 * DRIVE_RESERVED_BYTES || member->path[DRIVE_PATH_MAX_BYTES] ||
-            member->serial[DRIVE_SERIAL_MAX_BYTES] || member->slot >= POOL_MAX_DRIVES ||
-            member->retired_count > MAX_RETIRED_EXTENTS)
-            return NULL;
-    }
-    return memcpy(root_create(), head, head->length);
+    return root_is_sound(head) ? memcpy(root_create(), head, head->length) : NULL;
 }
 
 void root_set_plan(struct root *root, const struct pool_plan *plan)

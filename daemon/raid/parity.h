@@ -5,6 +5,11 @@
 
 #include "raid/segment.h"
 
+static inline bool parity_suits(unsigned data_columns, unsigned parity_columns)
+{
+    return data_columns == 1 || (data_columns && parity_columns <= 3);
+}
+
 /* Fills the parity columns, which follow the data columns in `columns`. */
 void parity_encode(const struct geometry *geometry, uint8_t **columns, size_t length);
 

@@ -282,6 +282,8 @@ bool placement_is_free(const struct raid *raid, struct column column, uint32_t r
         return false;
     const struct extent_stock *stock = &raid->placement.stocks[column.drive_id];
     return rows && rows <= stock->extent_rows && column.first_block >= stock->first_block &&
+           (column.first_block - stock->first_block) % stock->extent_rows + rows <=
+               stock->extent_rows &&
            extent_of(raid, column) < stock->total && !is_in_use(stock, extent_of(raid, column));
 }
 

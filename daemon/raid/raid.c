@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "raid/parity.h"
 
 enum { MIN_CACHE_EXTENTS = 48, MAX_CACHE_EXTENTS = 256 };
 enum { MAX_REBUILDERS = 128 };
@@ -138,6 +139,19 @@ uint64_t raid_seal(struct raid *raid)
     return raid->stale_below = raid->births + 1;
 }
 
+/* It is on the right kind of drive, and overlaps no earlier column. */
+static bool column_suits(const struct raid *raid, const struct segment *segment, unsigned column)
+{
+    const struct column *columns = segment->columns;
+    for (unsigned i = 0; i < column; i++)
+        if (columns[i].drive_id == columns[column].drive_id &&
+            llabs((long long)columns[i].first_block - (long long)columns[column].first_block) <
+                segment->geometry.rows)
+            return false;
+    return (raid_drive(raid, segment, column)->role == DRIVE_CACHE) ==
+           (segment->kind == SEGMENT_CACHE);
+}
+
 struct segment *raid_adopt(struct raid *raid, const struct segment_descriptor *descriptor)
 {
     struct segment *segment = raid_segment(raid, descriptor->id);
@@ -146,7 +160,8 @@ struct segment *raid_adopt(struct raid *raid, const struct segment_descriptor *d
 
     struct geometry geometry = { descriptor->data_columns, descriptor->parity_columns,
                                  descriptor->rows, descriptor->strip_rows };
-    if (!descriptor->id || descriptor->id > MAX_SEGMENT_ID || !geometry.data_columns ||
+    if (!descriptor->id || descriptor->id > MAX_SEGMENT_ID ||
+        !parity_suits(geometry.data_columns, geometry.parity_columns) ||
         geometry_width(&geometry) > POOL_MAX_WIDTH || !geometry.strip_rows ||
         descriptor->kind < SEGMENT_COMMITS || descriptor->kind > SEGMENT_TRUNK)
         return NULL;
@@ -157,7 +172,8 @@ struct segment *raid_adopt(struct raid *raid, const struct segment_descriptor *d
     for (unsigned i = 0; i < geometry_width(&geometry); i++) {
         uint64_t stored = descriptor->columns[i];
         segment->columns[i] = (struct column){ stored, stored >> 48 };
-        if (!placement_is_free(raid, segment->columns[i], geometry.rows)) {
+        if (!placement_is_free(raid, segment->columns[i], geometry.rows) ||
+            !column_suits(raid, segment, i)) {
             free(segment);
             return NULL;
         }

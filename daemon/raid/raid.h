@@ -56,6 +56,15 @@ static inline struct segment *raid_segment_at(const struct raid *raid, uint64_t 
     return raid_segment(raid, cell_at(address).segment_id);
 }
 
+/* For an address that comes from the drives: whether it can be read or counted. */
+static inline bool raid_has_cell(const struct raid *raid, uint64_t address)
+{
+    struct cell cell = cell_at(address);
+    const struct segment *segment = raid_segment(raid, cell.segment_id);
+    return segment && !segment->released && cell.row < segment->geometry.rows &&
+           cell.column < cell.fill && cell.fill <= segment->geometry.data_columns;
+}
+
 static inline struct drive *raid_drive(const struct raid *raid, const struct segment *segment,
                                        unsigned column)
 {
