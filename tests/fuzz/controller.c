@@ -112,9 +112,12 @@ static void order(const char *operation, const char *arguments)
 
 static void *run_lund(void *unused)
 {
+    /* The fuzzers may get little of the CPU. */
+    static const char settings[] = "memory = \"48M\"; smartctl = \"\"; stop_timeout_seconds = 600;"
+                                   "drive_stall_seconds = 300; drive_fail_seconds = 600;\n";
     AUTO_FREE char *config = alloc_printf("%s/lund.conf", paths.run_dir);
     FILE *file = fopen(config, "we");
-    assert(file && fputs("memory = \"48M\"; smartctl = \"\";\n", file) >= 0 && !fclose(file));
+    assert(file && fputs(settings, file) >= 0 && !fclose(file));
     char *arguments[] = { "lund", "--dir", paths.run_dir, "--config", config, NULL };
     if (lund_main(ARRAY_COUNT(arguments) - 1, arguments))
         abort();

@@ -11,6 +11,9 @@ struct fuzz_target {
     void (*make_seeds)(const struct fuzz_target *target);
     /* Ends the program if it finds a fault. */
     void (*run)(const struct fuzz_target *target, const uint8_t *data, size_t size);
+    /* Changes an input in place, and returns its new size. libFuzzer's own mutations are mixed in.
+     * May be NULL. */
+    size_t (*mutate)(uint8_t *data, size_t size, size_t room, uint64_t seed);
 };
 
 /* Each list ends with an empty one. */

@@ -6,12 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "common/alloc.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerInitialize(int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
 static const struct fuzz_target *chosen;
 static const char *seed_folder;
@@ -33,6 +36,12 @@ static const char *find_option(char **arguments, const char *prefix)
     return NULL;
 }
 
+/* LeakSanitizer has to trace the process, which one that has held a key forbids. */
+static void allow_tracing(void)
+{
+    prctl(PR_SET_DUMPABLE, 1);
+}
+
 int LLVMFuzzerInitialize(int *count, char ***arguments)
 {
     const struct fuzz_target *const lists[] = { text_targets, socket_targets, stored_targets };
@@ -50,11 +59,18 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
     if (!chosen)
         errx(EXIT_FAILURE, "Give --target=NAME, with a name from --list.");
 
+    atexit(allow_tracing);
     if (chosen->prepare)
         chosen->prepare(chosen);
     if ((seed_folder = find_option(*arguments, "--seeds=")))
         chosen->make_seeds(chosen);
     return 0;
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
+{
+    return chosen->mutate && seed / 2 % 4 ? chosen->mutate(data, size, room, seed)
+                                          : LLVMFuzzerMutate(data, size, room);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

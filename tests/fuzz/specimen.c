@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "common/names.h"
+#include "common/passphrase.h"
 #include "pool/hosts.h"
 #include "pool/snapshots.h"
 #include "pool/tasks.h"
@@ -28,19 +29,16 @@ uint64_t __wrap_crc64_ecma_refl(uint64_t start, const uint8_t *data, uint64_t le
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-bool specimen_is_data(const void *block)
+static struct pool_options least_options(bool has_key)
 {
-    const uint8_t *bytes = block;
-    return *bytes == DATA_BYTE && !memcmp(bytes, bytes + 1, BLOCK_BYTES - 1);
-}
-
-static struct pool_options least_options(void)
-{
+    static const struct passphrase passphrase = { { 1 } };
     struct pool_options options = { pool_budget(POOL_MIN_MEMORY_BYTES) };
     options.budget.map_cache_bytes = options.budget.cache_index_bytes = 256 * KIB;
     options.budget.mover_bytes = 256 * KIB;
     options.budget.map_table_bytes = 64 * KIB;
     options.budget.commits_in_flight = 1;
+    options.key_cost = 1;
+    options.passphrase = has_key ? &passphrase : NULL;
     return options;
 }
 
@@ -118,11 +116,12 @@ struct specimen WAITS specimen_make(unsigned number)
         unsigned drive_count, cache_count;
     } kinds[SPECIMEN_COUNT] = { { RAID_0, 1 }, { RAID_5, 3 }, { RAID_1, 2, 2 }, { RAID_10, 4 } };
     unsigned drive_count = kinds[number].drive_count, cache_count = kinds[number].cache_count;
-    struct specimen specimen = { .drive_count = drive_count + cache_count };
+    struct specimen specimen = { .drive_count = drive_count + cache_count,
+                                 .is_encrypted = kinds[number].level == RAID_10 };
     for (unsigned i = 0; i < specimen.drive_count; i++)
         specimen.drives[i] = sim_drive_create("drive", DRIVE_MIN_BYTES);
 
-    struct pool_options options = least_options();
+    struct pool_options options = least_options(specimen.is_encrypted);
     struct device *devices[SPECIMEN_MAX_DRIVES];
     struct pool *pool;
     struct error error;
@@ -250,7 +249,7 @@ bool WAITS specimen_try(const struct specimen *specimen, unsigned flags)
         assert(memchr(identity.name, '\0', sizeof identity.name) &&
                identity.drive_id < POOL_MAX_DRIVES);
 
-    struct pool_options options = least_options();
+    struct pool_options options = least_options(specimen->is_encrypted && !(flags & TRIAL_LOCKED));
     options.read_only = flags & TRIAL_READ_ONLY;
     options.accept_damaged_log = options.discard_cache = flags & TRIAL_ACCEPTS_DAMAGE;
     struct pool *pool;

@@ -12,15 +12,19 @@ enum { SPECIMEN_COUNT = 4, SPECIMEN_MAX_DRIVES = 4, SPOILED_BYTE = 0xbd };
 struct specimen {
     struct sim_drive *drives[SPECIMEN_MAX_DRIVES];
     unsigned drive_count;
+    bool is_encrypted;
 };
 
 /* It has volumes, snapshots, a clone, a host, a map of two levels, and a log that was cut off. */
 struct specimen WAITS specimen_make(unsigned number);
 
-/* Whether a block holds what specimen_make wrote to a volume. */
-bool specimen_is_data(const void *block);
-
-enum { TRIAL_READ_ONLY = 1, TRIAL_LACKS_A_DRIVE = 2, TRIAL_ACCEPTS_DAMAGE = 4, TRIAL_CHANGES = 8 };
+enum {
+    TRIAL_READ_ONLY = 1,
+    TRIAL_LACKS_A_DRIVE = 2,
+    TRIAL_ACCEPTS_DAMAGE = 4,
+    TRIAL_CHANGES = 8,
+    TRIAL_LOCKED = 16,
+};
 
 /* Opens, reads and closes the pool. Any step may fail. False if the first did. */
 bool WAITS specimen_try(const struct specimen *specimen, unsigned trial_flags);

@@ -8,10 +8,12 @@
 #include "runtime/loop.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/specimen.h"
+#include "tests/support/check.h"
 #include "tests/support/virtual_time.h"
 
 enum kind { LABELS, ROOTS, LOG, CATALOG, MAP, KINDS, UNKNOWN = KINDS };
 enum { WORDS = BLOCK_BYTES / sizeof(uint64_t), MAX_BLOCKS = 128, MAX_PLACES = 64, MAX_EDITS = 8 };
+enum { SWEPT_WORDS = 16 };
 
 #define PATIENCE_NS (3600 * SECOND_NS)
 
@@ -27,6 +29,11 @@ struct PACKED edit {
     uint8_t byte;           /* In the word. */
     uint16_t word;
     uint64_t value;
+};
+
+struct PACKED seed {
+    struct choice choice;
+    struct edit edit;
 };
 
 enum action { SET, ADD, FLIP, BORROW };
@@ -50,7 +57,7 @@ static enum kind kind_of(const struct sim_drive *drive, uint64_t offset)
 {
     static const uint64_t zeros[WORDS];
     const uint64_t *words = sim_drive_peek(drive, offset);
-    if (!memcmp(words, zeros, sizeof zeros) || specimen_is_data(words))
+    if (!memcmp(words, zeros, sizeof zeros))
         return UNKNOWN;
     if (offset < MIB || offset >= drive->size_bytes - MIB)
         return offset % MIB < 256 * KIB ? LABELS : ROOTS;
@@ -58,9 +65,10 @@ static enum kind kind_of(const struct sim_drive *drive, uint64_t offset)
         return MAP;
     if (!memcmp(words, "LUNDCATA", sizeof *words))
         return CATALOG;
-    /* An index page has an address before its checksum, and nothing much after. */
-    bool is_index = words[1] == SPECIMEN_CHECKSUM && *words >> 56 == 0;
-    return words[1] == SPECIMEN_CHECKSUM && !is_index ? LOG : CATALOG;
+    if (words[1] != SPECIMEN_CHECKSUM)
+        return UNKNOWN;
+    /* Before its checksum, a header has a random nonce, and the catalog's index a low address. */
+    return *words >> 48 ? LOG : CATALOG;
 }
 
 static void note_block(struct subject *subject, unsigned drive, uint64_t offset)
@@ -119,12 +127,18 @@ static void make_seeds(const struct fuzz_target *target)
                                      TRIAL_ACCEPTS_DAMAGE | TRIAL_LACKS_A_DRIVE | TRIAL_CHANGES };
     for (unsigned number = 0; number < SPECIMEN_COUNT; number++)
         for (unsigned i = 0; i < ARRAY_COUNT(flags); i++) {
-            struct PACKED {
-                struct choice choice;
-                struct edit edit;
-            } seed = { { number, flags[i] }, { i, i, 2, .word = 3 + number, .value = 1 } };
+            struct seed seed = { { number, flags[i] },
+                                 { i, i, 2, .word = 3 + number, .value = 1 } };
             fuzz_add_seed(&seed, sizeof seed);
         }
+
+    /* In each of the first fields: an address past its segment's end, and one in no segment. */
+    static const uint64_t wild[] = { UINT64_C(0x100ffffff01), UINT64_C(0x7f7f7f7f7f7f7f7f) };
+    for (unsigned i = 0; i < 2 * SWEPT_WORDS; i++) {
+        struct seed seed = { { i / 2, TRIAL_CHANGES },
+                             { i / 2, SET, 3, .word = i / 2, .value = wild[i % 2] } };
+        fuzz_add_seed(&seed, sizeof seed);
+    }
 }
 
 /* A word is in use if it or a neighbour is not zero. */
@@ -162,9 +176,12 @@ static void WAITS edit_drives(const struct subject *subject, const struct edit *
                               const struct specimen *clone)
 {
     static _Alignas(BLOCK_BYTES) uint64_t words[WORDS];
-    /* Low numbers choose the blocks that were written last, and so still count. */
+    /* Most numbers choose among the blocks that were written last, since those still count. */
+    unsigned age = edit->block < 96    ? edit->block % 2
+                   : edit->block < 176 ? edit->block % 8
+                                       : edit->block;
     const struct block *block =
-        &subject->blocks[subject->block_count - 1 - edit->block % subject->block_count];
+        &subject->blocks[subject->block_count - 1 - age % subject->block_count];
     for (unsigned i = 0; i < (edit->only_first ? 1 : block->place_count); i++) {
         struct sim_drive *drive = clone->drives[block->places[i].drive];
         memcpy(words, sim_drive_peek(drive, block->places[i].offset), BLOCK_BYTES);
@@ -212,10 +229,32 @@ static void run(const struct fuzz_target *target, const uint8_t *data, size_t si
     virtual_time_run(2, try_input, &input);
 }
 
+/* A run is slow, so each should try a new field: this replaces an edit, or adds one. */
+static size_t mutate(uint8_t *data, size_t size, size_t room, uint64_t seed)
+{
+    uint64_t bit = UINT64_C(1) << random_below(&seed, 64);
+    uint64_t values[] = { 0, UINT64_MAX, bit, bit - 1, random_below(&seed, 8), random_next(&seed) };
+    uint64_t bits = random_next(&seed);
+    struct edit edit = { bits,
+                         bits >> 8,
+                         bits >> 10,
+                         .anywhere = bits >> 12 & bits >> 13 & bits >> 14,
+                         .only_first = bits >> 15 & bits >> 16 & bits >> 17,
+                         .byte = bits >> 18,
+                         .word = bits >> 32,
+                         .value = values[random_below(&seed, ARRAY_COUNT(values))] };
+    size_t place = random_below(&seed, MIN(size / sizeof edit + 1, MAX_EDITS / 2));
+    size_t start = sizeof(struct choice) + place * sizeof edit;
+    if (start > size || start + sizeof edit > room)
+        return size;
+    memcpy(data + start, &edit, sizeof edit);
+    return start + sizeof edit;
+}
+
 const struct fuzz_target stored_targets[KINDS + 1] = {
-    [LABELS] = { "labels", prepare, make_seeds, run },
-    [ROOTS] = { "roots", prepare, make_seeds, run },
-    [LOG] = { "log", prepare, make_seeds, run },
-    [CATALOG] = { "catalog", prepare, make_seeds, run },
-    [MAP] = { "map", prepare, make_seeds, run },
+    [LABELS] = { "labels", prepare, make_seeds, run, mutate },
+    [ROOTS] = { "roots", prepare, make_seeds, run, mutate },
+    [LOG] = { "log", prepare, make_seeds, run, mutate },
+    [CATALOG] = { "catalog", prepare, make_seeds, run, mutate },
+    [MAP] = { "map", prepare, make_seeds, run, mutate },
 };
