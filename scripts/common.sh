@@ -25,13 +25,6 @@ build_programs() {
     ninja -C build --quiet daemon/controller/lund cli/lunctl
 }
 
-build_fuzzers() {
-    CC=clang configure build-fuzz -Dfuzz=true -Db_sanitize=address,undefined -Db_lundef=false \
-        -Doptimization=1 -Ddebug=false \
-        -Dc_args="-gline-tables-only -fsanitize=fuzzer-no-link -fno-sanitize-recover=all"
-    ninja -C build-fuzz --quiet tests/fuzz/fuzz
-}
-
 # await PID COMMAND...: polls until the command succeeds. Fails if the process ends first.
 await() {
     local deadline=$((SECONDS + 120))

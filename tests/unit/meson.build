@@ -34,9 +34,10 @@ foreach name : unit_tests
     suite: 'unit', timeout: 300)
 endforeach
 
+# It forks thousands of times, which the sanitizers make slow: only --full runs it under them.
 test('nbd_kills',
   executable('test_nbd_kills', 'test_nbd_kills.c', 'nbd_stand.c', dependencies: support),
-  suite: 'unit', timeout: 300)
+  suite: ['unit', 'forking'], timeout: 300)
 
 test('event_file',
   executable('test_event_file', 'test_event_file.c',
