@@ -2,6 +2,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include "common/base.h"
 
@@ -11,10 +12,14 @@ union socket_address {
     struct sockaddr_in6 v6;
 };
 
-/* A peer may be silent for this long, or leave data unacknowledged or unread for this long. The
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* Since Linux 6.15. */
+#endif
+
+/* A peer may be silent for about this long, or leave data unacknowledged for about this long. The
  * second span can begin just before the first ends, and the two must stay within a minute. */
 enum { TCP_PATIENCE_SECONDS = 25 };
 
-/* Sends without delay, and has the connection fail when its peer is dead. Does nothing to a socket
- * of another kind. */
+/* Sends without delay, and has the connection fail when its peer is dead. Without TCP_RTO_MAX_MS,
+ * a peer that leaves data unread counts as dead too. Does nothing to a socket of another kind. */
 void tcp_tune(int fd);

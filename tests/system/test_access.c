@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -66,6 +67,16 @@ static void host_sees_and_opens_only_what_is_granted(void **state)
     assert_string_equal(network_access("127.0.0.5", door, "tank/db@a"), "none");
     assert_string_equal(network_access("127.0.0.6", door, "tank/iso"), "none");
     assert_string_equal(network_access("::1", door6, "tank/db"), "none");
+
+    /* A grant stays with its volume: not with a clone, nor with the name, nor with a snapshot. */
+    run_ok(daemon,
+           "lunctl volume clone tank/db@a tank/new && lunctl snapshot create tank/db@b && "
+           "lunctl volume rename tank/db tank/old && lunctl volume rename tank/new tank/db");
+    assert_string_equal(network_list(daemon, KVM1, door), "tank/old tank/old@a tank/old@b ");
+    assert_string_equal(network_access(KVM1, door, "tank/db"), "none");
+    run_ok(daemon,
+           "lunctl volume revoke tank/old kvm1 && lunctl snapshot rollback tank/old@b --yes");
+    assert_string_equal(network_list(daemon, KVM1, door), "");
 
     /* Grants add up, and a range of one family holds nothing of the other. */
     run_ok(daemon,
@@ -258,8 +269,36 @@ static void fall_silent(struct nbd_handle *nbd)
         errno);
 }
 
-/* await_true gives it the minute that is promised. */
-static void dead_peers_expire_and_an_idle_one_does_not(void **state)
+static uint64_t unread_bytes(struct nbd_handle *nbd)
+{
+    int bytes;
+    assert_return_code(ioctl(nbd_aio_get_fd(nbd), FIONREAD, &bytes), errno);
+    return bytes;
+}
+
+/* Asks for more than the sockets hold, and reads none of it. */
+static int64_t stall(struct nbd_handle *nbd)
+{
+    static char data[32 * MIB];
+    return nbd_aio_pread(nbd, data, sizeof data, 0, NBD_NULL_COMPLETION, 0);
+}
+
+static void end_stall(struct nbd_handle *nbd, int64_t cookie)
+{
+    int completed;
+    while (!(completed = nbd_aio_command_completed(nbd, cookie)))
+        assert_nbd_ok(nbd_poll(nbd, -1));
+    assert_int_equal(completed, 1);
+}
+
+static bool kernel_can_spare_stalled_peer(struct nbd_handle *nbd)
+{
+    return !getsockopt(nbd_aio_get_fd(nbd), IPPROTO_TCP, TCP_RTO_MAX_MS, &(int){ 0 },
+                       &(socklen_t){ sizeof(int) });
+}
+
+/* Each kind of client comes once directly, and once through nbdkit. */
+static void dead_peers_expire_within_a_minute_and_live_ones_stay(void **state)
 {
     struct daemon *daemon = *state;
     const char *door = start_with_hosts(daemon), *plugin = network_free_door(daemon);
@@ -269,28 +308,39 @@ static void dead_peers_expire_and_an_idle_one_does_not(void **state)
           nbdkit_command(daemon), strchr(plugin, ':') + 1);
     await_true(!access("kit.pid", F_OK));
 
-    struct nbd_handle *living[] = { network_open(KVM1, door, "tank/db"),
-                                    network_open(KVM1, plugin, "tank/db") };
-    struct nbd_handle *dead[4];
-    static char data[MIB];
-    for (size_t i = 0; i < ARRAY_COUNT(dead); i++) {
-        dead[i] = network_open(KVM2, i % 2 ? plugin : door, "tank/db");
-        assert_true(can_read(dead[i]));
-        fall_silent(dead[i]);
-        if (i >= 2)
-            assert_nbd_ok(nbd_aio_pread(dead[i], data, sizeof data, 0, NBD_NULL_COMPLETION, 0));
+    enum { IDLE, STALLED, DIES_IDLE, DIES_ASKING, DIES_STALLED, KINDS, WAYS = 2 };
+    struct nbd_handle *clients[WAYS][KINDS];
+    int64_t cookies[WAYS];
+    for (unsigned way = 0; way < WAYS; way++) {
+        for (unsigned kind = 0; kind < KINDS; kind++)
+            clients[way][kind] =
+                network_open(kind < DIES_IDLE ? KVM1 : KVM2, way ? plugin : door, "tank/db");
+        assert_nbd_ok(cookies[way] = stall(clients[way][STALLED]));
+        assert_nbd_ok(stall(clients[way][DIES_STALLED]));
+        await_true(unread_bytes(clients[way][STALLED]) && unread_bytes(clients[way][DIES_STALLED]));
     }
+    sleep(5); /* So the stalls outlast what the dead are given. */
+
     time_t died_at = time(NULL);
-    await_true(count_users(daemon, "tank/db") == ARRAY_COUNT(living));
+    for (unsigned way = 0; way < WAYS; way++) {
+        for (unsigned kind = DIES_IDLE; kind < KINDS; kind++)
+            fall_silent(clients[way][kind]);
+        assert_nbd_ok(stall(clients[way][DIES_ASKING]));
+    }
+    while (strstr(run_ok(daemon, "lunctl volume show tank/db"), "client " KVM2)) {
+        assert_in_range(time(NULL) - died_at, 0, 60);
+        sleep(1);
+    }
     print_message("They expired after %ld s.\n", time(NULL) - died_at);
     assert_contains(daemon_log(daemon), "it no longer answers");
 
-    for (size_t i = 0; i < ARRAY_COUNT(living); i++) {
-        assert_true(can_read(living[i]));
-        nbd_close(living[i]);
+    for (unsigned way = 0; way < WAYS; way++) {
+        assert_true(can_read(clients[way][IDLE]));
+        if (kernel_can_spare_stalled_peer(clients[way][STALLED]))
+            end_stall(clients[way][STALLED], cookies[way]);
+        for (unsigned kind = 0; kind < KINDS; kind++)
+            nbd_close(clients[way][kind]);
     }
-    for (size_t i = 0; i < ARRAY_COUNT(dead); i++)
-        nbd_close(dead[i]);
 }
 
 int main(void)
@@ -305,7 +355,7 @@ int main(void)
         daemon_test(group_that_may_use_luns_can_do_nothing_else),
     };
     const struct CMUnitTest long_ones[] = {
-        daemon_test(dead_peers_expire_and_an_idle_one_does_not),
+        daemon_test(dead_peers_expire_within_a_minute_and_live_ones_stay),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     if (getenv("LUND_TEST_FULL"))
