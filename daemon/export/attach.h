@@ -69,7 +69,7 @@ void WAITS attach_table_close(struct attach_table *table);
  * has ended: until then the kernel takes it for their server. */
 void WAITS attach_table_destroy(struct attach_table *table);
 
-/* Before a volume is destroyed: drops the record of a device that another program has removed. */
+/* Before a destroy or a rollback: lets go of a device that has been removed meanwhile. */
 void WAITS attach_forget_if_gone(struct attach_table *table, const struct lun *lun);
 
 /* Follows the renaming or destruction of a volume. */

@@ -290,6 +290,11 @@ int WAITS lun_roll_back(struct lun *snapshot, struct error *error)
     struct lun *lun = snapshot->snapshot_of;
     if (!list_is_empty(&lun->users))
         return lun_refuse_in_use(lun, lun, "rolled back", error);
+    if (lun->device_claims)
+        return error_set(error, -EBUSY,
+                         "%s cannot be rolled back while it has a paused device. Nothing was "
+                         "changed. First run: lunctl detach %s",
+                         lun->name, lun->name);
 
     lun->state = LUN_RESHAPING;
     latch_raise(&lun->table->holders);

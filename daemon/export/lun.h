@@ -79,7 +79,7 @@ int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, st
  * if it is held. */
 int WAITS lun_destroy(struct lun *lun, struct error *error);
 
-/* pool_roll_back. Refused in the same way while the snapshot's volume has users. */
+/* pool_roll_back. Refused in the same way while the snapshot's volume has users, or a claim. */
 int WAITS lun_roll_back(struct lun *snapshot, struct error *error);
 
 /* A connection or an attached device. The callbacks must not wait. */
@@ -140,7 +140,7 @@ int lun_check_writing(const struct lun *lun, const struct initiator *initiator,
  * it has joined, or for a few seconds. */
 int lun_promise_writing(struct lun *lun, const struct initiator *initiator, struct error *error);
 
-/* Holds the LUN for its device while that is being made or picked up, and keeps other hosts from
+/* Holds the LUN for its device while that is being made or is paused, and keeps other hosts from
  * writing meanwhile. Refused like lun_check_writing. */
 int lun_claim_for_device(struct lun *lun, struct error *error);
 void lun_end_claim(struct lun *lun);

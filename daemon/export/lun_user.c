@@ -13,6 +13,10 @@ enum { MAX_USERS_NAMED = 8 };
 /* A user leaves once its requests have ended, and a drive may be sitting on one. */
 #define DEPARTURE_WAIT_NS (10 * SECOND_NS)
 
+/* Stands for a device that has claimed its LUN, and is not a user yet. */
+static const struct lun_user claimant = { "its attached device",
+                                          .initiator.kind = INITIATOR_DEVICE };
+
 static bool is_writing_host(const struct lun_user *user)
 {
     return user->writes && user->initiator.kind != INITIATOR_SELF;
@@ -44,7 +48,7 @@ int lun_check_writing(const struct lun *lun, const struct initiator *initiator, 
     if (other)
         return refuse_second_writer(lun, other->description, error);
     if (lun->device_claims && initiator->kind != INITIATOR_DEVICE)
-        return refuse_second_writer(lun, "its attached device", error);
+        return refuse_second_writer(lun, claimant.description, error);
     return 0;
 }
 
@@ -62,7 +66,7 @@ int lun_promise_writing(struct lun *lun, const struct initiator *initiator, stru
 
 int lun_claim_for_device(struct lun *lun, struct error *error)
 {
-    if (lun_check_writing(lun, &(struct initiator){ INITIATOR_DEVICE }, error))
+    if (lun_check_writing(lun, &claimant.initiator, error))
         return -EBUSY;
     lun_hold(lun)->device_claims++;
     return 0;
@@ -186,9 +190,10 @@ int lun_refuse_in_use(const struct lun *lun, const struct lun *used, const char 
  * one that came first. */
 static const struct lun_user *find_first_writer(const struct lun *lun)
 {
-    const struct lun_user *first = NULL;
+    const struct lun_user *first = lun->device_claims ? &claimant : NULL;
     list_for_each(user, &lun->users, struct lun_user, link)
-        if (is_writing_host(user) && !user->disconnected && (!first || !user->disconnect))
+        if (is_writing_host(user) && !user->disconnected &&
+            (!first || user->initiator.kind == INITIATOR_DEVICE))
             first = user;
     return first;
 }

@@ -343,6 +343,29 @@ VIRTUAL_TEST(of_hosts_that_arrive_together_one_writes)
     rig_end(&rig);
 }
 
+VIRTUAL_TEST(paused_device_counts_as_a_writer)
+{
+    struct rig rig;
+    rig_start(&rig, 0);
+    rig.settings.shared = true;
+    grant_range(&rig, ACCESS_WRITE);
+    struct lun *snapshot = take_snapshot(&rig, 1);
+    struct lun_user other = remote_writer("192.0.2.1");
+    assert_int_equal(lun_claim_for_device(rig.lun, &rig.error), 0);
+    assert_int_equal(lun_roll_back(snapshot, &rig.error), -EBUSY);
+    assert_non_null(strstr(rig.error.text, "lunctl detach tank/db"));
+
+    assert_int_equal(lun_join(rig.lun, &other), 0);
+    rig.settings.shared = false;
+    assert_int_equal(lun_change(rig.lun, &rig.settings, &rig.error), -EBUSY);
+    assert_non_null(strstr(rig.error.text, "its attached device"));
+    lun_leave(&other);
+    assert_int_equal(lun_change(rig.lun, &rig.settings, &rig.error), 0);
+    lun_end_claim(rig.lun);
+    assert_int_equal(lun_roll_back(snapshot, &rig.error), 0);
+    rig_end(&rig);
+}
+
 static void WAITS reopen_locked(struct rig *rig)
 {
     lun_table_destroy(rig->table);
@@ -405,6 +428,7 @@ int main(void)
         cmocka_unit_test(only_a_few_snapshots_without_users_stay_open),
         cmocka_unit_test(promise_to_write_does_not_outlast_the_grant),
         cmocka_unit_test(of_hosts_that_arrive_together_one_writes),
+        cmocka_unit_test(paused_device_counts_as_a_writer),
         cmocka_unit_test(requests_wait_while_the_pool_is_locked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

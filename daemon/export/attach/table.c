@@ -15,6 +15,7 @@
 #include "runtime/loop.h"
 
 #define POLL_NS (20 * MILLISECOND_NS)
+#define CLAIM_POLL_NS (LUN_WRITER_GRACE_NS / 2)
 
 enum { ATTACHED_AT_ONCE = 8 };
 
@@ -25,10 +26,11 @@ struct attach_table {
     struct latch restoring;
     bool awaits_unlock; /* The persistent volumes have yet to be attached. */
 
-    /* The records that the table began with, until their devices have been picked up. */
+    /* The records that the table began with. */
     struct attach_record *paused;
-    struct lun **claimed; /* For each of them, or NULL. */
+    struct lun **claimed; /* For each of them, until its device is served or gone; then NULL. */
     size_t paused_count;
+    struct latch watching_claims;
 };
 
 void attach_prepare_process(void)
@@ -198,9 +200,6 @@ static int WAITS add_device(struct attach_table *table, struct lun *lun,
                             const struct attach_options *options, struct attach_report *report,
                             struct error *error)
 {
-    /* The kernel reads a new device at once, and the command would wait for that. */
-    if (pool_is_locked(table->pool))
-        return lun_refuse_locked(lun, error);
     uint64_t give_up_ns = loop_now_ns() + LUN_WRITER_GRACE_NS;
     for (; lun_claim_for_device(lun, error); fiber_sleep(POLL_NS))
         if (loop_now_ns() >= give_up_ns)
@@ -239,6 +238,9 @@ int WAITS attach_lun(struct attach_table *table, struct lun *lun,
                      const struct attach_options *options, enum attach_persistence persistence,
                      struct attach_report *report, struct error *error)
 {
+    /* The kernel reads a new device at once, and the command would wait for that. An unlock that
+     * comes from here on may attach this very volume. */
+    bool was_locked = pool_is_locked(table->pool);
     int err = find_device(table, lun, report, error);
     struct attach_options at_boot = err ? *options : report->options;
     /* Unless ublk was asked for, a kernel without it may use nbd. */
@@ -246,7 +248,8 @@ int WAITS attach_lun(struct attach_table *table, struct lun *lun,
         at_boot.via = options->via;
 
     if (err == -ENOENT)
-        err = add_device(table, lun, options, report, error);
+        err = was_locked ? lun_refuse_locked(lun, error)
+                         : add_device(table, lun, options, report, error);
     else if (!err)
         err = check_same_options(options, report, error);
     if (err || persistence == ATTACH_AS_BEFORE)
@@ -336,9 +339,46 @@ void WAITS attach_table_follow_volumes(struct attach_table *table)
     load_persistent(table, &records);
 }
 
+static bool WAITS is_paused(const struct attach_table *table, const struct attach_record *record)
+{
+    list_for_each(attachment, &table->attachments, struct attachment, link)
+        if (attachment->record.token == record->token)
+            return false;
+    return attached_describe(record, &(struct attach_report){}) != -ENODEV;
+}
+
+static void end_claim(struct lun **claimed)
+{
+    if (*claimed)
+        lun_end_claim(*claimed);
+    *claimed = NULL;
+}
+
+/* Ends the claims of devices that are no longer paused. True if any is left. */
+static bool WAITS review_claims(struct attach_table *table)
+{
+    bool any_left = false;
+    for (size_t i = 0; i < table->paused_count; i++) {
+        if (table->claimed[i] && is_paused(table, &table->paused[i]))
+            any_left = true;
+        else
+            end_claim(&table->claimed[i]);
+    }
+    return any_left;
+}
+
+/* Nothing says when a device that could not be picked up is removed. */
+static void WAITS watch_claims(void *argument)
+{
+    struct attach_table *table = argument;
+    while (!table->context.closing && review_claims(table))
+        fiber_sleep(CLAIM_POLL_NS);
+}
+
 void WAITS attach_forget_if_gone(struct attach_table *table, const struct lun *lun)
 {
     find_served(table, lun, &(struct attach_report){});
+    review_claims(table);
 }
 
 struct restoration {
@@ -371,7 +411,6 @@ static void WAITS restore_persistent(void *argument)
         log_error("%s", error.text);
 }
 
-/* Takes the records. */
 static void WAITS restore_each(struct attach_table *table, void (*restore)(void *),
                                struct attach_record *records, size_t count, size_t at_once)
 {
@@ -383,7 +422,6 @@ static void WAITS restore_each(struct attach_table *table, void (*restore)(void 
         latch_wait_below(&running, at_once);
     }
     latch_wait(&running);
-    free(records);
 }
 
 static void WAITS attach_persistent(void *argument)
@@ -392,7 +430,7 @@ static void WAITS attach_persistent(void *argument)
     table->awaits_unlock = pool_is_locked(table->pool);
     if (table->awaits_unlock)
         return;
-    struct attach_record *records;
+    AUTO_FREE struct attach_record *records = NULL;
     size_t count = load_persistent(table, &records);
     restore_each(table, restore_persistent, records, count, ATTACHED_AT_ONCE);
 }
@@ -408,10 +446,7 @@ static void WAITS restore_all(void *argument)
 {
     struct attach_table *table = argument;
     restore_each(table, restore_paused, table->paused, table->paused_count, SIZE_MAX);
-    for (size_t i = 0; i < table->paused_count; i++)
-        if (table->claimed[i])
-            lun_end_claim(table->claimed[i]);
-    free(table->claimed);
+    latch_spawn(&table->watching_claims, watch_claims, table);
     attach_persistent(table);
 }
 
@@ -463,12 +498,17 @@ void WAITS attach_table_close(struct attach_table *table)
 {
     table->context.closing = true;
     attach_table_settle(table);
+    latch_wait(&table->watching_claims);
 }
 
 void WAITS attach_table_destroy(struct attach_table *table)
 {
     while (!list_is_empty(&table->attachments))
         release(table, list_first(&table->attachments, struct attachment, link));
+    for (size_t i = 0; i < table->paused_count; i++)
+        end_claim(&table->claimed[i]);
+    free(table->claimed);
+    free(table->paused);
     if (table->context.ublk_buffers)
         buffer_pool_destroy(table->context.ublk_buffers);
     free(table);
