@@ -8,6 +8,9 @@
 #include "pool/wrapping.h"
 
 #define SPREAD_RETRY_NS (30 * SECOND_NS)
+#define NO_KEY_HERE                                                                                \
+    "none of the drives that are here holds its key. Export the pool, and import it with those "   \
+    "that are missing."
 
 static void wipe_key(struct data_key *key)
 {
@@ -58,9 +61,7 @@ static int WAITS recover_key(const struct pool *pool, const struct passphrase *p
                          "Pool %s is not encrypted, and takes no key. Nothing was changed.",
                          pool->set.name);
     if (!pool->set.key)
-        return error_set(error, -ENOKEY,
-                         "None of the drives of pool %s that are here holds its key. Nothing was "
-                         "changed. Export the pool, and import it with those that are missing.",
+        return error_set(error, -ENOKEY, "Pool %s: " NO_KEY_HERE " Nothing was changed.",
                          pool->set.name);
     /* The pool's may change while another thread reads this. */
     AUTO_FREE struct stored_key *copy = memcpy(alloc_blocks(1), pool->set.key, BLOCK_BYTES);
@@ -110,12 +111,21 @@ static void adopt(struct pool *pool, const struct stored_key *stored)
         pool->set.key = alloc_blocks(1);
     *pool->set.key = *stored;
     pool->root->key_tag = stored->tag;
+    if (pool->options.keyring)
+        pool->options.keyring->stored = *stored;
 }
 
 static int WAITS give_if_due(struct drive *drive, void *unused)
 {
-    if (drive->key_due)
-        drive->key_due = key_place_write(drive, drive->set->key) != 0;
+    if (!drive->key_due)
+        return 0;
+    struct drive_set *set = drive->set;
+    int err = key_place_write(drive, set->key);
+    drive->key_due = err != 0;
+    if (err == -EIO && drive->state == DRIVE_ONLINE && log_limit_allows(&set->complaints))
+        log_warning("Pool %s: drive %u (%s) does not keep the key that is written to it. lund "
+                    "keeps trying. If this goes on, replace the drive.",
+                    set->name, drive->id, drive->path);
     return 0;
 }
 
@@ -141,6 +151,15 @@ void WAITS keys_spread(struct pool *pool)
 uint64_t keys_due_ns(const struct pool *pool)
 {
     return any_is_due(pool) ? pool->keys_spread_at_ns + SPREAD_RETRY_NS : NEVER;
+}
+
+bool keys_allow_leaving(const struct pool *pool)
+{
+    drive_set_for_each(drive, &pool->set)
+        if (drive->key_due && drive->state == DRIVE_ONLINE && drive->role == DRIVE_DATA &&
+            !drive->leaving)
+            return false;
+    return true;
 }
 
 struct offer {
@@ -221,8 +240,6 @@ int WAITS keys_create(struct pool *pool, struct error *error)
     int err = wrap_anew(pool, pool->options.passphrase, &key, stored, error);
     if (err)
         return err;
-    if (pool->options.keyring)
-        *pool->options.keyring = (struct keyring){ 0 };
     pool->encrypted = true;
     adopt(pool, stored);
     start_cipher(pool, &key);
@@ -260,21 +277,25 @@ static bool is_better(const struct pool *pool, const struct stored_key *copy,
 
 static void WAITS find_key(struct pool *pool)
 {
-    unsigned count = 2 * (pool->root->members[pool->root->member_count - 1].id + 1);
+    unsigned on_drives = 2 * (pool->root->members[pool->root->member_count - 1].id + 1);
+    unsigned count = on_drives + 1;
     AUTO_FREE struct stored_key *copies = memset(alloc_blocks(count), 0, count * BLOCK_BYTES);
     drive_set_apply(&pool->set, read_copies, copies);
+    if (pool->options.keyring)
+        copies[on_drives] = pool->options.keyring->stored;
     const struct stored_key *best = NULL;
     for (const struct stored_key *copy = copies; copy < copies + count; copy++)
         if (is_usable(pool, copy) && is_better(pool, copy, best))
             best = copy;
 
     if (!best) {
-        log_error("Pool %s: none of the drives that are here holds its key.", pool->set.name);
+        log_error("Pool %s: " NO_KEY_HERE, pool->set.name);
         return;
     }
     if (best->tag != pool->root->key_tag)
         log_warning("Pool %s: every copy of its key is damaged, so it goes by one from another "
-                    "change of the passphrase.",
+                    "change of the passphrase. Unlock it with an earlier passphrase, or with that "
+                    "of a change that was cut off.",
                     pool->set.name);
     adopt(pool, best);
     drive_set_for_each(drive, &pool->set)

@@ -13,6 +13,7 @@
 #pragma once
 
 #include "common/passphrase.h"
+#include "drive/key_place.h"
 #include "pool/cipher.h"
 #include "pool/pool.h"
 
@@ -20,6 +21,7 @@
 struct keyring {
     bool filled;
     struct data_key key;
+    struct stored_key stored; /* One more copy, in case those on the drives are damaged. */
 };
 
 /* Both of these take as long as the key's cost says, for which see `run_blocking` in pool_options.
@@ -59,3 +61,6 @@ void keys_free(struct pool *pool);
 void WAITS keys_spread(struct pool *pool);
 /* When to try that again, or NEVER. */
 uint64_t keys_due_ns(const struct pool *pool);
+/* False while an online data drive that stays may lack the key. Until then no other may leave,
+ * since it could take the last copy with it. */
+bool keys_allow_leaving(const struct pool *pool);

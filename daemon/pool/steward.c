@@ -117,6 +117,8 @@ static bool WAITS update_standing(struct round *round, struct drive *drive)
     bool goes = drive->leaving && is_empty, returns = drive->shunned && online;
     if (!goes && !returns && !(drive->shunned && !drive->vacant && is_empty))
         return false;
+    if (goes && !keys_allow_leaving(pool))
+        return false;
 
     AUTO_FREE struct formation *formation = formation_sketch(pool);
     struct drive *copy = formation->set.drives[drive->id];

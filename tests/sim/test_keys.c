@@ -108,6 +108,13 @@ static void rot_a_key(struct member *member)
     (one_in(2) ? sim_drive_rot : sim_drive_spoil)(member->drive, end + KEY_OFFSET);
 }
 
+static void rot_both_keys(struct member *member)
+{
+    member->deceitful = true;
+    sim_drive_rot(member->drive, KEY_OFFSET);
+    sim_drive_rot(member->drive, label_far_offset(member->drive->size_bytes) + KEY_OFFSET);
+}
+
 /* Whatever the absent drives hold, they change nothing by coming back. */
 static void WAITS finish_with_all_drives(struct rig *rig)
 {
@@ -174,11 +181,17 @@ static void WAITS a_change_that_reached_only_absent_drives_stays_undone(struct t
     finish_with_all_drives(rig);
 }
 
-static void WAITS the_last_good_copy_of_a_key_outlasts_a_torn_write(struct trial *trial)
+static struct rig *WAITS create_on_one_drive(void)
 {
     struct rig *rig;
     while ((rig = rig_create(RAID_0, RIG_SMALL))->member_count > 1)
         rig_destroy(rig);
+    return rig;
+}
+
+static void WAITS the_last_good_copy_of_a_key_outlasts_a_torn_write(struct trial *trial)
+{
+    struct rig *rig = create_on_one_drive();
     fill(rig);
     rot_a_key(&rig->members[0]);
     rig_cut_later(rig, CUT_POWER, AT_FLUSH, between(1, 4));
@@ -312,12 +325,18 @@ static void WAITS an_erasure_cut_at_any_io_is_undone_or_can_be_finished(struct t
     rig_destroy(rig);
 }
 
+/* Gives the table of late writes, to be freed. */
+static struct late_writes *take_fences_away(struct rig *rig)
+{
+    for_each_drive(member, rig)
+        member->drive->faults.late_by_ns = LATE_WRITE_NS - SECOND_NS;
+    return rig->options.late_writes = NEW(struct late_writes);
+}
+
 static void WAITS a_key_that_lands_late_is_overwritten_again(struct trial *trial)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
-    AUTO_FREE struct late_writes *table = rig->options.late_writes = NEW(struct late_writes);
-    for_each_drive(member, rig)
-        member->drive->faults.late_by_ns = LATE_WRITE_NS - SECOND_NS;
+    AUTO_FREE struct late_writes *table = take_fences_away(rig);
     fill(rig);
     rig_cut_later(rig, CUT_KILL, AT_ROOT_WRITE, trial->cut);
     pool_rekey(rig->pool, &first, &second, &rig->error);
@@ -334,6 +353,53 @@ static void WAITS a_key_that_lands_late_is_overwritten_again(struct trial *trial
     for_each_drive(member, rig)
         trial_count(LATE_WRITES, member->drive->late_writes);
     rig_destroy(rig);
+}
+
+/* A kill keeps the key from the heir for as long as a write could land late, but not the data. */
+static void WAITS a_drive_stays_until_its_heir_has_the_key(struct trial *trial)
+{
+    struct rig *rig = create_on_one_drive();
+    rig_add_blanks(rig, 1);
+    AUTO_FREE struct late_writes *table = take_fences_away(rig);
+    fill(rig);
+    rig_cut_later(rig, CUT_KILL, AT_ROOT_WRITE, trial->cut);
+    struct member *heir = &rig->members[1];
+    heir->absent = false;
+    int err = pool_replace_drive(rig->pool, 0, sim_drive_open(heir->drive), &rig->error);
+    disarm(rig, trial);
+    EXPECT(!err || trial->was_cut, "replace: %s", rig->error.text);
+    rig_close(rig);
+    /* The write that was cut has yet to arrive. */
+    if (count_keys(heir->drive, &first) == 1)
+        rot_both_keys(heir);
+
+    rig_open(rig);
+    mechanic_await_tasks(rig);
+    trial_count(LATE_WRITES, heir->drive->late_writes);
+    rig_close(rig);
+    rig_open(rig);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
+static void WAITS the_next_owner_restores_a_key_that_every_drive_has_lost(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    AUTO_FREE struct keyring *keyring = rig->options.keyring = NEW(struct keyring);
+    fill(rig);
+    rekey(rig, &second);
+    rig_cut(rig, CUT_KILL);
+    rig_close(rig);
+    for_each_member(member, rig)
+        rot_both_keys(member);
+
+    rig->options.passphrase = NULL;
+    rig_open(rig);
+    hosts_verify(rig);
+    cut_power(rig);
+    rig->options.keyring = NULL;
+    EXPECT(open_with_either(rig, &first, &second) == &second, "the old passphrase is back");
+    finish_with_all_drives(rig);
 }
 
 static void WAITS a_locked_pool_checks_and_repairs_its_keys(struct trial *trial)
@@ -412,6 +478,8 @@ int main(int argc, char **argv)
         { SCENARIO(an_erasure_cut_at_any_io_is_undone_or_can_be_finished), 3,
           CUTS | SEEN(REFUSED_OPENS) },
         { SCENARIO(a_key_that_lands_late_is_overwritten_again), 6, SEEN(LATE_WRITES) },
+        { SCENARIO(a_drive_stays_until_its_heir_has_the_key), 5, SEEN(KILLS) | SEEN(LATE_WRITES) },
+        { SCENARIO(the_next_owner_restores_a_key_that_every_drive_has_lost), 3, SEEN(KILLS) },
         { SCENARIO(a_locked_pool_checks_and_repairs_its_keys), 3, SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(a_wrong_passphrase_writes_nothing), 3, SEEN(POWER_CUTS) },
         { SCENARIO(a_drive_that_drops_writes_cannot_fake_a_new_passphrase), 3, SEEN(POWER_CUTS) },
