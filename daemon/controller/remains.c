@@ -49,8 +49,11 @@ static void WAITS tend_strays(const struct kept_pool *kept, bool erases, json_t 
     sightings_narrow(&found, kept->record.id);
     for (unsigned i = 0; i < found.count; i++) {
         const struct sighting *seen = &found.items[i];
-        if (seen->identity.has_key && !record_has_member(&kept->record, &seen->identity) &&
-            (!erases || erase_member(seen)) && paths)
+        if (!seen->identity.has_key || record_has_member(&kept->record, &seen->identity))
+            continue;
+        /* Under another name, it may well have become a pool of its own. */
+        bool is_ours = !strcmp(seen->identity.name, kept->record.name);
+        if ((!erases || !is_ours || erase_member(seen)) && paths)
             json_array_append_new(paths, text_to_json(seen->path));
     }
 }
@@ -60,11 +63,22 @@ void WAITS remains_list_strays(const struct kept_pool *kept, json_t *paths)
     tend_strays(kept, false, paths);
 }
 
+static void warn_of_unerased(const struct pool_record *record, bool any_was_erased)
+{
+    for (unsigned i = 0; i < record->member_count; i++)
+        if (!any_was_erased || !record->members[i].found)
+            log_warning("Pool %s: %s was not erased, and may still hold a key that the passphrase "
+                        "opens. Destroy the drive, or every copy of the passphrase.",
+                        record->name, record->members[i].path);
+}
+
 void WAITS remains_erase(const struct kept_pool *kept, const struct sightings *members)
 {
     bool confirmed = false;
     for (unsigned i = 0; i < members->count; i++)
         confirmed |= members->items[i].identity.abandoned;
+    if (kept->record.unfinished == UNFINISHED_ERASE)
+        warn_of_unerased(&kept->record, confirmed);
     if (!confirmed)
         return;
     for (unsigned i = 0; i < members->count; i++) {

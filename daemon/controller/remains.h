@@ -10,7 +10,8 @@
 void WAITS remains_erase(const struct kept_pool *kept, const struct sightings *members);
 
 /* A stray is a drive that was out when the pool let it go, and so has kept its key. It may be in
- * use as a copy of the pool, so only `pool erase` writes to one. */
+ * use as a copy of the pool, so only `pool erase` writes to one, and only if it has the pool's
+ * name. */
 
 /* For an encrypted pool that has just been destroyed. Drives that had failed may be within reach
  * all the same, so this looks for those in `left`, and for strays. Gives a new array of the paths
