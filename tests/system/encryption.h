@@ -1,5 +1,5 @@
 /* What the tests of encrypted pools share. Each use of a passphrase takes lund a good part of a
- * second, so they make the most of few. */
+ * second, so they make the most of few, and leave many cases to LUND_TEST_FULL. */
 #pragma once
 
 #include <fcntl.h>

@@ -11,6 +11,10 @@
 #include "tests/system/encryption.h"
 
 #define PATTERN "what a host wrote, in the clear."
+/* Memory that lund writes out without having filled it may hold data or a key. With this setting,
+ * glibc fills it with Z. */
+#define MARK_NEW_MEMORY "env MALLOC_PERTURB_=165"
+#define NEW_MEMORY "ZZZZZZZZ"
 
 static unsigned count_in_files(const char *pattern, const void *bytes, size_t length)
 {
@@ -28,6 +32,7 @@ static unsigned count_in_files(const char *pattern, const void *bytes, size_t le
 
 static bool shows_pattern(const char *files)
 {
+    assert_int_equal(count_in_files(files, NEW_MEMORY, strlen(NEW_MEMORY)), 0);
     return count_in_files(files, PATTERN, strlen(PATTERN));
 }
 
@@ -51,6 +56,7 @@ static void write_and_read_pattern(struct daemon *daemon, struct nbd_handle *nbd
 static void check_what_the_drives_show(struct daemon *daemon, const char *option, bool is_shown)
 {
     write_keys();
+    daemon->wrapper = MARK_NEW_MEMORY;
     daemon_start(daemon, NO_SMART);
     run_ok(daemon, "lunctl pool create tank --level 5 %s %s", option,
            make_drives(daemon, "d", 3, DRIVE_BYTES));
@@ -96,7 +102,7 @@ static void the_same_search_finds_the_data_of_a_plain_pool(void **state)
     run_refused(daemon, "is not encrypted", "lunctl pool import tank --key-file key");
 }
 
-static void only_the_death_of_both_controllers_locks_a_pool(void **state)
+static void hosts_go_on_through_a_takeover_and_a_suspension(void **state)
 {
     struct daemon *daemon = *state;
     struct enclosure enclosure = { daemon };
@@ -106,8 +112,6 @@ static void only_the_death_of_both_controllers_locks_a_pool(void **state)
            enclosure_fill(&enclosure, 3));
     AUTO_WORKLOAD struct workload workload = fill_new_volume(daemon, 4 * MIB);
     workload_start(&workload);
-
-    /* After these two, no process is left that was given the key. */
     controllers_start(daemon, NULL);
     controllers_fail_over(daemon, "tank", SIGKILL);
     run_ok(daemon, "lunctl pool handover tank");
@@ -118,6 +122,21 @@ static void only_the_death_of_both_controllers_locks_a_pool(void **state)
     enclosure_plug(&enclosure, BAY(0) | BAY(1));
     workload_stop(&workload);
     await_healthy(daemon);
+    assert_int_equal(count_events(daemon, "tank", "pool.locked"), 0);
+    assert_int_equal(workload_verify(&workload), 0);
+}
+
+static void only_the_death_of_both_controllers_locks_a_pool(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, NO_SMART);
+    create_encrypted(daemon, "1", 2);
+
+    /* After these two, no process is left that was given the key. */
+    controllers_start(daemon, NULL);
+    controllers_fail_over(daemon, "tank", SIGKILL);
+    run_ok(daemon, "lunctl pool handover tank");
+    assert_marked(daemon, "tank/db", 1);
     assert_int_equal(count_events(daemon, "tank", "pool.locked"), 0);
 
     controllers_end(daemon, controllers_standby(daemon, "tank"), SIGKILL);
@@ -133,7 +152,7 @@ static void only_the_death_of_both_controllers_locks_a_pool(void **state)
     controllers_start(daemon, NULL);
     run_ok(daemon, "lunctl pool unlock tank --key-file key.crlf");
     controllers_end(daemon, controllers_owner(daemon, "tank"), SIGKILL);
-    assert_int_equal(workload_verify(&workload), 0);
+    assert_marked(daemon, "tank/db", 1);
 }
 
 static void a_credential_unlocks_its_pool_at_the_start(void **state)
@@ -217,11 +236,15 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(no_data_reaches_a_drive_or_a_cache_in_the_clear),
-        daemon_test(the_same_search_finds_the_data_of_a_plain_pool),
-        host_test(only_the_death_of_both_controllers_locks_a_pool),
-        daemon_test(a_credential_unlocks_its_pool_at_the_start),
+        daemon_test(only_the_death_of_both_controllers_locks_a_pool),
         daemon_test(no_key_reaches_a_log_a_report_a_file_or_a_core),
         daemon_test(a_key_in_a_request_that_is_refused_reaches_no_core_either),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest long_tests[] = {
+        daemon_test(the_same_search_finds_the_data_of_a_plain_pool),
+        host_test(hosts_go_on_through_a_takeover_and_a_suspension),
+        daemon_test(a_credential_unlocks_its_pool_at_the_start),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("LUND_TEST_FULL") ? cmocka_run_group_tests(long_tests, NULL, NULL) : 0);
 }

@@ -59,10 +59,9 @@ static int create_on_terminal(struct daemon *daemon, const char *const lines[2])
     return status;
 }
 
-static void a_typed_passphrase_is_hidden_and_the_same_as_its_file(void **state)
+static void a_new_passphrase_is_typed_twice_and_hidden(void **state)
 {
     struct daemon *daemon = *state;
-    write_keys();
     make_drives(daemon, "d", 2, DRIVE_BYTES);
     daemon_start(daemon, NO_SMART);
     run_refused(daemon, "--key-file",
@@ -70,6 +69,14 @@ static void a_typed_passphrase_is_hidden_and_the_same_as_its_file(void **state)
     assert_int_equal(create_on_terminal(daemon, (const char *[]){ PASSPHRASE "\n", "typo\n" }), 1);
     assert_contains(read_file(daemon, "said"), "differ");
     assert_int_equal(count_pools(daemon), 0);
+}
+
+static void a_typed_passphrase_is_the_same_as_its_file(void **state)
+{
+    struct daemon *daemon = *state;
+    write_keys();
+    make_drives(daemon, "d", 2, DRIVE_BYTES);
+    daemon_start(daemon, NO_SMART);
     assert_int_equal(
         create_on_terminal(daemon, (const char *[]){ PASSPHRASE "\n", PASSPHRASE "\n" }), 0);
     run_ok(daemon, "lunctl volume create tank/db --size 8M");
@@ -131,7 +138,7 @@ static void a_change_of_passphrase_survives_kills(void **state)
     daemon_start(daemon, NO_SMART);
     create_encrypted(daemon, "5", 3);
     uint64_t random = workload_seed();
-    for (unsigned round = 0; round < (getenv("LUND_TEST_FULL") ? 12 : 1); round++) {
+    for (unsigned round = 0; round < 12; round++) {
         uint64_t before = generation_at_far_end("d0");
         pid_t pid = spawn(daemon, "lunctl pool rekey tank --key-file key --new-key-file other "
                                   ">/dev/null 2>&1");
@@ -152,7 +159,7 @@ static void a_change_of_passphrase_survives_kills(void **state)
     }
 }
 
-static void erasing_reaches_every_drive_or_names_it(void **state)
+static void rekeying_and_erasing_reach_every_drive_or_name_it(void **state)
 {
     struct daemon *daemon = *state;
     daemon_start(daemon, PATIENT);
@@ -162,18 +169,38 @@ static void erasing_reaches_every_drive_or_names_it(void **state)
     run_ok(daemon, "lunctl drive fail tank d1 && lunctl drive fail tank d2 && mkdir away && "
                    "mv d2 away");
     daemon_restart(daemon, SIGKILL);
+    json_t *result = lunctl_json(daemon, "pool rekey tank --key-file key --new-key-file other");
+    assert_int_equal(json_array_size(json_at(result, "absent_drives")), 3);
+    assert_int_equal(generation_at_far_end("d0"), 2);
+
     const char *present[] = { "d0", "d1", "d3", "new", "ssd" };
     run_refused(daemon, "--yes", "lunctl pool erase tank </dev/null");
     for (size_t i = 0; i < ARRAY_COUNT(present); i++)
         assert_int_equal(count_keys(present[i]), 2);
 
-    json_t *result = lunctl_json(daemon, "pool erase tank --yes");
+    result = lunctl_json(daemon, "pool erase tank --yes");
     for (size_t i = 0; i < ARRAY_COUNT(present); i++)
         assert_int_equal(count_keys(present[i]), 0);
     assert_int_equal(json_array_size(json_at(result, "absent_drives")), 1);
     assert_contains(json_text_at(result, "absent_drives.0"), "/d2");
     assert_int_equal(count_pools(daemon), 0);
     run_ok(daemon, "lunctl pool create pond --level 1 d0 d1 d3 new ssd");
+}
+
+static void erasing_spares_a_former_drive_that_has_become_another_pool(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, PATIENT);
+    create_encrypted(daemon, "1", 2);
+    make_stray(daemon, "d1");
+    run_ok(daemon, "lunctl pool export tank && lunctl pool import d1 --as pond && "
+                   "lunctl pool export pond && lunctl pool import d0 new");
+
+    const char *before = fingerprint(daemon, "d1");
+    json_t *result = lunctl_json(daemon, "pool erase tank --yes");
+    assert_int_equal(count_keys("d0") + count_keys("new"), 0);
+    assert_string_equal(fingerprint(daemon, "d1"), before);
+    assert_contains(json_text_at(result, "absent_drives.0"), "/d1");
 }
 
 static bool has_last_root(const char *drive)
@@ -205,19 +232,26 @@ static void an_erasure_that_is_killed_finishes_by_itself(void **state)
     enclosure_wake(&enclosure, BAY(0));
     assert_int_equal(count_keys("d0") + count_keys("d1") + count_keys("far/0"), 6);
 
+    run_ok(daemon, "mkdir away && mv new away");
     daemon_start(daemon, NULL);
     await_true(!count_pools(daemon));
+    assert_contains(daemon_log(daemon), "/new was not erased");
     assert_int_equal(count_keys("d0") + count_keys("d1") + count_keys("far/0"), 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        daemon_test(a_typed_passphrase_is_hidden_and_the_same_as_its_file),
+        daemon_test(a_new_passphrase_is_typed_twice_and_hidden),
+        daemon_test(rekeying_and_erasing_reach_every_drive_or_name_it),
+    };
+    const struct CMUnitTest long_tests[] = {
+        daemon_test(a_typed_passphrase_is_the_same_as_its_file),
         daemon_test(a_drive_that_missed_a_new_passphrase_does_not_bring_the_old_one_back),
         daemon_test(a_change_of_passphrase_survives_kills),
-        daemon_test(erasing_reaches_every_drive_or_names_it),
+        daemon_test(erasing_spares_a_former_drive_that_has_become_another_pool),
         host_test(an_erasure_that_is_killed_finishes_by_itself),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("LUND_TEST_FULL") ? cmocka_run_group_tests(long_tests, NULL, NULL) : 0);
 }
