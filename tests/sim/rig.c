@@ -168,9 +168,22 @@ void rig_add_blanks(struct rig *rig, unsigned count)
     }
 }
 
+static void expect_no_plaintext(struct rig *rig, const struct sim_drive *drive)
+{
+    for (uint64_t i = 0, offset; i < sim_drive_written_blocks(drive); i++) {
+        const void *block = sim_drive_peek(drive, sim_drive_written_offset(drive, i));
+        for_each_image(slot, rig)
+            EXPECT(!slot->model || !model_recognise(slot->model, block, &offset),
+                   "%s holds data in the clear", drive->path);
+    }
+}
+
 void WAITS rig_destroy(struct rig *rig)
 {
     rig_close(rig);
+    for_each_drive(member, rig)
+        if (rig->options.passphrase)
+            expect_no_plaintext(rig, member->drive);
     latch_wait(&rig->outage);
     timer_stop(&rig->room_returns);
     standby_destroy(rig);

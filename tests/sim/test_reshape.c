@@ -176,8 +176,12 @@ static void WAITS what_does_not_fit_is_refused_with_the_numbers(struct trial *tr
 {
     struct rig *rig = start_with_eight(trial->seed % 2 ? RAID_5 : RAID_50, 98);
     uint64_t usable_bytes = rig->plan.usable_bytes;
+    /* A small drive can keep a part of the others out of use, and then hardly be missed. */
+    struct member *largest = rig->members;
+    for_each_member(member, rig)
+        largest = member->drive->size_bytes > largest->drive->size_bytes ? member : largest;
     int err = trial->seed % 4 < 2 ? mechanic_migrate(rig, (struct pool_shape){ RAID_7 })
-                                  : mechanic_remove(rig, mechanic_pick_member(rig));
+                                  : mechanic_remove(rig, largest);
     EXPECT(err == -ENOSPC && strstr(rig->error.text, "MiB"), "it gave %d: %s", err,
            rig->error.text);
     EXPECT(rig->plan.usable_bytes == usable_bytes && !mechanic_is_under_way(rig, TASK_RESHAPE),
