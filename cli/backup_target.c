@@ -58,6 +58,8 @@ int target_name(const char *typed, struct target *target, struct error *error)
                          "nbd://HOST[:PORT]/EXPORT or nbd+unix:///EXPORT?socket=PATH.",
                          typed);
     if (target->is_file) {
+        if (typed[strlen(typed) - 1] == '/')
+            return error_set(error, -EISDIR, "%s names a folder. Name a file in it.", typed);
         if (!(target->name = paths_absolute(typed, NULL)))
             return error_set(error, -ENOENT, "The working directory is gone. Give a full path.");
     } else if (strcasestr(typed, "+vsock://")) {

@@ -275,6 +275,7 @@ static void unfit_targets_are_refused_even_with_full(void **state)
         { "held", "is locked" },
         { "pipe", "is not a plain file" },
         { ".", "is not a plain file" },
+        { "missing/", "names a folder" },
         { "missing/copy", "Cannot create" },
         { "ftp://localhost/copy", "neither a file nor an NBD URI" },
     };
