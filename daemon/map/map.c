@@ -55,3 +55,14 @@ bool map_may_hand_down(const struct map *map, uint64_t key)
     const struct layer *layer = lineage_layer_at(&map->lineage, key);
     return map->merging && layer && layer->then.exists && layer->then.state == LAYER_DEAD;
 }
+
+void map_doubt_tallies(struct map *map)
+{
+    uint64_t most = 0;
+    raid_for_each_segment(segment, map->raid)
+        if (segment_holds_pages(segment))
+            most += (uint64_t)segment->use.live_cells * PAGE_ENTRIES;
+    lineage_for_each(family, &map->lineage)
+        family_for_each(layer, family)
+            map->damaged |= layer->tally.blocks > most || layer->tally.masks > most;
+}

@@ -96,3 +96,7 @@ enum merge_scope {
  * nothing may be checkpointed again. Errors are page_write's, and
  *   -EBADMSG  see `accepts_loss` */
 int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_scope scope);
+
+/* Has the tree counted afresh if a layer claims more entries than its pages could hold. Going by
+ * such a count, the pool would keep all its room in reserve. */
+void map_doubt_tallies(struct map *map);

@@ -458,5 +458,6 @@ int WAITS map_merge(struct map *map, struct page_writers *writers, enum merge_sc
     if (scope == MERGE_REWRITE)
         adopt_recount(merge);
     map->damaged = scope != MERGE_REWRITE && (map->damaged || merge->met_damage);
+    map_doubt_tallies(map);
     return 0;
 }

@@ -275,6 +275,7 @@ static bool decode(struct pool *pool, struct bytes *bytes)
     for (unsigned i = 0; i < head.segment_count; i++)
         if (!decode_segment(pool, bytes))
             return false;
+    map_doubt_tallies(map);
     return true;
 }
 
