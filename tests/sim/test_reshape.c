@@ -174,14 +174,18 @@ static void WAITS any_level_migrates_to_any_other(struct trial *trial)
 
 static void WAITS what_does_not_fit_is_refused_with_the_numbers(struct trial *trial)
 {
-    struct rig *rig = start_with_eight(trial->seed % 2 ? RAID_5 : RAID_50, 98);
-    uint64_t usable_bytes = rig->plan.usable_bytes;
-    /* A small drive can keep a part of the others out of use, and then hardly be missed. */
-    struct member *largest = rig->members;
+    struct rig *rig =
+        mechanic_create_rig((struct pool_shape){ trial->seed % 2 ? RAID_5 : RAID_50 }, 8);
+    /* Uneven drives leave space unused, which a narrower pool may be able to use. */
+    uint64_t largest = 0;
     for_each_member(member, rig)
-        largest = member->drive->size_bytes > largest->drive->size_bytes ? member : largest;
+        largest = MAX(largest, member->drive->size_bytes);
+    for_each_member(member, rig)
+        sim_drive_grow(member->drive, largest);
+    mechanic_set_up(rig, 0, 98);
+    uint64_t usable_bytes = rig->plan.usable_bytes;
     int err = trial->seed % 4 < 2 ? mechanic_migrate(rig, (struct pool_shape){ RAID_7 })
-                                  : mechanic_remove(rig, largest);
+                                  : mechanic_remove(rig, mechanic_pick_member(rig));
     EXPECT(err == -ENOSPC && strstr(rig->error.text, "MiB"), "it gave %d: %s", err,
            rig->error.text);
     EXPECT(rig->plan.usable_bytes == usable_bytes && !mechanic_is_under_way(rig, TASK_RESHAPE),
