@@ -111,13 +111,27 @@ static bool is_blank(const char *line, size_t length)
     return !length;
 }
 
+/* Goes by the text, since the line may not be valid JSON. */
+static bool has_parameter(const char *line, size_t length, const char *quoted_name)
+{
+    const char *end = line + length;
+    for (const char *at = line; (at = memmem(at, end - at, quoted_name, strlen(quoted_name)));) {
+        at += strlen(quoted_name);
+        bool is_value = at < end && (*at == ',' || *at == '}');
+        if (!is_value)
+            return true;
+    }
+    return false;
+}
+
 static int WAITS answer_line(struct client *client, size_t length)
 {
     struct control *control = client->control;
     list_remove(&control->idle, &client->link);
     end_newness(client);
     /* Even a request that is refused leaves copies of its key in memory. */
-    if (memmem(client->input, length, "key\"", strlen("key\"")))
+    if (has_parameter(client->input, length, "\"key\"") ||
+        has_parameter(client->input, length, "\"new_key\""))
         secrets_forbid_dumps();
     json_t *answer = forwarding_answer(control->controller, client->fd, client->input, length);
     become_idle(client);

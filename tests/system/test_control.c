@@ -195,6 +195,27 @@ static void random_requests_are_all_answered(void **state)
     run_ok(daemon, "lunctl status --check");
 }
 
+static bool may_dump_memory(struct daemon *daemon)
+{
+    const char *path = format_text(daemon, "/proc/%d/coredump_filter", daemon->pid);
+    return strtoul(read_file(daemon, path), NULL, 16);
+}
+
+static void only_a_request_with_a_key_ends_core_dumps(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, NULL);
+    run_refused(daemon, "tank", "lunctl volume show tank/monkey");
+    run_refused(daemon, "key", "lunctl pool show key");
+    assert_true(may_dump_memory(daemon));
+
+    int fd = socket_connect("control.sock");
+    assert_contains(ask(daemon, fd, "{\"arguments\": {\"pool\": \"key\", \"new_key\": \"ab"),
+                    "error");
+    close(fd);
+    assert_false(may_dump_memory(daemon));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -206,6 +227,7 @@ int main(void)
         daemon_test(change_runs_to_its_end_when_its_client_vanishes),
         daemon_test(stalled_handshake_gives_way_at_the_connection_limit),
         daemon_test(random_requests_are_all_answered),
+        daemon_test(only_a_request_with_a_key_ends_core_dumps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
