@@ -293,6 +293,43 @@ static void plan_settings(const struct wanted *volume, const json_t *report, str
                     json_sprintf("change %s:%s", text_of(report, "name"), differences.text + 1)));
 }
 
+static size_t count_scheduled(const json_t *snapshots, const char *schedule)
+{
+    size_t count = 0, i, j;
+    json_t *snapshot, *name;
+    json_array_foreach(snapshots, i, snapshot) {
+        json_array_foreach(json_object_get(snapshot, "schedules"), j, name)
+            count += !strcmp(json_string_value(name), schedule);
+    }
+    return count;
+}
+
+/* A schedule that is off keeps all its snapshots, so turning it on can lower its count too. */
+static int check_retention(const struct paths *paths, const struct wanted *volume,
+                           const json_t *report, struct error *error)
+{
+    static const char *const schedules[] = { "hourly", "daily", "weekly" };
+    const char *name = text_of(report, "name");
+    for (size_t i = 0; number_of(report, "snapshots") && i < ARRAY_COUNT(schedules); i++) {
+        AUTO_FREE char *key = alloc_printf("keep_%s", schedules[i]);
+        uint64_t wanted = number_of(volume->arguments, key), present = number_of(report, key);
+        if (!wanted || (present && wanted >= present))
+            continue;
+        json_auto_t *arguments = json_pack("{ss}", "of", name), *snapshots = NULL;
+        int err = client_call(paths, OPERATION_SNAPSHOT_LIST, arguments, &snapshots, error);
+        if (err)
+            return err;
+        size_t count = count_scheduled(snapshots, schedules[i]);
+        if (count > wanted)
+            return settings_refuse(volume->place, key, error,
+                                   "%s has %zu %s snapshots, and apply never destroys one. Correct "
+                                   "the file, or lose the oldest with: lunctl volume set %s "
+                                   "--keep-%s %" PRIu64,
+                                   name, count, schedules[i], name, schedules[i], wanted);
+    }
+    return 0;
+}
+
 static int plan_volume(const struct wanted *volume, const json_t *report, struct plan *plan,
                        struct error *error)
 {
@@ -325,8 +362,8 @@ static int plan_volume(const struct wanted *volume, const json_t *report, struct
 }
 
 /* `report` is a POOL, or the PLAN of a new one. */
-static int plan_volumes(const struct wanted_pool *pool, const json_t *report, struct plan *plan,
-                        struct error *error)
+static int plan_volumes(const struct paths *paths, const struct wanted_pool *pool,
+                        const json_t *report, struct plan *plan, struct error *error)
 {
     json_auto_t *unnamed = by_name(json_object_get(report, "volumes"));
     uint64_t usable_bytes = number_of(report, "usable_bytes"), needed_bytes = 0;
@@ -335,7 +372,8 @@ static int plan_volumes(const struct wanted_pool *pool, const json_t *report, st
         const struct wanted *volume = &pool->volumes[i];
         const char *name = text_of(volume->arguments, "volume");
         const json_t *present = json_object_get(unnamed, name);
-        int err = plan_volume(volume, present, plan, error);
+        int err = check_retention(paths, volume, present, error)
+                      ?: plan_volume(volume, present, plan, error);
         if (err)
             return err;
 
@@ -387,7 +425,7 @@ int plan_make(const struct paths *paths, const struct array_file *file, struct p
             plan_upkeep(&pool->upkeep, report, plan);
         err = err ?: plan_spares(paths, &pool->spares, report, plan, error);
         err = err ?: plan_cache(paths, pool, report, plan, error);
-        err = err ?: plan_volumes(pool, report, plan, error);
+        err = err ?: plan_volumes(paths, pool, report, plan, error);
         err = err ?: plan_grants(pool, report, hosts, plan, error);
     }
     plan_note_unnamed(plan, "Pool", unnamed);

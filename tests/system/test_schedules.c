@@ -115,12 +115,46 @@ static void locked_pool_keeps_its_history_as_it_is(void **state)
     await_snapshots(daemon, "20310304-10 ");
 }
 
+static void write_array(struct daemon *daemon, unsigned keep_hourly)
+{
+    write_file("array.conf", format_text(daemon,
+                                         "pools = ({ name = \"tank\"; volumes = ({ name = \"db\"; "
+                                         "size = 16M; keep_hourly = %u; }); });\n",
+                                         keep_hourly));
+}
+
+static void apply_lowers_no_count_below_the_snapshots_that_there_are(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon->program = "\"$LUND_SHIFTED\"";
+    set_clock(daemon, "2031-03-04 09:10:00");
+    daemon_start(daemon, PATIENT);
+    create_tank(daemon);
+    run_ok(daemon,
+           "lunctl snapshot create tank/db@mine && lunctl volume set tank/db --keep-hourly 5");
+    await_snapshots(daemon, "mine 20310304-09 ");
+    jump_to(daemon, "2031-03-04 10:10:00");
+    await_snapshots(daemon, "mine 20310304-09 20310304-10 ");
+
+    static const unsigned harmless[] = { 2, 0 };
+    for (size_t i = 0; i < ARRAY_COUNT(harmless); i++) {
+        write_array(daemon, harmless[i]);
+        assert_contains(run_ok(daemon, "lunctl apply array.conf"), "keep_hourly");
+        write_array(daemon, 1);
+        run_refused(daemon, "lunctl volume set tank/db --keep-hourly 1", "lunctl apply array.conf");
+    }
+    await_snapshots(daemon, "mine 20310304-09 20310304-10 ");
+    run_ok(daemon, "lunctl volume set tank/db --keep-hourly 1");
+    await_snapshots(daemon, "mine 20310304-10 ");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(schedules_take_and_retire_snapshots_under_any_owner),
         daemon_test(refused_snapshot_is_one_event_and_is_taken_once_there_is_room),
         daemon_test(locked_pool_keeps_its_history_as_it_is),
+        daemon_test(apply_lowers_no_count_below_the_snapshots_that_there_are),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
