@@ -274,6 +274,8 @@ int backup_run(const struct invocation *invocation, json_t **result, struct erro
     struct target *target = &backup.target;
     int err = target_name(text_of(arguments, "target"), target, error)
                   ?: chain_open(paths, backup.volume, target, &backup.chain, error);
+    if (!err && backup.full)
+        err = target_refuse_spares(target, paths, error);
     if (err)
         return err;
     catch_interruptions();

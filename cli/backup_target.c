@@ -107,6 +107,17 @@ static int refuse_drives(const struct target *target, const struct paths *paths,
     return err;
 }
 
+int target_refuse_spares(const struct target *target, const struct paths *paths,
+                         struct error *error)
+{
+    json_auto_t *spares = NULL;
+    int err = client_call(paths, OPERATION_SPARE_LIST, NULL, &spares, error);
+    if (is_among(target, spares))
+        return error_set(error, -EBUSY, "%s is a spare of the array. Name another target.",
+                         target->name);
+    return err;
+}
+
 static int show_volume(const struct paths *paths, const char *volume, json_t **shown,
                        struct error *error)
 {

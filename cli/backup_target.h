@@ -18,9 +18,14 @@ int target_name(const char *typed, struct target *target, struct error *error);
 void target_release(struct target *target);
 
 /* Opens it, and locks a file. Creates and changes nothing. With `writes`, it refuses the volume
- * itself, a file that lies on it, and a drive of the array. */
+ * itself, a file that lies on it, and a drive of a pool. */
 int target_open(struct target *target, const struct paths *paths, const char *volume, bool writes,
                 struct image_group *group, struct error *error);
+
+/* A global spare is not locked. Asking makes lund read each one, so this is only for a backup that
+ * may overwrite: any other refuses a spare for its label. */
+int target_refuse_spares(const struct target *target, const struct paths *paths,
+                         struct error *error);
 
 /* Creates a file that is missing. */
 int target_create(struct target *target, struct error *error);

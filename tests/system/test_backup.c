@@ -259,6 +259,7 @@ static void unfit_targets_are_refused_even_with_full(void **state)
     run_ok(daemon, "ln -s d1 link && ln d2 twin && mkfifo pipe && touch held && "
                    "lunctl snapshot create tank/db@early && "
                    "lunctl volume create tank/spare --size 64M");
+    run_ok(daemon, "lunctl spare add %s", make_drives(daemon, "s", 1, 256 * MIB));
     pid_t proxy = spawn(daemon, "%s -f -U proxy.sock -P proxy.pid $LUND_PLUGIN volume=tank/db",
                         nbdkit_command(daemon));
     await_true(!access("proxy.pid", F_OK));
@@ -271,6 +272,7 @@ static void unfit_targets_are_refused_even_with_full(void **state)
         { daemon_uri(daemon, "tank/db@early"), "is read-only" },
         { "nbd+unix:///?socket=nobody.sock", "Cannot connect" },
         { "link", "is a drive of pool tank" },
+        { "s0", "is a spare" },
         { "twin", "is locked" },
         { "held", "is locked" },
         { "pipe", "is not a plain file" },
