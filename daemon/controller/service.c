@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "common/alloc.h"
+#include "controller/access/host_changes.h"
 #include "controller/crash.h"
 #include "controller/scan.h"
 #include "controller/unlocking.h"
@@ -181,6 +182,9 @@ static int WAITS open_on_worker(void *argument)
     open_estate(opening);
     err = pool_open(opening->id, devices, count, &opening->options, &opening->service->pool,
                     opening->error);
+    /* A pool that has a follower was open until now, and a takeover must not wait for a file. */
+    if (!err && !opening->options.follower)
+        host_changes_catch_up(opening->service, opening->id);
     return end_opening(opening, err);
 }
 
@@ -281,6 +285,7 @@ static int WAITS close_on_worker(void *argument)
     if (closing->ending == SERVICE_LEAVE)
         nbd_server_pause(service->nbd);
     lun_table_destroy(service->luns);
+    service->luns = NULL;
     attach_table_destroy(service->devices);
     nbd_server_destroy(service->nbd);
     crash_unwatch_thread();

@@ -15,14 +15,17 @@ static const char *tcp_uri(struct daemon *daemon, const char *volume)
                        json_text_at(lunctl_json(daemon, "controller list"), "0.nbd_tcp.0"), volume);
 }
 
-static enum reach reach_of(struct daemon *daemon, const char *volume)
+static enum reach reach_at(const char *uri)
 {
     struct nbd_handle *nbd = nbd_create();
-    enum reach reach = nbd_connect_uri(nbd, tcp_uri(daemon, volume)) ? NOTHING
-                       : nbd_is_read_only(nbd)                       ? READS
-                                                                     : WRITES;
+    enum reach reach = nbd_connect_uri(nbd, uri) ? NOTHING : nbd_is_read_only(nbd) ? READS : WRITES;
     nbd_close(nbd);
     return reach;
+}
+
+static enum reach reach_of(struct daemon *daemon, const char *volume)
+{
+    return reach_at(tcp_uri(daemon, volume));
 }
 
 static bool is_served(struct nbd_handle *nbd)
@@ -183,6 +186,14 @@ static void killed_change_ends_up_in_every_pool_or_in_none(void **state)
     print_message("%u of %u kills came in the middle.\n", half_done, rounds);
 }
 
+/* Without a pause, so as to meet the moment at which a pool opens. */
+static bool stays_out_until_changes_are_done(struct daemon *daemon, const char *uri)
+{
+    for (unsigned tries = 0; tries < 50; tries++)
+        assert_int_equal(reach_at(uri), NOTHING);
+    return !strstr(read_file(daemon, "hosts.json"), "from");
+}
+
 static void closed_pool_follows_when_it_opens_and_a_read_only_one_is_reported(void **state)
 {
     struct daemon *daemon = *state;
@@ -197,7 +208,9 @@ static void closed_pool_follows_when_it_opens_and_a_read_only_one_is_reported(vo
     run_ok(daemon, "lunctl host set kvm1 --address 127.0.0.3");
     assert_contains(run_ok(daemon, "lunctl host set kvm1 --address 127.0.0.2"),
                     "Pool tank is not open, and follows");
+    const char *uri = tcp_uri(daemon, "tank/db");
     run_ok(daemon, "mv away/tank0 .");
+    await_true(stays_out_until_changes_are_done(daemon, uri));
     await_true(pool_is(daemon, "tank", "healthy"));
     await_true(
         !strcmp(json_text_at(lunctl_json(daemon, "volume show tank/db"), "grants.0.addresses.0"),

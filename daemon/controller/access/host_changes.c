@@ -12,9 +12,20 @@
 enum { SPREAD_ROUNDS = 4 };
 enum { MAX_CHANGES = 4096 };
 
-static bool is_for(const json_t *change, const struct kept_pool *kept)
+static bool is_for(const json_t *change, struct pool_id pool)
 {
-    return !strcmp(argument_text(change, "pool"), pool_id_text(kept->record.id).text);
+    return !strcmp(argument_text(change, "pool"), pool_id_text(pool).text);
+}
+
+static json_t *changes_for(const struct host_file *file, struct pool_id pool)
+{
+    json_t *own = json_array(), *change;
+    size_t i;
+    json_array_foreach(file->changes, i, change) {
+        if (is_for(change, pool))
+            json_array_append(own, change);
+    }
+    return own;
 }
 
 static bool is_about(const json_t *change, const char *host)
@@ -25,7 +36,7 @@ static bool is_about(const json_t *change, const char *host)
 static const struct kept_pool *addressee(const struct roster *roster, const json_t *change)
 {
     list_for_each(kept, &roster->pools, struct kept_pool, link)
-        if (!kept->gone && is_for(change, kept))
+        if (!kept->gone && is_for(change, kept->record.id))
             return kept;
     return NULL;
 }
@@ -96,28 +107,22 @@ static int WAITS tick_off(struct kept_pool *kept, size_t count, struct error *er
 {
     WITH_BOARD(&kept->controller->roster.board);
     AUTO_HOST_FILE struct host_file file = {};
-    int err = host_file_load(kept->controller, &file, error);
+    int err = host_file_load(&kept->controller->paths, &file, error);
     for (size_t i = 0; count && i < json_array_size(file.changes);) {
-        if (is_for(json_array_get(file.changes, i), kept)) {
+        if (is_for(json_array_get(file.changes, i), kept->record.id)) {
             json_array_remove(file.changes, i);
             count--;
         } else {
             i++;
         }
     }
-    return err ?: host_file_save(kept->controller, &file, error);
+    return err ?: host_file_save(&kept->controller->paths, &file, error);
 }
 
 int WAITS host_changes_deliver(struct kept_pool *kept, struct host_file *file, struct error *error)
 {
-    int err = host_file_load(kept->controller, file, error);
-    json_auto_t *own = json_array();
-    size_t i;
-    json_t *change;
-    json_array_foreach(file->changes, i, change) {
-        if (is_for(change, kept))
-            json_array_append(own, change);
-    }
+    int err = host_file_load(&kept->controller->paths, file, error);
+    json_auto_t *own = changes_for(file, kept->record.id);
     if (err || !json_array_size(own))
         return err;
 
@@ -125,6 +130,16 @@ int WAITS host_changes_deliver(struct kept_pool *kept, struct host_file *file, s
     if (err == SERVICE_CLOSED)
         return roster_explain_closed(kept, error);
     return err ?: tick_off(kept, json_array_size(own), error);
+}
+
+void WAITS host_changes_catch_up(struct service *service, struct pool_id id)
+{
+    AUTO_HOST_FILE struct host_file file = {};
+    struct error ignored;
+    if (host_file_load(service->paths, &file, &ignored))
+        return;
+    json_auto_t *own = changes_for(&file, id);
+    update_copies(service, &(struct delivery){ own, &ignored });
 }
 
 struct errand {
@@ -186,7 +201,7 @@ static int WAITS spread_once(struct controller *controller, const char *host, js
     latch_wait(&running);
 
     AUTO_HOST_FILE struct host_file file = {};
-    int err = host_file_load(controller, &file, error);
+    int err = host_file_load(&controller->paths, &file, error);
     roster_refresh(&controller->roster);
     json_array_clear(closed_pools);
     list_for_each(kept, &controller->roster.pools, struct kept_pool, link) {
@@ -194,7 +209,7 @@ static int WAITS spread_once(struct controller *controller, const char *host, js
         size_t i;
         json_t *change;
         json_array_foreach(file.changes, i, change)
-            waits |= kept->listed && is_for(change, kept) && is_about(change, host);
+            waits |= kept->listed && is_for(change, kept->record.id) && is_about(change, host);
         if (waits && roster_is_open(kept))
             return error_set(error, -EAGAIN,
                              "The change is recorded, but pool %s still admits host %s as before. "

@@ -1,4 +1,4 @@
-/* Carries the changes that host_file.h notes into the pools. All on the main thread. */
+/* Carries the changes that host_file.h notes into the pools. On the main thread, but for one. */
 #pragma once
 
 #include "controller/access/host_file.h"
@@ -10,6 +10,10 @@ int host_changes_note(struct controller *controller, struct host_file *file, con
 /* Carries out the changes for a pool that is locked and here. On 0 its copies are current with
  * `file`, which this loads. */
 int WAITS host_changes_deliver(struct kept_pool *kept, struct host_file *file, struct error *error);
+
+/* On the worker of a pool that has opened and is not served yet, so that no former address gets in.
+ * The delivery that follows reports any failure, and takes the changes off the file. */
+void WAITS host_changes_catch_up(struct service *service, struct pool_id id);
 
 /* Has both controllers do that for their open pools. Adds to `closed_pools` the names of those
  * that get it when they open. */

@@ -68,7 +68,7 @@ static void survey_pool(struct survey *survey, const json_t *pool)
 static int WAITS take_survey(struct command *command, struct survey *survey)
 {
     AUTO_HOST_FILE struct host_file file = {};
-    int err = host_file_load(command->controller, &file, &command->error);
+    int err = host_file_load(&command->controller->paths, &file, &command->error);
     if (err)
         return err;
 
@@ -153,13 +153,13 @@ static int WAITS add_to_file(struct command *command)
     const char *name = host_name(command);
     WITH_BOARD(&command->controller->roster.board);
     AUTO_HOST_FILE struct host_file file = {};
-    int err = host_file_load(command->controller, &file, &command->error);
+    int err = host_file_load(&command->controller->paths, &file, &command->error);
     if (!err && json_object_get(file.hosts, name))
         return error_set(&command->error, -EEXIST,
                          "There is a host named %s already. Nothing was changed. To give it other "
                          "addresses: lunctl host set %s --address ADDRESS",
                          name, name);
-    return err ?: define(command, &file) ?: host_file_save(command->controller, &file, &command->error);
+    return err ?: define(command, &file) ?: host_file_save(&command->controller->paths, &file, &command->error);
 }
 
 int WAITS command_host_create(struct command *command)
@@ -195,7 +195,7 @@ static int WAITS record_change(struct command *command, const json_t *hosts, jso
     struct error *error = &command->error;
     WITH_BOARD(&controller->roster.board);
     AUTO_HOST_FILE struct host_file file = {};
-    int err = host_file_load(controller, &file, error);
+    int err = host_file_load(&controller->paths, &file, error);
 
     /* The array's own may have changed since the survey. */
     json_t *present = json_object_get(file.hosts, name), *host;
@@ -211,7 +211,7 @@ static int WAITS record_change(struct command *command, const json_t *hosts, jso
         json_object_del(file.hosts, name);
     else
         err = err ?: define(command, &file);
-    return err ?: host_file_save(controller, &file, error);
+    return err ?: host_file_save(&controller->paths, &file, error);
 }
 
 static int WAITS change_hosts(struct command *command, const json_t *hosts, json_t *to)

@@ -22,9 +22,9 @@ static void transfer_release(struct transfer *transfer)
     json_decref(transfer->json);
 }
 
-static char *file_path(const struct controller *controller)
+static char *file_path(const struct paths *paths)
 {
-    return alloc_printf("%s/hosts.json", controller->paths.state_dir);
+    return alloc_printf("%s/hosts.json", paths->state_dir);
 }
 
 static int refuse_file(const struct transfer *transfer, const char *cause)
@@ -90,10 +90,9 @@ static int read_file(void *argument)
     return transfer->json ? check_contents(transfer) : refuse_file(transfer, problem.text);
 }
 
-int WAITS host_file_load(const struct controller *controller, struct host_file *file,
-                         struct error *error)
+int WAITS host_file_load(const struct paths *paths, struct host_file *file, struct error *error)
 {
-    CLEANUP(transfer_release) struct transfer transfer = { file_path(controller), NULL, error };
+    CLEANUP(transfer_release) struct transfer transfer = { file_path(paths), NULL, error };
     int err = run_blocking(read_file, &transfer);
     if (err)
         return err;
@@ -113,12 +112,12 @@ static int write_file(void *argument)
     return err;
 }
 
-int WAITS host_file_save(const struct controller *controller, const struct host_file *file,
+int WAITS host_file_save(const struct paths *paths, const struct host_file *file,
                          struct error *error)
 {
     json_t *json = json_pack("{si sO sO}", "version", FILE_VERSION, "hosts", file->hosts, "changes",
                              file->changes);
-    CLEANUP(transfer_release) struct transfer transfer = { file_path(controller), json, error };
+    CLEANUP(transfer_release) struct transfer transfer = { file_path(paths), json, error };
     return run_blocking(write_file, &transfer);
 }
 

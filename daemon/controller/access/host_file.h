@@ -18,11 +18,10 @@ struct host_file {
                       * Without `to`, the host is destroyed. */
 };
 
-/* No file means no hosts. */
-int WAITS host_file_load(const struct controller *controller, struct host_file *file,
-                         struct error *error);
+/* No file means no hosts. A pool's worker may call this too. */
+int WAITS host_file_load(const struct paths *paths, struct host_file *file, struct error *error);
 /* Durable on 0. The caller has held the board's lock since it loaded the file. */
-int WAITS host_file_save(const struct controller *controller, const struct host_file *file,
+int WAITS host_file_save(const struct paths *paths, const struct host_file *file,
                          struct error *error);
 
 void host_file_release(struct host_file *file);

@@ -54,7 +54,7 @@ int WAITS pool_hosts_store(struct service *service, unsigned slot, const char *n
         err =
             address_parse(json_string_value(json_array_get(addresses, i)), &host.ranges[i], error);
     err = err ?: pool_set_host(service->pool, slot, addresses ? &host : NULL, error);
-    if (!err)
+    if (!err && service->luns)
         lun_table_recheck(service->luns);
     return err;
 }

@@ -1,4 +1,4 @@
-/* A pool's copies of hosts, in the terms of host_file.h. For visitors, on the pool's worker. */
+/* A pool's copies of hosts, in the terms of host_file.h. On the pool's worker. */
 #pragma once
 
 #include <jansson.h>
