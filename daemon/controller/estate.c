@@ -93,9 +93,11 @@ void WAITS estate_forget_key(struct locker *locker, struct pool_id id)
         locker_map(locker, (struct locker_key){ LOCKER_COUNTERS, id.words[0] }, 0);
     struct estate_counters *counters = memory.data;
     if (counters) {
-        counters->keyring.filled = false;
+        struct keyring *keyring = &counters->keyring;
+        keyring->filled = false;
         IN_ORDER();
-        explicit_bzero(&counters->keyring, sizeof counters->keyring);
+        explicit_bzero(&keyring->key, sizeof keyring->key);
+        explicit_bzero(&keyring->stored, sizeof keyring->stored);
     }
     shared_memory_unmap(&memory);
 }

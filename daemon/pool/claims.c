@@ -127,7 +127,7 @@ static int WAITS charge_exactly(struct pool *pool, struct block_range *range, en
                                 struct claim *claim)
 {
     struct space *space = &pool->space;
-    struct demand demand;
+    struct demand demand = { 0 };
     for (uint64_t seals = UINT64_MAX; seals != space->seal_count;) {
         while (space->sealing)
             condition_wait(&space->changed);

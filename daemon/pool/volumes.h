@@ -54,8 +54,8 @@ const struct volume_record *pool_volume(const struct pool *pool, unsigned number
 /* Takes "db" or "db@monday". */
 const struct volume_record *pool_find_volume(const struct pool *pool, const char *name);
 
-/* What a volume takes from the pool, with its snapshots; a thick one counts in full. For a snapshot,
- * what destroying it would free: too little, while pool_is_freeing. */
+/* What a volume takes from the pool, with its snapshots; a thick one counts in full. For a
+ * snapshot, what destroying it would free: too little, while pool_is_freeing. */
 uint64_t pool_volume_used_bytes(const struct pool *pool, unsigned number);
 /* How much of it is no hole, shared or not, as of the last checkpoint. */
 uint64_t pool_volume_data_bytes(const struct pool *pool, unsigned number);

@@ -254,6 +254,9 @@ void rig_review_drives(struct rig *rig)
     if (!rig_is_sound(rig))
         return;
     EXPECT(!report.stopped || rig->closing, "the pool has failed within its tolerance");
+    EXPECT(!rig->pool->map->damaged || rig_has_deceit(rig) || report.discarded_since ||
+               report.read_only || rig->options.accept_damaged_log,
+           "the map or its counts are wrong on honest drives");
     /* Retired extents can cost a tiny pool some of its size. */
     rig->overcommitted |= report.plan.usable_bytes < rig->plan.usable_bytes &&
                           report.plan.raw_bytes == rig->plan.raw_bytes &&
