@@ -8,14 +8,15 @@
 
 #define TASK_HAS_ENDED " has ended"
 
-/* Together they lead back to RAID 5 on d0 to d3. */
+/* Together they lead back to RAID 5 on d0 to d3. A kill can leave a drive that has left its labels,
+ * and then it takes --force. */
 static const struct change {
     const char *command, *task;
 } changes[] = {
     { "drive fail tank d1 && lunctl drive replace tank d1 d1 --force", "rebuild" },
-    { "pool grow tank e0", "reshape" },
+    { "pool grow tank e0 --force", "reshape" },
     { "pool migrate tank --level 6", "reshape" },
-    { "drive replace tank e0 e1", "replace" },
+    { "drive replace tank e0 e1 --force", "replace" },
     { "drive remove tank e1", "reshape" },
     { "pool migrate tank --level 5", "reshape" },
 };
