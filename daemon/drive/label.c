@@ -205,13 +205,18 @@ bool root_is_newer(const struct root_head *root, const struct root_head *than)
 struct head_read {
     struct device_io io;
     struct latch *pending;
-    bool succeeded;
+    int err;
 };
+
+static bool is_gone(int err)
+{
+    return err == -ENODEV || err == -ETIMEDOUT;
+}
 
 static void note_head(struct device_io *io, int result)
 {
     struct head_read *read = CONTAINER_OF(io, struct head_read, io);
-    read->succeeded = device_progress(io, result) > 0;
+    read->err = MIN(device_progress(io, result), 0);
     latch_lower(read->pending);
 }
 
@@ -223,7 +228,8 @@ static void WAITS read_heads(struct device *device, uint64_t end, char *blocks,
     for (unsigned slot = 0; slot < ROOT_SLOTS; slot++) {
         reads[slot] = (struct head_read){ { DEVICE_READ, end + slot_offset(slot), BLOCK_BYTES,
                                             blocks + slot * BLOCK_BYTES, note_head },
-                                          &pending };
+                                          &pending,
+                                          -ENOENT };
         if (reads[slot].io.offset + SLOT_BYTES > device->size_bytes)
             continue;
         latch_raise(&pending);
@@ -241,15 +247,19 @@ static bool may_start_root(const struct root_head *head, unsigned slot,
            place_at(slot, head->length).end <= ROOT_SLOTS;
 }
 
-/* The whole root that begins with the block read, to be freed, or NULL. */
-static struct root_head *WAITS read_rest(struct device *device, const struct device_io *start)
+/* The whole root that begins with the block read, to be freed; or NULL. Either way the slot has
+ * been dealt with, and its `err` says so. */
+static struct root_head *WAITS read_rest(struct device *device, struct head_read *read)
 {
+    const struct device_io *start = &read->io;
     uint64_t length = ((const struct root_head *)start->data)->length;
     struct root_head *root = memcpy(alloc_blocks(length / BLOCK_BYTES), start->data, BLOCK_BYTES);
-    if (start->offset + length <= device->size_bytes &&
-        (length == BLOCK_BYTES || !device_read(device, start->offset + BLOCK_BYTES,
-                                               length - BLOCK_BYTES, (char *)root + BLOCK_BYTES)) &&
-        root->checksum == stored_checksum(root, length))
+    int err = start->offset + length > device->size_bytes ? -ENOENT : 0;
+    if (!err && length > BLOCK_BYTES)
+        err = device_read(device, start->offset + BLOCK_BYTES, length - BLOCK_BYTES,
+                          (char *)root + BLOCK_BYTES);
+    read->err = err ?: -ENOENT;
+    if (!err && root->checksum == stored_checksum(root, length))
         return root;
     free(root);
     return NULL;
@@ -262,7 +272,7 @@ static unsigned find_newest_head(const struct head_read reads[ROOT_SLOTS],
     unsigned best = ROOT_SLOTS;
     for (unsigned slot = 0; slot < ROOT_SLOTS; slot++) {
         const struct root_head *head = reads[slot].io.data;
-        if (reads[slot].succeeded && may_start_root(head, slot, label) &&
+        if (!reads[slot].err && may_start_root(head, slot, label) &&
             (!than || root_is_newer(head, than))) {
             best = slot;
             than = head;
@@ -271,26 +281,28 @@ static unsigned find_newest_head(const struct head_read reads[ROOT_SLOTS],
     return best;
 }
 
-struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,
-                                         struct root_place *place)
+int WAITS root_read_newest(struct device *device, const struct drive_label *label,
+                           struct root_head **newest, struct root_place *place)
 {
     AUTO_FREE char *blocks = alloc_blocks(ROOT_SLOTS);
     AUTO_FREE struct head_read *reads = alloc_array(ROOT_SLOTS, sizeof *reads);
-    struct root_head *newest = NULL;
+    *newest = NULL;
     *place = (struct root_place){ 0 };
     for (unsigned far = 0; far < 2; far++) {
         read_heads(device, far ? label_far_offset(label->size_bytes) : 0, blocks, reads);
-        for (unsigned slot; (slot = find_newest_head(reads, label, newest)) < ROOT_SLOTS;) {
-            struct root_head *root = read_rest(device, &reads[slot].io);
-            reads[slot].succeeded = false;
+        for (unsigned slot; (slot = find_newest_head(reads, label, *newest)) < ROOT_SLOTS;) {
+            struct root_head *root = read_rest(device, &reads[slot]);
             if (!root)
                 continue;
-            free(newest);
-            newest = root;
+            free(*newest);
+            *newest = root;
             *place = place_at(slot, root->length);
         }
+        for (unsigned slot = 0; slot < ROOT_SLOTS; slot++)
+            if (is_gone(reads[slot].err))
+                return reads[slot].err;
     }
-    return newest;
+    return 0;
 }
 
 void root_seal(struct root_head *root)

@@ -76,9 +76,10 @@ int WAITS label_erase_keys(struct drive_set *set);
  * `key_due` is on, the key has to go first. */
 int WAITS label_erase_all(struct drive_set *set);
 
-/* The device's newest root, to be freed, or NULL. */
-struct root_head *WAITS root_read_newest(struct device *device, const struct drive_label *label,
-                                         struct root_place *place);
+/* Gives the device's newest root, to be freed whatever the result, or NULL. It fails if the device
+ * goes meanwhile: what was found until then would make it pass for an old image of itself. */
+int WAITS root_read_newest(struct device *device, const struct drive_label *label,
+                           struct root_head **newest, struct root_place *place);
 
 bool root_is_newer(const struct root_head *root, const struct root_head *than);
 

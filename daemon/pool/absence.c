@@ -37,6 +37,14 @@ static void note_absence(struct drive *drive)
     hold_back(drive);
 }
 
+void absence_stop_if_too_many(struct pool *pool)
+{
+    if (pool->raid && raid_is_broken(pool->raid) && !pool->error) {
+        pool->lost_drives = true;
+        pool_fail(pool, -EIO);
+    }
+}
+
 void absence_note(struct drive_set *set, struct drive *drive)
 {
     struct pool *pool = CONTAINER_OF(set, struct pool, set);
@@ -48,10 +56,7 @@ void absence_note(struct drive_set *set, struct drive *drive)
         catch_up_begin(pool, drive);
     else
         note_absence(drive);
-    if (pool->raid && raid_is_broken(pool->raid) && !pool->error) {
-        pool->lost_drives = true;
-        pool_fail(pool, -EIO);
-    }
+    absence_stop_if_too_many(pool);
     write_back_review(pool);
     pool_call_for_upkeep(pool);
     if (set->read_only)

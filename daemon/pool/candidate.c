@@ -11,9 +11,10 @@ void WAITS candidate_examine(void *argument)
     candidate->label_error = label_read(candidate->device, &candidate->label);
     if (candidate->label_error)
         return;
-    AUTO_FREE struct root_head *head =
-        root_read_newest(candidate->device, &candidate->label, &candidate->newest_root);
-    candidate->root = head ? root_parse(head) : NULL;
+    AUTO_FREE struct root_head *head = NULL;
+    candidate->label_error =
+        root_read_newest(candidate->device, &candidate->label, &head, &candidate->newest_root);
+    candidate->root = head && !candidate->label_error ? root_parse(head) : NULL;
 }
 
 int candidate_explain(const struct candidate *candidate, struct error *error)

@@ -150,6 +150,7 @@ void WAITS mover_run(void *pool);
 
 /* For the drive set: a drive has dropped out, or has missed a write. */
 void absence_note(struct drive_set *set, struct drive *drive);
+void absence_stop_if_too_many(struct pool *pool);
 
 /* The caller of these holds the shape's mutex. */
 void WAITS absence_release_device(struct pool *pool, struct drive *drive);

@@ -285,7 +285,9 @@ static int WAITS take_over(struct pool *pool, struct digest *digest, struct log_
 static int WAITS open_assembled(struct pool *pool, struct error *error)
 {
     build_layers(pool);
-    int err = catalog_read(pool);
+    /* One may have gone since they were counted, and no root must then be written without it. */
+    absence_stop_if_too_many(pool);
+    int err = pool->error ?: catalog_read(pool);
     if (err == -EBADMSG)
         return error_set(error, err,
                          "The catalog of pool %s is beyond repair with the drives that are here. "

@@ -387,6 +387,35 @@ static void WAITS an_old_copy_of_a_drive_misleads_nobody(struct trial *trial)
     rig_destroy(rig);
 }
 
+static void pull_last_drive(struct rig *rig)
+{
+    rig->strike_rate = 0;
+    rig->overwhelmed = true;
+    sim_drive_disconnect(rig->members[rig->member_count - 1].drive);
+}
+
+/* At level 0, taking it for an old image or going on without it would be the pool's end. */
+static void WAITS a_drive_may_vanish_at_any_point_of_an_open(struct trial *trial)
+{
+    struct rig *rig = rig_create(RAID_0, RIG_SMALL);
+    if (trial->seed % 2)
+        rig_encrypt(rig);
+    rig_format(rig);
+    admin_create(&rig->slots[0], MIB, false);
+    host_fill(&rig->slots[0], rig->slots[0].start, MIB);
+    rig->strike = pull_last_drive;
+    for (int i = 0; i < 150; i++) {
+        rig_close(rig);
+        rig->strike_rate = 50 * rig->member_count;
+        rig_open(rig);
+        rig->strike_rate = 0;
+        rig_close(rig);
+        rig_open(rig);
+    }
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
 static void WAITS too_many_missing_drives_are_named_and_nothing_is_lost(struct trial *trial)
 {
     struct rig *rig = start_with_data(rig_level(trial->seed));
@@ -464,6 +493,7 @@ int main(int argc, char **argv)
           SEEN(REFUSED_OPENS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_flushed_write_beyond_repair_is_not_taken_for_a_torn_tail), 27,
           SEEN(REFUSED_OPENS) },
+        { SCENARIO(a_drive_may_vanish_at_any_point_of_an_open), 6 },
         { SCENARIO(too_many_missing_drives_are_named_and_nothing_is_lost), 18,
           SEEN(REFUSED_OPENS) },
         { SCENARIO(mirror_halves_that_went_separate_ways_are_refused), 20, SEEN(REFUSED_OPENS) },

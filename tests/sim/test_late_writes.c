@@ -51,7 +51,9 @@ static struct root_head *WAITS read_newest_root(struct sim_drive *drive)
     struct device *device = sim_drive_open(drive);
     struct drive_label label;
     EXPECT(!label_read(device, &label), "%s has lost its label", drive->path);
-    struct root_head *root = root_read_newest(device, &label, &(struct root_place){ 0 });
+    struct root_head *root;
+    EXPECT(!root_read_newest(device, &label, &root, &(struct root_place){ 0 }), "%s has gone",
+           drive->path);
     device->close(device);
     return root;
 }
