@@ -451,7 +451,7 @@ VIRTUAL_TEST(minimum_holds_against_destaging)
     opt_out_of_cache(contest.db);
     double capacity = read_capacity(&contest);
     arena_add_cache(contest.arena, ssd, true);
-    check_floor(&contest, reads(32), write_flood, 0.9 * capacity);
+    check_floor(&contest, reads(48), write_flood, 0.9 * capacity);
 
     uint64_t destaged = arena_report(contest.arena).write_back.destaged_blocks;
     settle_and_measure(&contest);
