@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "pool/internal.h"
 #include "raid/commit.h"
 #include "tests/sim/admin.h"
 #include "tests/sim/census.h"
@@ -240,7 +241,9 @@ a_lost_page_of_the_map_gives_eio_until_its_blocks_are_rewritten(struct trial *tr
     admin_destroy(slot);
     fiber_sleep(10 * SECOND_NS);
     struct pool_report report = rig_report(rig);
-    EXPECT(!report.used_bytes && !report.lost_blocks && !report.map_bytes,
+    /* An empty leaf can be left, in the range of a volume that was destroyed earlier. */
+    uint64_t leaf_bytes = rig->pool->map->height == 1 ? BLOCK_BYTES : 0;
+    EXPECT(!report.used_bytes && !report.lost_blocks && report.map_bytes == leaf_bytes,
            "an empty pool still counts what it lost");
     rig_destroy(rig);
 }
