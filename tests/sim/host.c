@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "pool/space.h"
 
 enum { MAX_EXTENTS = 16 };
 
@@ -11,6 +12,13 @@ static const char *const verbs[] = {
     [REQUEST_READ] = "read", [REQUEST_WRITE] = "write",       [REQUEST_FLUSH] = "flush",
     [REQUEST_ZERO] = "zero", [REQUEST_PREFETCH] = "prefetch", [REQUEST_EXTENTS] = "extents",
 };
+
+/* A thick volume holds its space from before it is created. */
+static bool is_full(const struct rig *rig, const struct request *request)
+{
+    return (space_promised_blocks(rig->pool) + 2) * BLOCK_BYTES + request->length >
+           rig->plan.usable_bytes;
+}
 
 static bool is_excused(const struct slot *slot, const struct model_ticket *ticket, int err)
 {
@@ -23,9 +31,7 @@ static bool is_excused(const struct slot *slot, const struct model_ticket *ticke
         return !rig_is_sound(rig) || model_needs_damaged(slot->model, ticket);
 
     bool allocates = request->operation == REQUEST_WRITE || request->flags & REQUEST_NO_HOLE;
-    bool is_full =
-        rig_report(rig).used_bytes + request->length + 2 * BLOCK_BYTES > rig->plan.usable_bytes;
-    return err == -ENOSPC && rig->overcommitted && is_full && !slot->settings.thick &&
+    return err == -ENOSPC && rig->overcommitted && is_full(rig, request) && !slot->settings.thick &&
            (slot->shares ? allocates || request->operation == REQUEST_ZERO
                          : allocates && model_may_be_hole(slot->model, ticket));
 }
