@@ -43,6 +43,9 @@ static void WAITS a_scrub_repairs_data_parity_pages_and_labels(struct trial *tri
     struct rig *rig = mechanic_start(rig_redundant_level(trial->seed), 0, 30);
     struct member *member = mechanic_pick_member(rig);
     hosts_run(rig, workload_random(100));
+    /* The hosts may have trimmed nearly all, and then rot could miss what is left. */
+    struct slot *slot = &rig->slots[0];
+    host_fill(slot, slot->start, round_down((slot->settings.size_bytes - slot->start) / 2, MIB));
     rig_close(rig);
     rot_some(member, 50);
     if (trial->seed % 2)
