@@ -138,7 +138,7 @@ static bool read_range(const char *variable, uint64_t *first, uint64_t *last)
     return true;
 }
 
-static bool report(uint64_t seeds, unsigned must_see)
+static bool report(uint64_t seeds, uint64_t must_see)
 {
     printf("%s: %" PRIu64 " seeds", scenario->name, seeds);
     for (enum event event = 0; event < EVENT_KINDS; event++)
