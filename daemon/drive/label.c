@@ -36,6 +36,8 @@ static int WAITS read_label_at(struct device *device, uint64_t offset, struct dr
     *label = *block;
     if (label->version > FORMAT_VERSION || label->features_required)
         return -EPROTONOSUPPORT;
+    if (label->size_bytes < 2 * DRIVE_RESERVED_BYTES || label->size_bytes > INT64_MAX)
+        return -ENOENT;
     /* A partition and its disk can end in the same place. */
     if (offset && offset != label_far_offset(label->size_bytes))
         return -ENOENT;

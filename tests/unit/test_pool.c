@@ -322,6 +322,23 @@ VIRTUAL_TEST(a_flush_fails_once_if_the_drives_alone_lost_power_and_answered_writ
     }
 }
 
+VIRTUAL_TEST(a_label_whose_size_has_no_far_end_is_no_label)
+{
+    static const uint64_t sizes[] = { 0, 2 * MIB - 1, UINT64_MAX };
+    struct sim_drive *drive = sim_drive_create("drive", 24 * MIB);
+    struct device *device = sim_drive_open(drive);
+    AUTO_FREE struct drive_label *label = alloc_blocks(1);
+    for (size_t i = 0; i < ARRAY_COUNT(sizes); i++) {
+        *label = (struct drive_label){ "LUNDDRIV", .version = 1, .size_bytes = sizes[i] };
+        label->checksum = stored_checksum(label, BLOCK_BYTES);
+        assert_int_equal(device_write(device, 0, BLOCK_BYTES, label), 0);
+        assert_int_equal(pool_identify(device, &(struct pool_identity){}, &(struct error){}),
+                         -ENOENT);
+    }
+    device->close(device);
+    sim_drive_destroy(drive);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -334,6 +351,7 @@ int main(void)
         cmocka_unit_test(an_old_image_of_a_drive_is_brought_up_to_date),
         cmocka_unit_test(writes_during_merges_never_take_more_than_the_usable_size),
         cmocka_unit_test(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_needed),
+        cmocka_unit_test(a_label_whose_size_has_no_far_end_is_no_label),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
