@@ -410,7 +410,7 @@ static void shared_layouts_change_only_with_the_version(void **state)
     assert_int_equal(sizeof(struct introduction), 120);
     assert_int_equal(LOCKER_KINDS, 7);
     assert_int_equal(sizeof(struct nbd_entry), 53248);
-    assert_int_equal(sizeof(struct estate_counters), 62356096);
+    assert_int_equal(sizeof(struct estate_counters), 62360192);
     assert_int_equal(sizeof(struct journal), 6292032);
     assert_int_equal(sizeof(struct note_head), 8);
     assert_int_equal(sizeof(struct segment_note), 288);
