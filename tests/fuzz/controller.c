@@ -3,6 +3,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <openssl/crypto.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -150,6 +151,8 @@ const struct paths *controller_start(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    /* So that it cleans up after lund's threads have ended, and not before. */
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL);
     assert(!pthread_create(&thread, NULL, run_lund, NULL));
     atexit(stop);
 
