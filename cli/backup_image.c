@@ -52,12 +52,13 @@ static bool advance(struct image_group *group)
     }
     int ready = poll(watched, IMAGE_GROUP_MAX, SILENCE_MS);
     for (size_t i = 0; ready > 0 && i < IMAGE_GROUP_MAX; i++) {
-        if (!watched[i].revents)
+        const struct image *image = group->members[i];
+        if (!image || !watched[i].revents)
             continue;
         if (watched[i].revents != POLLOUT && (watched[i].events & POLLIN))
-            nbd_aio_notify_read(group->members[i]->nbd);
+            nbd_aio_notify_read(image->nbd);
         else
-            nbd_aio_notify_write(group->members[i]->nbd);
+            nbd_aio_notify_write(image->nbd);
     }
     return ready != 0;
 }

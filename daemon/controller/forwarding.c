@@ -28,7 +28,8 @@ static void order_free(struct order *order)
     json_decref(order->result);
 }
 
-static int parse(json_t *json, const json_error_t *syntax, struct order *order)
+/* `why_null` is the cause to give if there is no `json`. */
+static int parse(json_t *json, const char *why_null, struct order *order)
 {
     json_error_t problem;
     const char *name = NULL;
@@ -36,7 +37,7 @@ static int parse(json_t *json, const json_error_t *syntax, struct order *order)
     if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o}", "operation", &name,
                                 "arguments", &arguments)) {
         /* What Jansson quotes may be part of a key. */
-        const char *cause = json ? problem.text : syntax->text;
+        const char *cause = json ? problem.text : why_null;
         const char *quote = strstr(cause, " near '") ?: strchr(cause, '\0');
         return error_set(&order->error, -EINVAL,
                          "The request is malformed: %.*s. Send one line such as "
@@ -116,7 +117,7 @@ static json_t *WAITS answer_peer(void *context, const json_t *message)
     const struct seat *peer = pair_peer(controller->pair);
     struct guest guest = { .sender = peer ? peer->token : 0 };
     list_append(&controller->guests, &guest.link);
-    int err = parse(json_object_get(message, "request"), NULL, &order) ?: run_here(&order);
+    int err = parse(json_object_get(message, "request"), "it is empty", &order) ?: run_here(&order);
     list_remove(&controller->guests, &guest.link);
     return json_pack("{si so sO*}", "code", err, "message", text_to_json(order.error.text),
                      "result", order.result);
@@ -189,7 +190,7 @@ json_t *WAITS forwarding_answer(struct controller *controller, int fd, const cha
     json_error_t syntax;
     json_auto_t *json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &syntax);
     CLEANUP(order_free) struct order order = { controller };
-    int err = parse(json, &syntax, &order);
+    int err = parse(json, syntax.text, &order);
     if (!err && operation_changes(order.id, order.arguments))
         order.user = audit_identify(fd);
     err = err ?: run_anywhere(&order);

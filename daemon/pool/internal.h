@@ -34,7 +34,6 @@ struct pool {
     struct drive_set set;
     struct raid *raid;
     struct map *map;
-    bool encrypted;
     struct cipher *cipher; /* NULL while an encrypted pool is locked. */
     uint64_t keys_spread_at_ns;
     struct porch *leavers; /* That the next root lets go, or NULL. */
@@ -59,7 +58,6 @@ struct pool {
     struct evacuator mover;
     struct upkeep upkeep;
     struct owed_flushes *owed_flushes, own_owed_flushes; /* The journal's, or else its own. */
-    bool has_met_lost_page;
     struct table unreadable; /* Keys that reads have found beyond repair. */
 
     struct cache *cache;
@@ -79,8 +77,9 @@ struct pool {
      * From then on nothing is answered and no root is written. */
     int error;
     bool lost_drives, map_needs_drive; /* Why it failed. For the second, see map_merge. */
-    bool may_lack_last_writes;
+    bool encrypted, may_lack_last_writes;
     bool taken_over; /* It was opened from a digest. */
+    bool has_met_lost_page;
     bool has_catalog, serving, interrupted, stopping;
     /* Broadcast at every event that is rare and may end a wait: a checkpoint begins or ends, a
      * segment is taken, emptied or freed, the pool fails or stops. */

@@ -104,9 +104,10 @@ static void WAITS live_a_little(struct pool *pool, unsigned round)
 static unsigned open_devices(const struct specimen *specimen, unsigned first,
                              struct device **devices)
 {
+    unsigned count = 0;
     for (unsigned i = first; i < specimen->drive_count; i++)
-        devices[i - first] = sim_drive_open(specimen->drives[i]);
-    return specimen->drive_count - first;
+        devices[count++] = sim_drive_open(specimen->drives[i]);
+    return count;
 }
 
 struct specimen WAITS specimen_make(unsigned number)

@@ -31,7 +31,8 @@ unsigned schedule_due(const struct history *history, uint64_t now)
         for (unsigned i = history->count; lacking && i--;)
             lacking = !serves(history->snapshots[i], period) ||
                       end_of(period, history->snapshots[i]->created_at) != end_of(period, now);
-        due |= (unsigned)lacking << period;
+        if (lacking)
+            due |= 1U << period;
     }
     return due;
 }
