@@ -188,8 +188,7 @@ static void check_strangers(struct daemon *daemon, const char *target, const cha
         "truncate -s 0 $F && truncate -s 64M $F",
         "truncate -s 63M $F",
         "printf x | dd of=$F bs=1 seek=50000000 conv=notrunc",
-        "touch -r $F times && printf xy | dd of=$F bs=1 seek=70000 conv=notrunc && "
-        "touch -r times $F",
+        "touch -r $F t && printf xy | dd of=$F bs=1 seek=70000 conv=notrunc && touch -r t $F",
     };
     for (size_t i = 0; i < ARRAY_COUNT(mishaps); i++) {
         run_ok(daemon, "F=%s; %s", file, mishaps[i]);
