@@ -8,7 +8,7 @@
 #include "cli/tasks.h"
 #include "common/alloc.h"
 
-enum { FIRST_POLL_MS = 10, LONGEST_POLL_MS = 250, SPARE_POLLS = 60 * 1000 / LONGEST_POLL_MS };
+enum { FIRST_POLL_MS = 10, LONGEST_POLL_MS = 250, GRACE_POLLS = 60 * 1000 / LONGEST_POLL_MS };
 
 const struct operation task_wait_operation = {
     "task.wait",
@@ -23,7 +23,7 @@ struct vigil {
     json_t *awaited; /* The set of tasks that it has seen unfinished, as "tank/scrub". */
     json_t *said;    /* The set of sentences that it has printed. */
     bool bar_is_drawn;
-    unsigned spare_polls;
+    unsigned grace_polls;
 };
 
 static void vigil_release(struct vigil *vigil)
@@ -158,7 +158,7 @@ static bool is_about_to_get_spare(struct vigil *vigil, const json_t *pool)
 {
     uint64_t bytes = needed_spare_bytes(pool);
     if (!bytes || *text_of(pool, "reason") || argument_flag(pool, "read_only") ||
-        vigil->spare_polls++ >= SPARE_POLLS)
+        vigil->grace_polls++ >= GRACE_POLLS)
         return false;
     if (has_own_spare(pool, bytes) || has_global_spare(vigil, bytes))
         return true;
@@ -200,10 +200,23 @@ static bool observe_pools(struct vigil *vigil, const json_t *pools)
     return busy;
 }
 
-static bool any_is_about_to_get_spare(struct vigil *vigil, const json_t *pools)
+/* A pool is rebuilding from a moment before its task begins, and for a moment after it ends. */
+static bool is_rebuilding_without_task(struct vigil *vigil, const json_t *pool)
+{
+    size_t i;
+    json_t *task;
+    json_array_foreach(json_object_get(pool, "tasks"), i, task) {
+        if (task_is_unfinished(task) || task_went_wrong(task))
+            return false;
+    }
+    return text_is(pool, "state", "rebuilding") && vigil->grace_polls++ < GRACE_POLLS;
+}
+
+static bool any_is_about_to_change(struct vigil *vigil, const json_t *pools)
 {
     for (size_t i = 0; i < json_array_size(pools); i++)
-        if (is_about_to_get_spare(vigil, json_array_get(pools, i)))
+        if (is_about_to_get_spare(vigil, json_array_get(pools, i)) ||
+            is_rebuilding_without_task(vigil, json_array_get(pools, i)))
             return true;
     return false;
 }
@@ -220,7 +233,7 @@ static int await_rest(struct vigil *vigil, json_t **result, struct error *error)
         if (!observe(vigil, tasks)) {
             if ((err = fetch_pools(vigil, &pools, error)))
                 return err;
-            if (!observe_pools(vigil, pools) && !any_is_about_to_get_spare(vigil, pools)) {
+            if (!observe_pools(vigil, pools) && !any_is_about_to_change(vigil, pools)) {
                 *result = json_incref(pools);
                 return 0;
             }
