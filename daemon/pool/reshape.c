@@ -106,7 +106,7 @@ static int seat_newcomers(struct formation *formation, const struct drive_set *n
     struct pool_shape *shape = &formation->plan.shape;
     unsigned span_drives = smallest_span(formation), seated = 0;
     bool by_default = has_default_width(formation);
-    bool new_spans = level_is_spanned(shape->level) && count % span_drives == 0;
+    bool new_spans = level_is_spanned(shape->level) && span_drives && count % span_drives == 0;
     if (shape->level == RAID_10 && !new_spans)
         return error_set(error, -EINVAL,
                          "Level 10 grows by whole mirrors of %u drives, and %u would leave some "
