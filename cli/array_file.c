@@ -10,7 +10,7 @@
 #include "common/units.h"
 #include "qos/limits.h"
 
-enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 9 };
+enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 10 };
 
 bool array_file_has_key(const struct parameter *parameter)
 {
@@ -270,7 +270,7 @@ static int read_volume(const config_setting_t *group, struct wanted_pool *owner,
 static int read_pool(const config_setting_t *group, struct wanted_pool *pool, json_t *names,
                      json_t *named_drives, struct error *error)
 {
-    const char *name = "", *rebuild_share = NULL, *scrub_days = NULL;
+    const char *name = "", *rebuild_share = NULL, *scrub_days = NULL, *discard = NULL;
     const config_setting_t *drives = NULL, *spares = NULL, *cache = NULL, *volumes = NULL;
     const struct settings_key keys[MAX_OTHER_KEYS + 1] = {
         { "name", SETTINGS_TEXT, .text = &name, .required = true },
@@ -278,6 +278,7 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
         { "spares", SETTINGS_TEXTS, .setting = &spares },
         { "rebuild_share", SETTINGS_WORD, .text = &rebuild_share },
         { "scrub_days", SETTINGS_WORD, .text = &scrub_days },
+        { "discard", SETTINGS_WORD, .text = &discard },
         { "encrypted", SETTINGS_FLAG, .flag = &pool->encrypted },
         { "key_file", SETTINGS_TEXT, .text = &pool->key_file },
         { "cache", SETTINGS_GROUP, .setting = &cache },
@@ -292,6 +293,7 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
     pool->upkeep = part_of(&pool->pool);
     err = err ?: read_upkeep(&pool->upkeep, "rebuild_share", rebuild_share, error);
     err = err ?: read_upkeep(&pool->upkeep, "scrub_days", scrub_days, error);
+    err = err ?: read_upkeep(&pool->upkeep, "discard", discard, error);
     if (!err && settings_length(spares)) {
         pool->spares = part_of(&pool->pool);
         err = read_drives(spares, POOL_MAX_DRIVES, &pool->spares, named_drives, error);

@@ -43,6 +43,7 @@ static const struct field upkeep_fields[] = {
     { "Rebuild share, %", "rebuild_share", FIELD_NUMBER },
     { "Days between scrubs", "scrub_days", FIELD_LIMIT },
     { "Next scrub", "next_scrub_at", FIELD_TIME },
+    { "Discard", "discard" },
     {},
 };
 

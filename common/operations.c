@@ -134,11 +134,13 @@ const struct operation operations[OPERATION_COUNT] = {
         FLAG("resume", "Resume it"),
         FLAG("cancel", "End it"),
     } },
-    [OPERATION_POOL_SET] = { "pool.set", "Change how a pool rebuilds and scrubs", {
+    [OPERATION_POOL_SET] = { "pool.set", "Change how a pool rebuilds, scrubs and discards", {
         POOL,
         PARAMETER("rebuild_share", PARAMETER_PERCENT, "PERCENT",
                   "Of a busy drive's time, what tasks get: 1 to 100"),
         PARAMETER("scrub_days", PARAMETER_DAYS, "N", "Days between scrubs; 0 is never"),
+        PARAMETER("discard", PARAMETER_CHOICE, "off|on",
+                  "Whether the drives are told of space that comes free", CHOICES("off", "on")),
     } },
     [OPERATION_POOL_CHECK] = { "pool.check", "Verify an exported pool, and write nothing", {
         DRIVES,

@@ -137,7 +137,7 @@ static int read_duration(const config_setting_t *root, const char *key, const ch
 }
 
 struct timeout_texts {
-    const char *stall, *fail, *rebuild;
+    const char *stall, *fail, *rebuild, *defragment;
 };
 
 static int read_timeouts(const config_setting_t *root, struct timeout_texts texts,
@@ -149,6 +149,11 @@ static int read_timeouts(const config_setting_t *root, struct timeout_texts text
     if (!err)
         err = read_duration(root, "rebuild_delay_seconds", texts.rebuild, &timeouts->rebuild_ns,
                             error);
+    if (texts.defragment && strcasecmp(texts.defragment, "never") == 0)
+        timeouts->defragment_ns = 0;
+    else if (!err)
+        err = read_duration(root, "defragment_delay_seconds", texts.defragment,
+                            &timeouts->defragment_ns, error);
     if (err || timeouts->stall_ns <= timeouts->fail_ns)
         return err;
     if (texts.stall && texts.fail)
@@ -181,6 +186,7 @@ static int read_settings(const config_setting_t *root, struct config *config, st
     struct timeout_texts timeouts = {};
     const struct settings_key keys[] = {
         { "control_group", SETTINGS_WORD, .text = &control_group },
+        { "defragment_delay_seconds", SETTINGS_WORD, .text = &timeouts.defragment },
         { "drive_fail_seconds", SETTINGS_WORD, .text = &timeouts.fail },
         { "drive_stall_seconds", SETTINGS_WORD, .text = &timeouts.stall },
         { "drive_wait_seconds", SETTINGS_COUNT, .number = &config->drive_wait_seconds,
@@ -190,6 +196,7 @@ static int read_settings(const config_setting_t *root, struct config *config, st
         { "map_cache", SETTINGS_SIZE, .number = &config->map_cache_bytes, .min = 256 * KIB },
         { "max_connections", SETTINGS_COUNT, .number = &config->max_connections, .min = 1,
           .max = MAX_CONNECTIONS },
+        { "max_log", SETTINGS_SIZE, .number = &config->max_log_bytes, .min = POOL_MIN_LOG_BYTES },
         { "memory", SETTINGS_SIZE, .number = &config->memory_bytes, .min = POOL_MIN_MEMORY_BYTES,
           .max = TIB },
         { "nbd_group", SETTINGS_WORD, .text = &nbd_group },
@@ -199,6 +206,7 @@ static int read_settings(const config_setting_t *root, struct config *config, st
         { "smart_interval_seconds", SETTINGS_COUNT, .number = &config->smart_interval_seconds,
           .min = 1, .max = 7 * 24 * 3600 },
         { "smartctl", SETTINGS_TEXT, .text = &smartctl },
+        { "spin_microseconds", SETTINGS_COUNT, .number = &config->spin_microseconds, .max = 1000 },
         { "stop_timeout_seconds", SETTINGS_COUNT, .number = &config->stop_timeout_seconds, .min = 1,
           .max = 3600 },
         {},
@@ -226,6 +234,8 @@ int config_load(const char *path, const struct paths *paths, struct config *conf
     *config = (struct config){
         .memory_bytes = POOL_DEFAULT_MEMORY_BYTES,
         .map_cache_bytes = UINT64_MAX,
+        .max_log_bytes = POOL_DEFAULT_LOG_BYTES,
+        .spin_microseconds = 200,
         .drive_wait_seconds = 30,
         .stop_timeout_seconds = 60,
         .frozen_timeout_seconds = PAIR_DEFAULT_FROZEN_SECONDS,

@@ -11,6 +11,7 @@ enum { CONFIG_MAX_PATTERNS = 32, CONFIG_MAX_ADDRESSES = 8 };
 struct config {
     uint64_t memory_bytes;    /* For all pools together. */
     uint64_t map_cache_bytes; /* A cap on each pool's. */
+    uint64_t max_log_bytes, spin_microseconds;
     uint64_t drive_wait_seconds, stop_timeout_seconds, frozen_timeout_seconds;
     struct pool_timeouts timeouts;
     uint64_t max_connections;

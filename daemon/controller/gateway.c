@@ -22,6 +22,7 @@ struct gateway {
 
 void WAITS gateway_admit(struct gateway *gateway, int fd)
 {
+    nbd_widen_socket(fd);
     lobby_admit(gateway->lobby, fd);
 }
 

@@ -83,7 +83,7 @@ static void WAITS pass_on_settings(struct controller *controller)
 {
     CLEANUP(roster_drop_all) struct held_pools held = roster_hold_all(&controller->roster);
     for (unsigned i = 0; i < held.count; i++)
-        service_set_timeouts(&held.pools[i]->service, controller->config.timeouts);
+        service_reconfigure(&held.pools[i]->service, &controller->config);
     watch_notice(controller);
 }
 

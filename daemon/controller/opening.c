@@ -97,11 +97,13 @@ static struct pool_options WAITS take_resources(struct kept_pool *kept)
     take_memory(kept);
     struct pool_budget budget = pool_budget(kept->memory_bytes);
     budget.map_cache_bytes = MIN(budget.map_cache_bytes, kept->controller->config.map_cache_bytes);
+    budget.log_bytes = kept->controller->config.max_log_bytes;
     return (struct pool_options){ .budget = budget,
                                   .timeouts = kept->controller->config.timeouts,
                                   .read_only = read_only,
                                   .passphrase = kept->passphrase,
                                   .run_blocking = run_blocking,
+                                  .run_heavy = run_with_helper,
                                   .journal = read_only ? NULL : kept->journal.data };
 }
 
@@ -147,7 +149,7 @@ static int WAITS finish_opening(struct kept_pool *kept, int err)
         custody_settle(kept);
     opening_save(kept);
     /* A reload may have come meanwhile. */
-    service_set_timeouts(&kept->service, kept->controller->config.timeouts);
+    service_reconfigure(&kept->service, &kept->controller->config);
     note_opened(kept, was_suspended);
     uint64_t fair_bytes = fair_share(kept->controller);
     if (kept->memory_bytes < fair_bytes && !kept->arrivals)

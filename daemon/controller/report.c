@@ -153,6 +153,7 @@ static json_t *pool_json(const struct controller *controller, const struct pool_
     put(json, "may_lack_last_writes", json_boolean(report->may_lack_last_writes));
     put_number(json, "rebuild_share", report->upkeep.share_percent);
     put_number(json, "scrub_days", report->upkeep.scrub_days);
+    put(json, "discard", json_string(report->upkeep.discards ? "on" : "off"));
     put(json, "next_scrub_at", report_time(report->next_scrub_at));
     put_number(json, "wanted_spare_bytes", report->wanted_spare_bytes);
     put_number(json, "used_bytes", report->used_bytes);
@@ -162,6 +163,7 @@ static json_t *pool_json(const struct controller *controller, const struct pool_
     put_text(json, "cache_discarded_to",
              report->discarded_since ? units_time(report->discarded_since).text : NULL);
     put_number(json, "moved_blocks", report->moved_blocks);
+    put_number(json, "defragmented_blocks", report->defragmented_blocks);
     put_number(json, "checkpoints", report->checkpoints);
     put_number(json, "generation", report->generation);
     put_number(json, "map_bytes", report->map_bytes);

@@ -291,6 +291,7 @@ static int WAITS close_on_worker(void *argument)
     crash_unwatch_thread();
     int err = close_pool(closing);
     estate_close(&service->estate);
+    helper_dismiss();
     return err;
 }
 
@@ -343,15 +344,23 @@ void WAITS service_await_devices(struct service *service)
     service_visit(service, settle_devices, NULL);
 }
 
-static int set_timeouts(struct service *service, void *timeouts)
+struct timing {
+    struct pool_timeouts timeouts;
+    uint64_t spin_ns;
+};
+
+static int set_timing(struct service *service, void *argument)
 {
-    pool_set_timeouts(service->pool, *(struct pool_timeouts *)timeouts);
+    const struct timing *timing = argument;
+    pool_set_timeouts(service->pool, timing->timeouts);
+    ring_set_spin(timing->spin_ns);
     return 0;
 }
 
-void WAITS service_set_timeouts(struct service *service, struct pool_timeouts timeouts)
+void WAITS service_reconfigure(struct service *service, const struct config *config)
 {
-    service_visit(service, set_timeouts, &timeouts);
+    service_visit(service, set_timing,
+                  &(struct timing){ config->timeouts, config->spin_microseconds * MICROSECOND_NS });
 }
 
 void service_interrupt(struct service *service)

@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "controller/config.h"
 #include "controller/estate.h"
 #include "controller/record.h"
 #include "export/attach.h"
@@ -78,7 +79,8 @@ int WAITS service_visit(struct service *service, int (*visitor)(struct service *
 /* If the pool is open, waits until its devices have been picked up or attached. */
 void WAITS service_await_devices(struct service *service);
 
-void WAITS service_set_timeouts(struct service *service, struct pool_timeouts timeouts);
+/* Applies those settings that can change while the pool is open. */
+void WAITS service_reconfigure(struct service *service, const struct config *config);
 
 enum service_health { SERVICE_RUNS, SERVICE_LOST_DRIVES, SERVICE_FAILED };
 

@@ -37,8 +37,10 @@ static int WAITS transfer(struct device *device, enum device_operation operation
 
 int device_progress(const struct device_io *io, int result)
 {
-    if (result < 0 || io->operation == DEVICE_FLUSH)
+    if (result < 0)
         return result;
+    if (!device_io_has_data(io))
+        return (int)io->length;
     return result < BLOCK_BYTES ? -EIO : (int)round_down(result, BLOCK_BYTES);
 }
 

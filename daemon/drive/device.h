@@ -5,22 +5,25 @@
 #include "common/limits.h"
 #include "common/list.h"
 
-enum device_operation { DEVICE_READ, DEVICE_WRITE, DEVICE_FLUSH };
+/* After a discard, its range holds anything. It can land late, as a write can. */
+enum device_operation { DEVICE_READ, DEVICE_WRITE, DEVICE_FLUSH, DEVICE_DISCARD };
+
+#define DEVICE_MAX_DISCARD_BYTES (64 * MIB)
 
 struct device_io {
     enum device_operation operation;
     uint64_t offset; /* This, the length and the data's address are multiples of a block. */
-    size_t length;   /* At most 2 MiB. */
+    size_t length;   /* At most 2 MiB, if it has data. */
     void *data;
 
     /* Called once, never from within `submit`, and must not wait. `result` is the bytes done,
-     * which may be fewer than asked (0 for a flush), or a negative errno:
+     * which may be fewer than asked (0 without data), or a negative errno:
      *   -ENOSPC  what holds the device is full; nothing is wrong with it
      *   -ENODEV  the device is gone, and will not answer again */
     void (*done)(struct device_io *io, int result);
 
     /* These three are for a guard: see guard.h. */
-    struct kept_blocks *kept; /* What a write's data lies in, or NULL. */
+    struct kept_blocks *kept; /* What the data lies in, or NULL. */
     bool hasty;               /* A read that can be answered in another way. */
     bool background;
 
@@ -28,6 +31,11 @@ struct device_io {
     struct link link;
     void *scratch[4];
 };
+
+static inline bool device_io_has_data(const struct device_io *io)
+{
+    return io->operation == DEVICE_READ || io->operation == DEVICE_WRITE;
+}
 
 struct device {
     /* Requests are unordered. A flush covers the writes that were done before it was submitted. */

@@ -9,7 +9,10 @@ static void send_remainder(struct drive_io *io);
 static void finish(struct drive_io *io, int result)
 {
     static const enum io_kind kinds[] = {
-        [DEVICE_READ] = IO_READ, [DEVICE_WRITE] = IO_WRITE, [DEVICE_FLUSH] = IO_OTHER
+        [DEVICE_READ] = IO_READ,
+        [DEVICE_WRITE] = IO_WRITE,
+        [DEVICE_FLUSH] = IO_OTHER,
+        [DEVICE_DISCARD] = IO_OTHER,
     };
     struct drive *drive = io->drive;
     struct metered_request metered = { kinds[io->request.operation], io->request.length, 1,
@@ -73,9 +76,12 @@ static void send_remainder(struct drive_io *io)
     case DEVICE_WRITE:
         counters->writes++;
         counters->write_bytes += io->remainder.length;
+        drive->set->unflushed_bytes += io->remainder.length;
         break;
     case DEVICE_FLUSH:
         counters->flushes++;
+        break;
+    case DEVICE_DISCARD:
         break;
     }
     io->remainder.background = io->background;
@@ -107,6 +113,9 @@ static void device_answered(struct device_io *remainder, int result)
         finish(io, -ENODEV);
     } else if (progress == -ETIMEDOUT && remainder->hasty && io->drive->sluggish_ns) {
         finish(io, progress);
+    } else if (progress < 0 && progress != -ENODEV && remainder->operation == DEVICE_DISCARD) {
+        io->drive->refuses_discards = true;
+        finish(io, 0);
     } else if (progress == -ENOSPC) {
         wait_for_room(io);
     } else if (progress < 0) {

@@ -81,7 +81,8 @@ struct drive {
     uint64_t durable_before; /* It has flushed what was written before this. */
     struct root_place newest_root;
     bool labels_due; /* They are to be verified. */
-    bool key_due;    /* Its ends may hold something else than they should: see key_place.h. */
+    bool refuses_discards;
+    bool key_due; /* Its ends may hold something else than they should: see key_place.h. */
 
     uint64_t absences; /* Rises whenever it begins to miss writes. */
     uint64_t out_since_ns, online_since_ns, retry_at_ns;

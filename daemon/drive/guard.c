@@ -88,7 +88,7 @@ static void tick(struct timer *timer)
 
 static bool needs_bounce(const struct device_io *io)
 {
-    return io->operation == DEVICE_READ || (io->operation == DEVICE_WRITE && !io->kept);
+    return device_io_has_data(io) && !io->kept;
 }
 
 /* Neither one drive nor the pool's own work may take more than half. */
@@ -191,11 +191,11 @@ static void land(struct device_io *io, int result)
     struct guard *guard = flight->guard;
     struct device_io *caller = flight->caller;
     uint64_t took_ns = now_ns(guard) - flight->since_ns;
-    if (io->operation != DEVICE_FLUSH)
+    if (device_io_has_data(io))
         guard->typical_ns = (7 * guard->typical_ns + took_ns) / 8;
     if (io->operation == DEVICE_READ)
         guard->last_read_ns = took_ns;
-    if (caller && io->operation == DEVICE_READ && result > 0)
+    if (caller && flight->bounce && io->operation == DEVICE_READ && result > 0)
         memcpy(caller->data, io->data, result);
 
     free_memory(flight);
@@ -286,7 +286,7 @@ struct guard_pace guard_pace(const struct guard *guard)
                                .last_read_ns = guard->last_read_ns };
     list_for_each(flight, &guard->flights, struct flight, link) {
         pace.longest_wait_ns = MAX(pace.longest_wait_ns, now_ns(guard) - flight->since_ns);
-        if (flight->io.operation != DEVICE_FLUSH) {
+        if (device_io_has_data(&flight->io)) {
             pace.longest_transfer_ns = now_ns(guard) - flight->since_ns;
             break;
         }

@@ -1,4 +1,4 @@
-/* Memory that a write may hold on to after its sender has stopped waiting for it. */
+/* Memory that a request may hold on to after its sender has stopped waiting for it. */
 #pragma once
 
 #include <stdlib.h>

@@ -87,7 +87,8 @@ static struct noted_write *find_free_entry(struct late_writes *table)
 uint64_t late_writes_admit(struct drive_io *io)
 {
     struct late_writes *table = table_of(io->drive);
-    if (!table || io->remainder.operation != DEVICE_WRITE)
+    enum device_operation operation = io->remainder.operation;
+    if (!table || (operation != DEVICE_WRITE && operation != DEVICE_DISCARD))
         return 0;
 
     struct noted_write write = describe(io->drive, io->remainder.offset, io->remainder.length);

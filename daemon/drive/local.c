@@ -30,7 +30,7 @@ enum { LOCK_WAIT_US = 2000 * 1000, FIRST_PAUSE_US = 250, PAUSES_PER_WAIT = 32 };
 struct local {
     struct device device;
     int fd;
-    bool in_memory;
+    bool in_memory, is_block;
 };
 
 /* Lives in a request's scratch space. */
@@ -62,7 +62,7 @@ static void finish_transfer(struct ring_operation *operation, int result)
 {
     struct local *local = CONTAINER_OF(operation, struct transfer, operation)->local;
     struct device_io *io = CONTAINER_OF(operation, struct device_io, scratch);
-    if (result == (io->operation == DEVICE_FLUSH ? 0 : (int)io->length))
+    if (result == (device_io_has_data(io) ? (int)io->length : 0))
         io->done(io, result);
     else if (result == -EAGAIN || result == -EINTR)
         local->device.submit(&local->device, io);
@@ -86,13 +86,33 @@ static void copy_at_once(struct transfer *transfer, const struct device_io *io)
     io_uring_prep_nop(ring_entry(&transfer->operation));
 }
 
+static int discard_blocking(void *argument)
+{
+    const struct device_io *io = argument;
+    const struct transfer *transfer = (const struct transfer *)io->scratch;
+    return ioctl(transfer->local->fd, BLKDISCARD, (uint64_t[]){ io->offset, io->length }) ? -errno
+                                                                                          : 0;
+}
+
+/* On a block device the ring's fallocate asks for zeros, which many that can discard refuse. */
+static void WAITS discard_on_thread(void *argument)
+{
+    struct device_io *io = argument;
+    finish_transfer(&((struct transfer *)io->scratch)->operation,
+                    run_blocking(discard_blocking, io));
+}
+
 static void submit_local(struct device *device, struct device_io *io)
 {
     struct local *local = CONTAINER_OF(device, struct local, device);
     struct transfer *transfer = (struct transfer *)io->scratch;
     *transfer = (struct transfer){ { finish_transfer }, local };
-    if (local->in_memory && io->operation != DEVICE_FLUSH && io->length <= MAX_COPY_BYTES) {
+    if (local->in_memory && device_io_has_data(io) && io->length <= MAX_COPY_BYTES) {
         copy_at_once(transfer, io);
+        return;
+    }
+    if (local->is_block && io->operation == DEVICE_DISCARD) {
+        fiber_spawn(discard_on_thread, io);
         return;
     }
 
@@ -106,6 +126,10 @@ static void submit_local(struct device *device, struct device_io *io)
         break;
     case DEVICE_FLUSH:
         io_uring_prep_fsync(entry, local->fd, IORING_FSYNC_DATASYNC);
+        break;
+    case DEVICE_DISCARD:
+        io_uring_prep_fallocate(entry, local->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                io->offset, io->length);
         break;
     }
 }
@@ -287,7 +311,8 @@ static int open_blocking(void *argument)
     if (end < 0)
         return explain_open_failure(opening, -errno);
     local->device.size_bytes = end;
-    return S_ISBLK(mode) ? inspect_block_device(opening) : 0;
+    local->is_block = S_ISBLK(mode);
+    return local->is_block ? inspect_block_device(opening) : 0;
 }
 
 int WAITS local_open(const char *path, enum device_access access, uint64_t patience_ns,

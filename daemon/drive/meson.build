@@ -12,6 +12,7 @@ daemon_sources += files(
   'blame.c',
   'device.c',
   'drive.c',
+  'flush_size.c',
   'guard.c',
   'key_place.c',
   'label.c',

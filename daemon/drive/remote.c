@@ -76,7 +76,7 @@ static int note_answer(void *argument, int *code)
 
 static void issue(struct remote *remote, struct device_io *io)
 {
-    size_t length = io->operation == DEVICE_FLUSH ? 0 : MIN(io->length, remote->request_max_bytes);
+    size_t length = device_io_has_data(io) ? MIN(io->length, remote->request_max_bytes) : 0;
     *command_of(io) = (struct command){ remote, length };
 
     nbd_completion_callback answer = { .callback = note_answer, .user_data = io };
@@ -90,6 +90,9 @@ static void issue(struct remote *remote, struct device_io *io)
         break;
     case DEVICE_FLUSH:
         cookie = nbd_aio_flush(remote->nbd, answer, 0);
+        break;
+    case DEVICE_DISCARD:
+        cookie = nbd_aio_trim(remote->nbd, io->length, io->offset, answer, 0);
         break;
     }
     /* If the call has answered the command, libnbd 1.14 returns a cookie from freed memory. */

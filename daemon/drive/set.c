@@ -236,12 +236,25 @@ static int WAITS flush_drive(struct drive *drive, void *argument)
     return err == -ENOSPC ? err : 0;
 }
 
+static int WAITS flush_set(struct drive_set *set, bool cache_only)
+{
+    struct flush flush = { ++set->clock, cache_only };
+    uint64_t began_ns = loop_now_ns(), written_bytes = set->unflushed_bytes;
+    bool is_alone = !set->flushing_count++;
+    set->unflushed_bytes = 0;
+    int err = drive_set_apply(set, flush_drive, &flush);
+    set->flushing_count--;
+    if (is_alone && flush.clock == set->clock && !cache_only)
+        flush_size_adapt(&set->flush_size, loop_now_ns() - began_ns, written_bytes);
+    return err;
+}
+
 int WAITS drive_set_flush(struct drive_set *set)
 {
-    return drive_set_apply(set, flush_drive, &(struct flush){ ++set->clock });
+    return flush_set(set, false);
 }
 
 int WAITS drive_set_flush_cache(struct drive_set *set)
 {
-    return drive_set_apply(set, flush_drive, &(struct flush){ ++set->clock, .cache_only = true });
+    return flush_set(set, true);
 }

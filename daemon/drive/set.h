@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drive/drive.h"
+#include "drive/flush_size.h"
 
 /* A zeroed set is ready for drives. */
 struct drive_set {
@@ -14,6 +15,9 @@ struct drive_set {
 
     /* Ticks as each flush begins. Writes are stamped with it, to tell later who lacks them. */
     uint64_t clock;
+    uint64_t unflushed_bytes; /* Written to any drive since it last ticked. */
+    unsigned flushing_count;
+    struct flush_size flush_size;
 
     unsigned starved_count; /* Of requests that wait for room under their drive. */
     bool impatient;         /* Such requests end with -ENOSPC instead. */

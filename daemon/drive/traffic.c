@@ -11,6 +11,10 @@ enum { BUSY_PERCENT = 20 };
 /* How much of its share upkeep can save up while its requests queue. */
 #define UPKEEP_CREDIT_NS (250 * MILLISECOND_NS)
 
+#define SEEK_NS MILLISECOND_NS
+/* Flash is slow behind a flush more often than a disk is quick from its cache. */
+enum { MAX_SEEK_VOTES = 32, QUICK_READ_VOTES = 4 };
+
 static bool has_room(const struct drive *drive)
 {
     const struct traffic *traffic = &drive->set->traffic;
@@ -69,6 +73,21 @@ uint64_t traffic_upkeep_due_ns(struct traffic *traffic)
     return traffic_hosts_are_busy(traffic) ? traffic->upkeep_due_ns : 0;
 }
 
+/* Drives are judged by their short reads from afar, since a file or a URI tells nothing of what is
+ * behind it. */
+static void vote_on_seeks(const struct drive_io *io, uint64_t cost_ns)
+{
+    const struct device_io *request = &io->request;
+    uint64_t from = io->drive->lane.last_offset, to = request->offset;
+    io->drive->lane.last_offset = to + request->length;
+    if (request->operation != DEVICE_READ || request->length > 64 * KIB ||
+        MAX(from, to) - MIN(from, to) < MIB || io->drive->role != DRIVE_DATA)
+        return;
+    int *votes = &io->drive->set->traffic.seek_votes;
+    *votes = cost_ns >= SEEK_NS ? MIN(*votes + 1, MAX_SEEK_VOTES)
+                                : MAX(*votes - QUICK_READ_VOTES, -MAX_SEEK_VOTES);
+}
+
 /* A request is charged the drive's time since the last one ended. However many the drive serves at
  * once, that adds up to the time for which it was busy, and leaves out the wait in its queue. */
 static void charge_time(const struct drive_io *io)
@@ -77,6 +96,7 @@ static void charge_time(const struct drive_io *io)
     struct traffic_lane *lane = &io->drive->lane;
     uint64_t now_ns = loop_now_ns(), cost_ns = now_ns - MAX(io->sent_ns, lane->last_end_ns);
     lane->last_end_ns = now_ns;
+    vote_on_seeks(io, cost_ns);
     if (!io->upkeep || !traffic->upkeep_percent || !traffic->hosts_are_busy)
         return;
     lane->upkeep_due_ns =
@@ -91,7 +111,7 @@ void traffic_note_end(const struct drive_io *io)
     drive->lane.background_count -= io->background;
     if (!io->result)
         charge_time(io);
-    if (io->background || io->result || io->request.operation == DEVICE_FLUSH)
+    if (io->background || io->result || !device_io_has_data(&io->request))
         return;
 
     struct traffic_sample *sample = &drive->set->traffic.sample;

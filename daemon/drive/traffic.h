@@ -24,6 +24,8 @@ struct traffic {
     unsigned background_depth;
     struct traffic_sample sample;
     uint64_t hosts_seen_ns;
+    /* Above 0 if the data drives have shown that they seek, and below if that they do not. */
+    int seek_votes;
 
     /* The share of each drive's time that upkeep gets while the hosts are busy. With 0, all. */
     unsigned upkeep_percent;
@@ -35,7 +37,7 @@ struct traffic {
 /* A drive's. Ready when zeroed. */
 struct traffic_lane {
     uint64_t best_read_ns, best_write_ns;
-    uint64_t last_end_ns, upkeep_due_ns;
+    uint64_t last_end_ns, last_offset, upkeep_due_ns;
     unsigned background_count;
     struct list held;
 };

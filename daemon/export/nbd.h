@@ -55,6 +55,9 @@ void nbd_registry_evict_device(struct nbd_registry *registry, struct pool_id poo
 bool nbd_registry_find_waiter(const struct nbd_registry *registry, struct pool_id pool,
                               struct nbd_terms *terms);
 
+/* Lets a Unix socket hold more of a large reply. Unlike TCP's, its buffer does not grow. */
+void nbd_widen_socket(int fd);
+
 /* The connections of one pool, and their buffers. Everything below runs on the pool's loop. */
 struct nbd_server;
 

@@ -79,17 +79,17 @@ static bool ask_tables(struct search *search, const struct map *map)
     return ask_changes(search, &map->active) || ask_changes(search, &map->frozen);
 }
 
-/* Holds the leaf whose range has the key, if there is one, and says where that range ends. */
-static int WAITS find_leaf(struct map *map, uint64_t key, struct cached_page **held, uint64_t *end)
+int WAITS map_find_page(struct map *map, uint64_t key, unsigned level, struct cached_page **held,
+                        uint64_t *end)
 {
     uint64_t version = map->tree_version + map->lineage.version;
     struct page_reference reference = map->root;
     *end = UINT64_MAX;
-    for (unsigned level = map->height; level--; page_put(held)) {
-        int err = page_get(map->cache, reference, level, held);
+    for (unsigned at = map->height; at-- > level; page_put(held)) {
+        int err = page_get(map->cache, reference, at, held);
         if (version != map->tree_version + map->lineage.version)
             return -ESTALE;
-        if (err || !level)
+        if (err || at == level)
             return err;
 
         const struct map_page *page = (*held)->page;
@@ -99,7 +99,7 @@ static int WAITS find_leaf(struct map *map, uint64_t key, struct cached_page **h
         if (position)
             reference = page_of_entry(&page->entries[position - 1]);
         else
-            level = 0;
+            at = 0;
     }
     return 0;
 }
@@ -111,7 +111,7 @@ static int WAITS ask_tree(struct search *search, struct map *map)
     while (!err && key < search->key + KEY_STEP) {
         CLEANUP(page_put) struct cached_page *held = NULL;
         uint64_t from = key;
-        err = find_leaf(map, from, &held, &key);
+        err = map_find_page(map, from, 0, &held, &key);
         const struct map_page *page = held && !err ? held->page : NULL;
         for (size_t i = page ? entries_search(page->entries, page->count, from) : 0;
              page && i < page->count; i++) {
@@ -226,7 +226,7 @@ int WAITS map_scan(struct map *map, uint64_t *key, struct map_entry *entry)
     do {
         CLEANUP(page_put) struct cached_page *held = NULL;
         uint64_t end;
-        err = find_leaf(map, *key, &held, &end);
+        err = map_find_page(map, *key, 0, &held, &end);
         *entry = (struct map_entry){ end - 1 };
         size_t position = held ? entries_search(held->page->entries, held->page->count, *key) : 0;
         if (held && position < held->page->count) {

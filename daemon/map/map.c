@@ -4,19 +4,24 @@
 
 #include "common/alloc.h"
 
-struct map *map_create(struct raid *raid, size_t cache_bytes)
+enum { MAX_WINDOW_LEAVES = 1024 };
+
+struct map *map_create(struct raid *raid, size_t cache_bytes, size_t gather_bytes)
 {
     struct map *map = NEW(struct map);
     map->raid = raid;
     map->cache = page_cache_create(raid, cache_bytes);
     /* A sweep does not push out most of the cache, nor make a checkpoint much longer. */
     map->sweep_leaves = cache_bytes / BLOCK_BYTES / 8;
+    map->window_leaves = MIN(cache_bytes / BLOCK_BYTES / 4, MAX_WINDOW_LEAVES);
+    map->gatherer = (struct gatherer){ raid, gather_bytes, .urgent = true };
     return map;
 }
 
 void WAITS map_destroy(struct map *map)
 {
     page_cache_destroy(map->cache);
+    gatherer_free(&map->gatherer);
     changes_clear(&map->active);
     changes_clear(&map->frozen);
     table_clear(&map->doubtful);

@@ -13,6 +13,7 @@
 #include "map/changes.h"
 #include "map/lineage.h"
 #include "map/page.h"
+#include "raid/gather.h"
 
 /* What the tree holds; during a merge, somewhere between the old tree and the new. Its cells are
  * counted in their segments, and its entries in their layers. */
@@ -29,6 +30,8 @@ struct map {
     bool merging;
     unsigned sweep_leaves; /* How many one merge may sweep. */
     unsigned next_swept_family;
+    unsigned window_leaves;   /* How many are read ahead at once. */
+    struct gatherer gatherer; /* The merge's. */
 
     struct page_reference root;
     unsigned height; /* 0 while the tree is empty. */
@@ -46,7 +49,7 @@ struct map {
 
 enum { MAX_DOUBTFUL_RANGES = 4096 };
 
-struct map *map_create(struct raid *raid, size_t cache_bytes);
+struct map *map_create(struct raid *raid, size_t cache_bytes, size_t gather_bytes);
 void WAITS map_destroy(struct map *map);
 
 void map_put(struct map *map, struct map_entry entry);
@@ -78,6 +81,11 @@ int WAITS map_find_cell(struct map *map, struct map_entry *cell);
 /* The first entry from `*key` on, which may be one that a hole has replaced; or one without an
  * address. Advances the key, in the end to UINT64_MAX. */
 int WAITS map_scan(struct map *map, uint64_t *key, struct map_entry *entry);
+
+/* Holds the page of this level whose range has the key, if there is one, and says where that range
+ * ends. It too can give -ESTALE. */
+int WAITS map_find_page(struct map *map, uint64_t key, unsigned level, struct cached_page **held,
+                        uint64_t *end);
 
 /* A merge that is under way may give the key's version to another layer. */
 bool map_may_hand_down(const struct map *map, uint64_t key);

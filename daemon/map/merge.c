@@ -17,8 +17,10 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "map/read_ahead.h"
 #include "map/sweep.h"
 #include "map/versions.h"
+#include "raid/dead_cells.h"
 #include "runtime/event.h"
 
 enum { PREFETCH_PAGES = 16, PAGES_BETWEEN_YIELDS = 16 };
@@ -39,6 +41,7 @@ struct merge {
      */
     bool kept_last, leaf_is_owed;
     uint64_t owed_key;
+    uint64_t read_until; /* The leaves before this key have been read ahead. */
     struct map_tally recount;
     struct segment_use nowhere; /* Of pages whose addresses name no segment. */
     struct table swept;
@@ -81,6 +84,16 @@ static void count_entry(struct merge *merge, const struct map_entry *entry, int 
     tally_entry(merge, entry, change, false);
     if (address_is_cell(entry->address))
         count_cell(merge, entry->address, change);
+}
+
+/* After a takeover, a change may say what the tree already does. */
+static void drop_entry(struct merge *merge, const struct map_entry *entry,
+                       const struct map_entry *successor)
+{
+    uint64_t address = entry->address & ~ENTRY_FLAGS;
+    count_entry(merge, entry, -1);
+    if (!successor || successor->address != address)
+        dead_cells_mark(merge->map->raid, address);
 }
 
 static void count_page(struct merge *merge, uint64_t address, int change)
@@ -241,10 +254,10 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
 
     for (size_t i = 0; i <= old_count; i++) {
         uint64_t last_key = i < old_count ? old[i].key : range.end - 1;
-        bool replaced = false;
+        const struct map_entry *successor = NULL;
         for (; change && change->key <= last_key;
              change = table_from(&changes->entries, change->key + 1)) {
-            replaced = change->key == last_key;
+            successor = change->key == last_key ? change : NULL;
             count_entry(merge, change, 1);
             pour(merge, *change);
         }
@@ -254,8 +267,8 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
             hole = ranges_from(&changes->holes, old[i].key);
         struct map_entry entry = entry_or_lost(merge->map->raid, old[i]);
         merge->met_damage |= entry.address != old[i].address;
-        if (replaced || hole.start <= entry.key)
-            count_entry(merge, &entry, -1);
+        if (successor || hole.start <= entry.key)
+            drop_entry(merge, &entry, successor);
         else
             pour(merge, entry);
     }
@@ -285,11 +298,9 @@ static bool WAITS keep_whole(struct merge *merge, const struct map_entry *subtre
     return true;
 }
 
-static struct key_range child_range(const struct map_page *page, unsigned child,
-                                    struct key_range range)
+static bool must_open_leaf(void *merge, const struct map_entry *leaf, struct key_range range)
 {
-    return (struct key_range){ child ? page->entries[child].key : range.start,
-                               child + 1 < page->count ? page->entries[child + 1].key : range.end };
+    return must_open(merge, leaf, 0, range);
 }
 
 static void WAITS merge_subtree(struct merge *merge, const struct map_entry *subtree,
@@ -302,17 +313,25 @@ static void WAITS merge_children(struct merge *merge, const struct map_page *pag
     bool opens[PAGE_ENTRIES];
     for (unsigned child = 0; child < page->count; child++)
         opens[child] =
-            must_open(merge, &page->entries[child], level, child_range(page, child, range));
+            must_open(merge, &page->entries[child], level, page_child_range(page, child, range));
 
     for (unsigned child = 0; child < page->count && !merge->error; child++) {
-        for (; !level && ahead < page->count && reading < PREFETCH_PAGES; ahead++) {
+        struct key_range keys = page_child_range(page, child, range);
+        if (!level && opens[child] && keys.start >= merge->read_until)
+            merge->read_until = map_read_ahead(merge->map, &merge->map->gatherer, keys.start,
+                                               must_open_leaf, merge);
+        /* What that has missed may have to be rebuilt, which is best done for several at once. */
+        for (; !level && ahead < page->count && reading < PREFETCH_PAGES &&
+               page->entries[ahead].key < merge->read_until;
+             ahead++) {
             reading += opens[ahead];
             if (opens[ahead])
                 page_prefetch(merge->map->cache, page_of_entry(&page->entries[ahead]));
         }
-        reading -= !level && opens[child];
+        reading -= child < ahead && opens[child];
+        ahead = MAX(ahead, child + 1);
         if (opens[child] || !keep_whole(merge, &page->entries[child], level))
-            merge_subtree(merge, &page->entries[child], level, child_range(page, child, range));
+            merge_subtree(merge, &page->entries[child], level, keys);
     }
 }
 

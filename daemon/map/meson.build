@@ -1,1 +1,12 @@
-daemon_sources += files('changes.c', 'lineage.c', 'lookup.c', 'map.c', 'sweep.c', 'versions.c', 'merge.c', 'page.c', 'table.c')
+daemon_sources += files(
+  'changes.c',
+  'lineage.c',
+  'lookup.c',
+  'map.c',
+  'merge.c',
+  'page.c',
+  'read_ahead.c',
+  'sweep.c',
+  'table.c',
+  'versions.c',
+)

@@ -77,7 +77,7 @@ static struct cached_page *claim(struct page_cache *cache, struct page_reference
     return *find(cache, reference) = slot;
 }
 
-static bool is_in_order(const struct map_page *page)
+bool page_is_in_order(const struct map_page *page)
 {
     if (memcmp(page->magic, "LUNDPAGE", sizeof page->magic) != 0 || page->count > PAGE_ENTRIES ||
         (page->level && !page->count))
@@ -93,7 +93,7 @@ static void WAITS load(struct cached_page *slot)
 {
     struct block_read read = { slot->reference.address, slot->reference.checksum, slot->page };
     slot->error = raid_read(slot->cache->raid, &read, 1);
-    if (!slot->error && !is_in_order(slot->page))
+    if (!slot->error && !page_is_in_order(slot->page))
         slot->error = -EBADMSG;
     slot->loading = false;
     if (slot->error)
@@ -167,6 +167,11 @@ void page_prefetch(struct page_cache *cache, struct page_reference reference)
     slot->loading = true;
     raid_pin(raid_segment_at(cache->raid, reference.address));
     latch_spawn(&cache->prefetches, prefetch, slot);
+}
+
+bool page_cache_has(const struct page_cache *cache, struct page_reference reference)
+{
+    return *find(cache, reference);
 }
 
 void page_cache_add(struct page_cache *cache, struct page_reference reference,

@@ -31,6 +31,17 @@ static inline struct map_entry entry_or_lost(const struct raid *raid, struct map
     return (struct map_entry){ entry.key, ADDRESS_LOST | (entry.address & ENTRY_FLAGS) };
 }
 
+/* The keys of a branch's child, given the branch's own. */
+static inline struct key_range page_child_range(const struct map_page *page, unsigned child,
+                                                struct key_range range)
+{
+    return (struct key_range){ child ? page->entries[child].key : range.start,
+                               child + 1 < page->count ? page->entries[child + 1].key : range.end };
+}
+
+/* Whether a block from the drives can be searched as a page. */
+bool page_is_in_order(const struct map_page *page);
+
 struct page_cache;
 
 struct cached_page {
@@ -65,7 +76,9 @@ void page_put(struct cached_page **held);
 /* Starts to read a page that will soon be wanted. */
 void page_prefetch(struct page_cache *cache, struct page_reference reference);
 
-/* Offers a page that has just been written. */
+bool page_cache_has(const struct page_cache *cache, struct page_reference reference);
+
+/* Offers a page that is in order. */
 void page_cache_add(struct page_cache *cache, struct page_reference reference,
                     const struct map_page *page);
 

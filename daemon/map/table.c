@@ -38,6 +38,9 @@ size_t entries_search(const struct map_entry *entries, size_t count, uint64_t ke
     size_t low = 0;
     while (count) {
         size_t half = count / 2;
+        /* Either may be next, and in a large map neither is in the CPU's cache. */
+        __builtin_prefetch(&entries[low + half / 2]);
+        __builtin_prefetch(&entries[low + count - half + half / 2]);
         low += entries[low + half].key < key ? count - half : 0;
         count = half;
     }

@@ -9,10 +9,9 @@
 /* A commit being put together. */
 struct draft {
     struct header *header;
-    const struct segment *segment;
+    struct batch_block *blocks;
     unsigned room;
     uint64_t reserved_blocks;
-    const void *blocks[STRIPE_MAX_CELLS];
 };
 
 static const void *source_block(const struct change *change, uint64_t index)
@@ -25,46 +24,29 @@ static const void *source_block(const struct change *change, uint64_t index)
     return (const char *)source->middle + (index - !!source->head) * BLOCK_BYTES;
 }
 
-/* What the drives and the cache get of a commit's block. It lasts until the next commit. */
-static const void *to_store(struct pool *pool, unsigned index, uint64_t key, const void *block)
+static bool take_data(struct draft *draft, struct change *change)
 {
-    if (!pool->encrypted)
-        return block;
-    pool->log.encrypted = pool->log.encrypted ?: alloc_blocks(STRIPE_MAX_CELLS);
-    char *encrypted = pool->log.encrypted + (size_t)index * BLOCK_BYTES;
-    cipher_encrypt(pool->cipher, key / KEY_STEP, block, encrypted);
-    return encrypted;
-}
-
-static bool take_data(struct pool *pool, struct draft *draft, struct change *change)
-{
-    bool outside_log = !draft->header->sequence;
-    /* What goes to the write-back cache is offered to the read cache when it is destaged. */
-    struct cache *cache = draft->segment->kind == SEGMENT_CACHE ? NULL : pool->cache;
+    struct header *header = draft->header;
+    bool outside_log = !header->sequence;
     for (; change->blocks_taken < change->count; change->blocks_taken++) {
-        unsigned index = draft->header->head.block_count;
-        if (index == draft->room || (outside_log && !header_can_grow_outside_log(draft->header)))
+        unsigned index = header->head.block_count;
+        if (index == draft->room || (outside_log && !header_can_grow_outside_log(header)))
             return false;
         uint64_t key = change->key + change->blocks_taken * KEY_STEP;
-        const void *block = draft->blocks[index] =
-            to_store(pool, index, key, source_block(change, change->blocks_taken));
-        uint64_t checksum = checksum_block(block);
-        if (!header_add_block(draft->header, key, checksum))
+        le64 *checksum = header_add_block(header, key, 0);
+        if (!checksum)
             return false;
-        /* The cache may hear of it early: a copy counts only once the map has its checksum. */
-        if (cache && change->cacheable)
-            cache_offer(cache, records_resolve(pool, key), block);
-        else if (cache)
-            cache_forget(cache, records_resolve(pool, key));
+        draft->blocks[index] = (struct batch_block){ source_block(change, change->blocks_taken),
+                                                     key, checksum, change->cacheable };
     }
     return true;
 }
 
 /* False if the change, or the rest of it, has to wait for the next commit. */
-static bool take_change(struct pool *pool, struct draft *draft, struct change *change)
+static bool take_change(struct draft *draft, struct change *change)
 {
     if (change->type == RECORD_DATA)
-        return take_data(pool, draft, change);
+        return take_data(draft, change);
     if (change->type == RECORD_BYPASS)
         return header_add_bypass(draft->header, change->bypassed);
     /* These grow into an entry for each block, and the table may overshoot by only so much. */
@@ -79,20 +61,58 @@ static bool take_change(struct pool *pool, struct draft *draft, struct change *c
     return record;
 }
 
-void batch_fill(struct pool *pool, struct batch *batch, struct segment *segment, struct list *queue)
+void batch_fill(struct batch *batch, struct segment *segment, struct list *queue)
 {
     struct commit_head *head = &batch->header.head;
-    struct draft draft = { &batch->header, segment, commit_room(segment, head->row) };
+    struct draft draft = { &batch->header, batch->blocks, commit_room(segment, head->row) };
     /* At least two headers name each successor, or losing one would hide the rest of the log. */
     draft.room = MIN(draft.room, geometry_cells(&segment->geometry) / 2);
-    while (!list_is_empty(queue) &&
-           take_change(pool, &draft, list_first(queue, struct change, link)))
+    while (!list_is_empty(queue) && take_change(&draft, list_first(queue, struct change, link)))
         list_append(&batch->changes, list_take_first(queue));
-
     commit_begin(&batch->stripe, segment, head);
-    for (unsigned i = 0; i < head->block_count; i++) {
-        assert(draft.blocks[i]);
-        memcpy(commit_block(&batch->stripe, head, i), draft.blocks[i], BLOCK_BYTES);
+}
+
+struct encoding {
+    const struct pool *pool;
+    struct batch *batch;
+};
+
+static void encode(void *argument, bool aside)
+{
+    const struct encoding *encoding = argument;
+    struct batch *batch = encoding->batch;
+    for (unsigned i = 0; i < batch->header.head.block_count; i++) {
+        const struct batch_block *block = &batch->blocks[i];
+        void *cell = commit_block(&batch->stripe, &batch->header.head, i);
+        if (encoding->pool->encrypted)
+            cipher_encrypt(encoding->pool->ciphers[aside], block->key / KEY_STEP, block->data,
+                           cell);
+        else
+            memcpy(cell, block->data, BLOCK_BYTES);
+        *block->checksum = checksum_block(cell);
     }
-    commit_seal(&batch->stripe, head);
+    commit_seal(&batch->stripe, &batch->header.head);
+    stripe_encode(&batch->stripe);
+}
+
+/* The cache may hear of them early: a copy counts only once the map has its checksum. */
+static void tell_cache(struct pool *pool, const struct batch *batch)
+{
+    for (unsigned i = 0; i < batch->header.head.block_count; i++) {
+        uint64_t key = records_resolve(pool, batch->blocks[i].key);
+        if (batch->blocks[i].cacheable)
+            cache_offer(pool->cache, key, commit_block(&batch->stripe, &batch->header.head, i));
+        else
+            cache_forget(pool->cache, key);
+    }
+}
+
+void WAITS batch_submit(struct pool *pool, struct batch *batch)
+{
+    pool->raid->run_heavy(encode, &(struct encoding){ pool, batch },
+                          (size_t)batch->header.head.block_count * BLOCK_BYTES);
+    /* What goes to the write-back cache is offered to the read cache when it is destaged. */
+    if (pool->cache && batch->stripe.segment->kind != SEGMENT_CACHE)
+        tell_cache(pool, batch);
+    stripe_write(pool->raid, &batch->stripe);
 }

@@ -20,13 +20,24 @@ struct change {
     int result;
 };
 
+struct batch_block {
+    const void *data; /* The host's. */
+    uint64_t key;
+    le64 *checksum; /* Its place in the header. */
+    bool cacheable;
+};
+
 struct batch {
     struct header header;
     struct stripe stripe;
+    struct batch_block blocks[STRIPE_MAX_CELLS];
     struct list changes; /* Those that end in this commit. */
 };
 
 /* The header is filled in but for its records. Takes from the queue what fits, which may be part of
- * a change, and leaves the stripe ready to submit. */
-void batch_fill(struct pool *pool, struct batch *batch, struct segment *segment,
-                struct list *queue);
+ * a change. */
+void batch_fill(struct batch *batch, struct segment *segment, struct list *queue);
+
+/* Encrypts, checksums and starts to write it. Until then no change that it has a part of is to be
+ * answered. */
+void WAITS batch_submit(struct pool *pool, struct batch *batch);

@@ -127,6 +127,22 @@ static int WAITS read_from_drives(struct pool *pool, struct fetch *fetch, bool c
     return err;
 }
 
+struct decryption {
+    const struct pool *pool;
+    const struct fetch *fetch;
+    uint64_t count;
+};
+
+static void decrypt(void *argument, bool aside)
+{
+    const struct decryption *decryption = argument;
+    const struct fetch *fetch = decryption->fetch;
+    for (uint64_t i = 0; i < decryption->count; i++)
+        if (fetch->keys[i] != NO_KEY)
+            cipher_decrypt(decryption->pool->ciphers[aside], fetch->keys[i] / KEY_STEP,
+                           fetch->data + i * BLOCK_BYTES);
+}
+
 int WAITS pool_read(struct pool *pool, struct block_range range, void *data, bool cacheable)
 {
     assert(range.count <= POOL_MAX_READ_BLOCKS);
@@ -143,9 +159,9 @@ int WAITS pool_read(struct pool *pool, struct block_range range, void *data, boo
     err = err ?: read_from_drives(pool, &fetch, cacheable);
     for (size_t i = 0; i < fetch.count; i++)
         unpin(pool, &fetch.reads[i]);
-    for (uint64_t i = 0; !err && pool->encrypted && i < range.count; i++)
-        if (fetch.keys[i] != NO_KEY)
-            cipher_decrypt(pool->cipher, fetch.keys[i] / KEY_STEP, fetch.data + i * BLOCK_BYTES);
+    if (!err && pool->encrypted)
+        pool->raid->run_heavy(decrypt, &(struct decryption){ pool, &fetch, range.count },
+                              range.count * BLOCK_BYTES);
     return err;
 }
 

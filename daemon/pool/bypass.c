@@ -44,7 +44,7 @@ static void WAITS see_through(void *argument)
     condition_signal(&bypass->work);
 }
 
-static void write_commit(struct pool *pool)
+static void WAITS write_commit(struct pool *pool)
 {
     struct bypass *bypass = &pool->bypass;
     struct bypass_slot *slot =
@@ -54,7 +54,7 @@ static void write_commit(struct pool *pool)
     slot->number = bypass->submitted++;
     batch->header =
         (struct header){ .head.row = bypass->row, .successor = segment_describe(bypass->segment) };
-    batch_fill(pool, batch, bypass->segment, &bypass->queue);
+    batch_fill(batch, bypass->segment, &bypass->queue);
 
     pacing_note_commit(pool, bypass->segment, &batch->header.head);
     pool->counters->bypassed_blocks += batch->header.head.block_count;
@@ -63,7 +63,7 @@ static void write_commit(struct pool *pool)
         bypass->segment = NULL;
         bypass->row = 0;
     }
-    stripe_submit(pool->raid, &batch->stripe);
+    batch_submit(pool, batch);
     latch_spawn(&pool->fibers, see_through, slot);
 }
 

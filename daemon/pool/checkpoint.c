@@ -6,6 +6,7 @@
 #include "pool/catalog.h"
 #include "pool/catch_up.h"
 #include "pool/internal.h"
+#include "raid/discard.h"
 
 /* Recovery reads one header for each commit since the last checkpoint. */
 enum { MAX_LOG_COMMITS = 65536 };
@@ -37,6 +38,15 @@ bool checkpoint_table_has_room(struct pool *pool)
         return true;
     checkpoint_request(pool);
     return false;
+}
+
+bool checkpoint_log_has_room(struct pool *pool)
+{
+    const struct checkpointer *checkpointer = &pool->checkpointer;
+    uint64_t most_bytes = pool->options.budget.log_bytes;
+    if (pool->log.applied_bytes - checkpointer->frozen_log_bytes >= most_bytes / 2)
+        checkpoint_request(pool);
+    return pool->log.applied_bytes - checkpointer->durable_log_bytes < most_bytes;
 }
 
 int WAITS checkpoint_settle(struct pool *pool, uint64_t deadline_ns)
@@ -140,6 +150,7 @@ static void freeze(struct pool *pool, struct stored_checkpoint *checkpoint)
 
     checkpointer->started++;
     checkpointer->log_sequence = start.sequence;
+    checkpointer->frozen_log_bytes = pool->log.applied_bytes;
     checkpointer->wanted = checkpointer->dirty = false;
     condition_broadcast(&pool->progress);
 }
@@ -167,13 +178,36 @@ static void suspect(struct pool *pool, struct segment *segment)
     segment->use.fate = SEGMENT_STAYING;
 }
 
+/* A discard is only a hint, so nobody waits long for one. */
+static bool has_time_to_discard(const struct pool *pool)
+{
+    return pool->upkeep.stored.discards && pool->serving && !pool->error && !pool->log.stalled &&
+           !pool->space.starving && !pool->space.waiter_count;
+}
+
+/* Before they are freed, so that no write can race a discard. One that is being read is left. */
+static void WAITS discard_dead_segments(struct pool *pool)
+{
+    for (struct segment *segment = raid_next_segment(pool->raid, 0);
+         segment && has_time_to_discard(pool);
+         segment = raid_next_segment(pool->raid, segment->id + 1)) {
+        if (segment_is_dead(segment) && !segment->pins && segment->kind != SEGMENT_CACHE) {
+            segment->use.in_hand = true;
+            raid_discard(pool->raid, segment);
+        }
+    }
+}
+
 static void free_dead_segments(struct pool *pool)
 {
     pool->space.leaving_segments = 0;
+    pool->space.segments_die = false;
     placement_forget_leaving(pool->raid);
     relocation_free_vacated(pool->raid);
     raid_for_each_segment(segment, pool->raid) {
         if (segment_is_dead(segment)) {
+            pool->space.segments_die |=
+                segment->kind == SEGMENT_COMMITS && segment->use.fate == SEGMENT_STAYING;
             raid_release(pool->raid, segment);
             continue;
         }
@@ -212,12 +246,14 @@ int WAITS checkpoint_take(struct pool *pool)
 
     journal_note_checkpoint(&pool->journal);
     /* Only now does no durable root name them. */
+    discard_dead_segments(pool);
     free_dead_segments(pool);
     lineage_prune(&pool->map->lineage);
     pool_forget_pruned_losses(pool);
     pool->log.reachable = checkpoint->log_segment.id;
     write_log_wake(pool);
     pool->checkpointer.finished++;
+    pool->checkpointer.durable_log_bytes = pool->checkpointer.frozen_log_bytes;
     pool->checkpointer.ended_ns = loop_now_ns();
     pool->checkpointer.rested_ns = 2 * loop_now_ns() - began_ns;
     pool->counters->checkpoints++;

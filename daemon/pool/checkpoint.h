@@ -8,6 +8,8 @@ struct checkpointer {
     struct page_writers writers;
     uint64_t started, finished;
     uint64_t log_sequence; /* Where the last one began. */
+    /* The log's count of bytes at that time, and when the last durable one began. */
+    uint64_t frozen_log_bytes, durable_log_bytes;
     bool wanted;
     bool dirty; /* Something has changed since then. */
     uint64_t last_change_ns, ended_ns;
@@ -29,3 +31,5 @@ int WAITS checkpoint_settle(struct pool *pool, uint64_t deadline_ns);
 
 /* False while the map's active table is full. A checkpoint has then been asked for. */
 bool checkpoint_table_has_room(struct pool *pool);
+/* The same, for the log that recovery would have to go through. */
+bool checkpoint_log_has_room(struct pool *pool);

@@ -4,22 +4,35 @@
 
 #include "common/alloc.h"
 #include "pool/internal.h"
+#include "raid/dead_cells.h"
 
 enum { LOOKUP_FIBERS = 16, LOOKUPS_BETWEEN_YIELDS = 64 };
 
 struct evacuation {
     struct evacuator *evacuator;
     struct pool *pool;
-    struct segment *victim;
+    struct segment *victim; /* NULL for a rewrite. */
     bool is_last_try, incomplete;
     uint64_t live_cells; /* At the start: a checkpoint lowers the victim's own count. */
     uint64_t copied_cells, gained_cells;
 
     /* Cells of the victim that may be live. */
-    struct map_entry *batch;
+    struct map_entry *batch, **by_key;
     size_t count, capacity, checked;
     struct header *header;
 };
+
+void evacuator_init(struct evacuator *evacuator, struct pool *pool, uint64_t *moved_blocks)
+{
+    evacuator->pool = pool;
+    evacuator->moved_blocks = moved_blocks;
+    evacuator->gatherer = (struct gatherer){ pool->raid, pool->options.budget.gather_bytes };
+}
+
+static bool is_destaging(const struct evacuation *evacuation)
+{
+    return evacuation->victim && evacuation->victim->kind == SEGMENT_CACHE;
+}
 
 static uint64_t room_in(const struct segment *segment)
 {
@@ -83,7 +96,7 @@ static void WAITS strike_dead_cells(void *argument)
 {
     struct evacuation *evacuation = argument;
     for (unsigned turn = 1; evacuation->checked < evacuation->count; turn++) {
-        struct map_entry *cell = &evacuation->batch[evacuation->checked++];
+        struct map_entry *cell = evacuation->by_key[evacuation->checked++];
         if (!is_live(evacuation->pool, cell))
             cell->address = ADDRESS_NONE;
         if (turn % (LOOKUPS_BETWEEN_YIELDS / LOOKUP_FIBERS) == 0)
@@ -91,15 +104,26 @@ static void WAITS strike_dead_cells(void *argument)
     }
 }
 
-/* Sorted, the lookups share pages, and neighbours in a volume become neighbours on the drives. */
+static int compare_cells(const void *first, const void *second)
+{
+    return entries_compare(*(struct map_entry *const *)first, *(struct map_entry *const *)second);
+}
+
+/* In the order of their keys, the lookups share pages. */
 static void WAITS keep_live_cells(struct evacuation *evacuation)
 {
-    qsort(evacuation->batch, evacuation->count, sizeof *evacuation->batch, entries_compare);
+    AUTO_FREE struct map_entry **by_key = NEW_ARRAY(struct map_entry *, evacuation->count);
+    for (size_t i = 0; i < evacuation->count; i++)
+        by_key[i] = &evacuation->batch[i];
+    qsort(by_key, evacuation->count, sizeof(struct map_entry *), compare_cells);
+    evacuation->by_key = by_key;
+
     struct latch lookups = { 0 };
     evacuation->checked = 0;
     for (unsigned i = 0; i < LOOKUP_FIBERS; i++)
         latch_spawn(&lookups, strike_dead_cells, evacuation);
     latch_wait(&lookups);
+    evacuation->by_key = NULL;
 
     size_t kept = 0;
     for (size_t i = 0; i < evacuation->count; i++)
@@ -112,7 +136,9 @@ static void WAITS keep_live_cells(struct evacuation *evacuation)
 static struct segment *WAITS take_destination(struct evacuation *evacuation)
 {
     struct pool *pool = evacuation->pool;
-    if (evacuation->victim->kind != SEGMENT_CACHE)
+    if (!evacuation->victim)
+        return space_admits_segment(pool) ? raid_allocate(pool->raid, SEGMENT_COMMITS) : NULL;
+    if (!is_destaging(evacuation))
         return space_spare_segments(pool) > 0 ? raid_allocate(pool->raid, SEGMENT_COMMITS) : NULL;
     struct segment *segment = NULL;
     while (may_go_on(evacuation) && !(segment = space_take_segment(pool)))
@@ -124,7 +150,7 @@ static struct segment *WAITS take_destination(struct evacuation *evacuation)
 static bool may_commit(const struct evacuation *evacuation)
 {
     return checkpoint_table_has_room(evacuation->pool) && !evacuation->pool->space.reforming &&
-           (evacuation->victim->kind != SEGMENT_CACHE || pacing_admits_commit(evacuation->pool));
+           (!is_destaging(evacuation) || pacing_admits_commit(evacuation->pool));
 }
 
 /* An errand gives way to the hosts, until they need the mover to make room. */
@@ -192,7 +218,7 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
         } else {
             moved.address = commit_address(evacuation->evacuator->destination, head, i);
             ++*evacuation->evacuator->moved_blocks;
-            if (evacuation->victim->kind == SEGMENT_CACHE && pool->cache)
+            if (is_destaging(evacuation) && pool->cache)
                 cache_offer(pool->cache, moved.key, reads[i].data);
         }
         if (pool->unreadable.entry_count)
@@ -206,12 +232,14 @@ static void WAITS switch_addresses(struct evacuation *evacuation, const struct m
 static void note_gain(struct evacuation *evacuation, uint64_t live_cells)
 {
     const struct segment *victim = evacuation->victim;
+    if (!victim || is_destaging(evacuation))
+        return;
     uint64_t copied = evacuation->copied_cells;
     uint64_t cells = MAX(MAX(geometry_cells(&victim->geometry),
                              geometry_cells(&evacuation->pool->raid->layout.geometry)),
                          copied);
     uint64_t gained = (copied < live_cells ? cells * copied / live_cells : cells) - copied;
-    if (victim->kind == SEGMENT_CACHE || gained <= evacuation->gained_cells)
+    if (gained <= evacuation->gained_cells)
         return;
     pacing_note_gain(evacuation->pool, gained - evacuation->gained_cells);
     evacuation->gained_cells = gained;
@@ -232,12 +260,14 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     for (unsigned i = 0; i < count; i++)
         reads[i] = (struct block_read){ cells[i].address, cells[i].checksum,
                                         commit_block(stripe, head, i) };
-    raid_read(pool->raid, reads, count);
+    /* A rewrite can wait, so it gives no block up. */
+    if (gatherer_read(&evacuation->evacuator->gatherer, reads, count) && !evacuation->victim)
+        evacuation->incomplete = true;
     if (!may_go_on(evacuation))
         return 0;
 
     commit_seal(stripe, head);
-    if (evacuation->victim->kind == SEGMENT_CACHE)
+    if (is_destaging(evacuation))
         pacing_note_commit(pool, destination, head);
     stripe_submit(pool->raid, stripe);
     int err = stripe_await(stripe);
@@ -254,12 +284,30 @@ static size_t WAITS move_commit(struct evacuation *evacuation, const struct map_
     return count;
 }
 
+static void WAITS move_cells(struct evacuation *evacuation)
+{
+    for (size_t moved = 0; moved < evacuation->count && prepare_destination(evacuation);)
+        moved += move_commit(evacuation, &evacuation->batch[moved], evacuation->count - moved);
+}
+
+/* From the cache, neighbours in a volume become neighbours on the drives. Other cells stay in the
+ * order in which they were written, so that they are read in long requests. */
 static void WAITS move_batch(struct evacuation *evacuation)
 {
     keep_live_cells(evacuation);
-    for (size_t moved = 0; moved < evacuation->count && prepare_destination(evacuation);)
-        moved += move_commit(evacuation, &evacuation->batch[moved], evacuation->count - moved);
+    if (is_destaging(evacuation))
+        qsort(evacuation->batch, evacuation->count, sizeof *evacuation->batch, entries_compare);
+    move_cells(evacuation);
     evacuation->count = 0;
+}
+
+static void add_cells(struct evacuation *evacuation, const struct header *header)
+{
+    struct map_entry *cells = &evacuation->batch[evacuation->count];
+    header_list_blocks(header, evacuation->victim, cells);
+    for (unsigned i = 0; i < header->head.block_count; i++)
+        if (!dead_cells_have(evacuation->victim, cells[i].address))
+            evacuation->batch[evacuation->count++] = cells[i];
 }
 
 static void WAITS walk_headers(struct evacuation *evacuation)
@@ -275,8 +323,7 @@ static void WAITS walk_headers(struct evacuation *evacuation)
         }
         if (evacuation->count + header->head.block_count > evacuation->capacity)
             move_batch(evacuation);
-        header_list_blocks(header, victim, &evacuation->batch[evacuation->count]);
-        evacuation->count += header->head.block_count;
+        add_cells(evacuation, header);
     }
 }
 
@@ -337,8 +384,28 @@ void WAITS evacuate(struct evacuator *evacuator, struct segment *victim)
     raid_unpin(pool->raid, victim);
 }
 
+size_t WAITS evacuator_rewrite(struct evacuator *evacuator, struct map_entry *cells, size_t count)
+{
+    struct pool *pool = evacuator->pool;
+    AUTO_FREE struct header *header = alloc_blocks(1);
+    struct evacuation evacuation = { evacuator, pool, .batch = cells, .header = header };
+    for (size_t i = 0; i < count; i++) {
+        struct segment *segment =
+            is_live(pool, &cells[i]) ? raid_segment_at(pool->raid, cells[i].address) : NULL;
+        if (segment && segment->kind == SEGMENT_COMMITS) {
+            raid_pin(segment);
+            cells[evacuation.count++] = cells[i];
+        }
+    }
+    move_cells(&evacuation);
+    for (size_t i = 0; i < evacuation.count; i++)
+        raid_unpin(pool->raid, raid_segment_at(pool->raid, cells[i].address));
+    return evacuation.copied_cells;
+}
+
 void WAITS evacuator_free(struct evacuator *evacuator)
 {
+    gatherer_free(&evacuator->gatherer);
     stripe_free(&evacuator->stripe);
     if (evacuator->destination)
         close_destination(evacuator);

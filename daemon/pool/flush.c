@@ -21,10 +21,17 @@ bool write_log_tail_is_full(const struct write_log *log)
     return tail_exceeds(log, TAIL_LIMIT);
 }
 
-void write_log_limit_tail(struct write_log *log)
+static bool flush_is_due(const struct pool *pool)
 {
-    if (tail_exceeds(log, 1))
-        condition_signal(&log->flush_wanted);
+    return tail_exceeds(&pool->log, 1) ||
+           (pool->log.content_below > pool->log.flushed_below &&
+            pool->set.unflushed_bytes >= flush_size_bytes(&pool->set.flush_size));
+}
+
+void write_log_limit_tail(struct pool *pool)
+{
+    if (flush_is_due(pool))
+        condition_signal(&pool->log.flush_wanted);
 }
 
 /* No commit has carried the news, so an empty one will. */
@@ -86,7 +93,7 @@ void WAITS write_log_run_flusher(void *argument)
     struct pool *pool = argument;
     struct write_log *log = &pool->log;
     while (pool_is_running(pool)) {
-        if (tail_exceeds(log, 1))
+        if (flush_is_due(pool))
             flush_below(pool, log->applied.sequence);
         else if (pool->serving && pool->recorded_failures != pool->drive_failures)
             pool_record_failures(pool);

@@ -42,7 +42,7 @@ struct record *header_add_record(struct header *header, enum record_type type, u
     return record;
 }
 
-bool header_add_block(struct header *header, uint64_t key, uint64_t checksum)
+le64 *header_add_block(struct header *header, uint64_t key, uint64_t checksum)
 {
     struct record *record = (struct record *)&header->records[header->last_record];
     if (record->type == RECORD_DATA && record->key + record->count * KEY_STEP == key &&
@@ -50,11 +50,11 @@ bool header_add_block(struct header *header, uint64_t key, uint64_t checksum)
         record->count++;
         header->record_bytes += sizeof checksum;
     } else if (!(record = header_add_record(header, RECORD_DATA, key, 1))) {
-        return false;
+        return NULL;
     }
     record->payload[record->count - 1] = checksum;
     header->head.block_count++;
-    return true;
+    return &record->payload[record->count - 1];
 }
 
 bool header_can_grow_outside_log(const struct header *header)

@@ -49,8 +49,9 @@ size_t record_size(enum record_type type, uint64_t count);
 struct record *header_add_record(struct header *header, enum record_type type, uint64_t key,
                                  uint64_t count);
 
-/* Describes the commit's next block of data. False if there is no room. */
-bool header_add_block(struct header *header, uint64_t key, uint64_t checksum);
+/* Describes the commit's next block of data. Returns where its checksum is kept, or NULL if there
+ * is no room. */
+le64 *header_add_block(struct header *header, uint64_t key, uint64_t checksum);
 
 /* Whether one more block would still leave the header small enough for a RECORD_BYPASS. */
 bool header_can_grow_outside_log(const struct header *header);

@@ -14,6 +14,7 @@
 
 #include "pool/bypass.h"
 #include "pool/checkpoint.h"
+#include "pool/defragment.h"
 #include "pool/journal.h"
 #include "pool/pacing.h"
 #include "pool/records.h"
@@ -34,7 +35,8 @@ struct pool {
     struct drive_set set;
     struct raid *raid;
     struct map *map;
-    struct cipher *cipher; /* NULL while an encrypted pool is locked. */
+    /* NULL while an encrypted pool is locked. The second is for work that runs aside. */
+    struct cipher *ciphers[2];
     uint64_t keys_spread_at_ns;
     struct porch *leavers; /* That the next root lets go, or NULL. */
     struct pool_volume *volumes[RECORD_NUMBERS];
@@ -56,6 +58,7 @@ struct pool {
     struct space space;
     struct pacing pacing;
     struct evacuator mover;
+    struct defragmenter defragmenter;
     struct upkeep upkeep;
     struct owed_flushes *owed_flushes, own_owed_flushes; /* The journal's, or else its own. */
     struct table unreadable; /* Keys that reads have found beyond repair. */

@@ -92,8 +92,8 @@ static void start_cipher(struct pool *pool, const struct data_key *key)
         IN_ORDER();
         keyring->filled = true;
     }
-    if (!pool->cipher)
-        pool->cipher = cipher_create(key);
+    for (size_t i = 0; i < ARRAY_COUNT(pool->ciphers); i++)
+        pool->ciphers[i] = pool->ciphers[i] ?: cipher_create(key);
 }
 
 int WAITS pool_unlock(struct pool *pool, const struct passphrase *passphrase, struct error *error)
@@ -322,6 +322,7 @@ int WAITS keys_load(struct pool *pool, struct error *error)
 
 void keys_free(struct pool *pool)
 {
-    cipher_destroy(pool->cipher);
+    for (size_t i = 0; i < ARRAY_COUNT(pool->ciphers); i++)
+        cipher_destroy(pool->ciphers[i]);
     free(pool->set.key);
 }

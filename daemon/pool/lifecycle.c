@@ -57,6 +57,9 @@ static void build_layers(struct pool *pool)
     struct layout layout = plan_layout(&pool->working);
     pool->raid = raid_create(&pool->set, &layout, pool->options.budget.repair_bytes);
     pool->raid->freed = pool->raid->suspected = &pool->progress;
+    pool->raid->dead_cells_room_bytes = pool->options.budget.dead_cells_bytes;
+    pool->raid->staging.limit = pool->options.budget.staging_bytes / STAGE_BLOCKS / BLOCK_BYTES;
+    pool->raid->run_heavy = pool->options.run_heavy ?: run_unaided;
     pool->raid->repaired_blocks = &pool->counters->repaired_blocks;
     drive_set_for_each(drive, &pool->set) {
         drive_carry_account(drive, pool->options.drive_accounts);
@@ -64,7 +67,8 @@ static void build_layers(struct pool *pool)
     }
     if (pool->root->cache.copies)
         raid_open_cache(pool->raid, pool->root->cache.copies);
-    pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes);
+    pool->map = map_create(pool->raid, pool->options.budget.map_cache_bytes,
+                           pool->options.budget.gather_bytes);
     pool->map->accepts_loss = pool->options.accept_damaged_log;
     pool->checkpointer.writers = page_writers_of(pool->raid);
     space_fit(pool, pool->root->plan.granted_bytes);
@@ -162,8 +166,8 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
             i / (count / pool->plan.shape.spans);
     root_set_plan(pool->root, &pool->plan);
     pool->root->upkeep =
-        (struct stored_upkeep){ POOL_DEFAULT_UPKEEP.share_percent, POOL_DEFAULT_UPKEEP.scrub_days,
-                                loop_unix_seconds() };
+        (struct stored_upkeep){ POOL_DEFAULT_UPKEEP.share_percent,
+                                .scrub_days = POOL_DEFAULT_UPKEEP.scrub_days, loop_unix_seconds() };
     build_layers(pool);
     pool->root->head.epoch = pool->root->head.promised_epoch = 1;
     pool->root->epoch_tag = loop_random();

@@ -12,6 +12,7 @@ daemon_sources += files(
   'checkpoint.c',
   'cipher.c',
   'claims.c',
+  'defragment.c',
   'evacuate.c',
   'flush.c',
   'follower.c',

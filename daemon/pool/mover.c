@@ -6,6 +6,7 @@
  * CLEANABLE_PERCENT: so one is worth cleaning, and the mover's reserve has room for it.
  *
  * Besides cleaning, it runs errands: it empties the segments that need it, whatever that gains.
+ * With nothing else to do, it defragments.
  */
 #include "pool/evacuate.h"
 #include "pool/internal.h"
@@ -63,8 +64,8 @@ static void consider_cleaning(const struct pool *pool, struct segment *segment,
         survey->least_fill = fill;
         survey->emptiest = segment;
     }
-    /* The room gained for the blocks read and written, times how long it may last. */
-    double score = (1 - fill) / (1 + fill) * (double)(pool->set.clock + 1 - segment->stamp);
+    /* The room gained for each block that is moved, times how long it may last. */
+    double score = (1 - fill) / (fill + 0.01) * (double)(pool->set.clock + 1 - segment->stamp);
     if (score > survey->best_score) {
         survey->best_score = score;
         survey->best = segment;
@@ -159,11 +160,13 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
         return false;
     if (!pool->log.reachable && space_admits_segment(pool))
         return true;
-    /* Segments that hosts have overwritten come free without any moving. */
-    if (wants_room(pool, survey) && 2 * survey->uncounted > reserves->target - reserves->floor)
+    /* Segments that hosts have overwritten come free without any moving. Under scattered writes
+     * none do, and each checkpoint rewrites much of the map. */
+    int64_t lead = reserves->target - reserves->floor;
+    if (wants_room(pool, survey) && survey->uncounted > (space->segments_die ? lead : 4 * lead))
         return true;
     if (has_segments_to_free(pool) &&
-        (2 * space_spare_segments(pool) <= reserves->floor + reserves->mover ||
+        (3 * space_spare_segments(pool) <= reserves->floor + 2 * reserves->mover + 1 ||
          (space_aim(pool) && !is_short(pool, survey))))
         return true;
     if (can_move)
@@ -195,16 +198,17 @@ static void WAITS move_or_wait(struct pool *pool)
     fiber_set_upkeep(victim == survey.errand && !is_urgent);
     if (can_move)
         evacuate(&pool->mover, victim);
+    else if (loop_now_ns() >= defragment_due_ns(pool))
+        defragment_step(pool);
     else
-        condition_wait(&pool->progress);
+        condition_wait_until(&pool->progress, defragment_due_ns(pool));
 }
 
 void WAITS mover_run(void *argument)
 {
     fiber_enter_background();
     struct pool *pool = argument;
-    pool->mover.pool = pool;
-    pool->mover.moved_blocks = &pool->counters->moved_blocks;
+    evacuator_init(&pool->mover, pool, &pool->counters->moved_blocks);
     while (pool_is_running(pool)) {
         evacuator_heed_seal(&pool->mover);
         if (pool->space.reforming)

@@ -16,7 +16,7 @@ enum {
     /* What cleaning costs rises steeply past this share of the nominal capacity. */
     USABLE_PERCENT = 81,
 };
-#define DEFAULT_STRIP_BYTES (64 * KIB)
+#define DEFAULT_STRIP_BYTES (256 * KIB)
 #define WANTED_MAX_SEGMENT_BYTES GIB
 
 static const struct level_rules {
@@ -326,14 +326,18 @@ struct pool_budget pool_budget(size_t memory_bytes)
     size_t percent = (MAX(memory_bytes, POOL_MIN_MEMORY_BYTES) - fixed_bytes) / 100;
     return (struct pool_budget){
         .export_bytes = 23 * percent,
-        .map_cache_bytes = 23 * percent,
+        .map_cache_bytes = 20 * percent,
         .map_table_bytes = 12 * percent,
         .cache_index_bytes = 20 * percent,
         .mover_bytes = 512 * KIB,
+        .dead_cells_bytes = 2 * percent,
+        .gather_bytes = MAX(percent / 3, 256 * KIB),
+        .staging_bytes = 2 * percent,
         .repair_bytes = 2 * MIB,
         .mend_bytes = MAX(5 * percent, 2 * MIB),
-        .bounce_bytes = MAX(5 * percent, 2 * MIB),
+        .bounce_bytes = MAX(3 * percent, 2 * MIB),
         .commits_in_flight = commits,
+        .log_bytes = POOL_DEFAULT_LOG_BYTES,
     };
 }
 

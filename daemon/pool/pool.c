@@ -53,7 +53,7 @@ bool pool_has_lost_its_drives(const struct pool *pool)
 
 bool pool_is_locked(const struct pool *pool)
 {
-    return pool->encrypted && !pool->cipher;
+    return pool->encrypted && !pool->ciphers[0];
 }
 
 void pool_set_timeouts(struct pool *pool, struct pool_timeouts timeouts)
@@ -61,6 +61,7 @@ void pool_set_timeouts(struct pool *pool, struct pool_timeouts timeouts)
     pool->options.timeouts = timeouts;
     pool->set.stall_ns = timeouts.stall_ns;
     pool->set.fail_ns = timeouts.fail_ns;
+    condition_broadcast(&pool->progress);
     steward_call(pool);
 }
 
@@ -252,7 +253,8 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .may_lack_last_writes = pool->may_lack_last_writes,
         .survives_drives = count_dispensable(pool),
         .working_width = pool->working.shape.width,
-        .upkeep = { pool->upkeep.stored.share_percent, pool->upkeep.stored.scrub_days },
+        .upkeep = { pool->upkeep.stored.share_percent, pool->upkeep.stored.scrub_days,
+                    pool->upkeep.stored.discards },
         .next_scrub_at = tasks_next_scrub_at(pool),
         .wanted_spare_bytes = pool_wanted_spare_bytes(pool),
         .starved = pool->set.starved_count,
@@ -264,6 +266,7 @@ void pool_describe(const struct pool *pool, struct pool_report *report)
         .lost_blocks = pool_count_lost_blocks(pool),
         .checkpoints = pool->counters->checkpoints,
         .moved_blocks = pool->counters->moved_blocks,
+        .defragmented_blocks = pool->counters->defragmented_blocks,
         .map_bytes = pool->map->tally.pages * BLOCK_BYTES,
         .map_cache_bytes = page_cache_bytes(pool->map->cache),
         .has_cache = pool_count_cache_drives(pool),

@@ -10,6 +10,7 @@
 #include "common/level.h"
 #include "drive/drive.h"
 #include "pool/follower.h"
+#include "runtime/helper.h"
 
 struct pool;
 struct keyring;
@@ -40,6 +41,8 @@ int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsig
 
 #define POOL_MIN_MEMORY_BYTES (48 * MIB)
 #define POOL_DEFAULT_MEMORY_BYTES (384 * MIB)
+#define POOL_MIN_LOG_BYTES (16 * MIB)
+#define POOL_DEFAULT_LOG_BYTES (16 * GIB)
 
 /* How a pool's memory is divided. */
 struct pool_budget {
@@ -48,10 +51,14 @@ struct pool_budget {
     size_t map_table_bytes;   /* Each of the two tables of recent changes. At least 16 KiB. */
     size_t cache_index_bytes; /* The SSD cache. At least 256 KiB. */
     size_t mover_bytes;       /* At least 256 KiB. */
+    size_t dead_cells_bytes;  /* See raid/dead_cells.h. */
+    size_t gather_bytes;      /* Each of the mover, the destager and the merge. */
+    size_t staging_bytes;     /* See raid/staging.h. */
     size_t repair_bytes;
     size_t mend_bytes;   /* What a rebuild or a scrub has read and not yet written. */
     size_t bounce_bytes; /* See drive/guard.h. */
     unsigned commits_in_flight;
+    uint64_t log_bytes; /* On the drives: the most that recovery may have to go through. */
 };
 
 struct pool_budget pool_budget(size_t memory_bytes);
@@ -80,22 +87,25 @@ int WAITS pool_identify(struct device *device, struct pool_identity *identity, s
 struct pool_counters {
     uint64_t repaired_blocks, checkpoints, moved_blocks, destaged_blocks, bypassed_blocks;
     uint64_t cache_hits, cache_misses; /* In blocks. */
+    uint64_t defragmented_blocks;      /* These are among the moved ones. */
 };
 
-/* How long a pool waits for a drive. A zero means for ever. */
+/* How long a pool waits for a drive, or for its hosts. A zero means for ever. */
 struct pool_timeouts {
-    uint64_t stall_ns;   /* For an answer, before it counts as absent. */
-    uint64_t fail_ns;    /* For an answer, before it has failed. */
-    uint64_t rebuild_ns; /* For it to come back, before its data is rebuilt elsewhere. */
+    uint64_t stall_ns;      /* For an answer, before it counts as absent. */
+    uint64_t fail_ns;       /* For an answer, before it has failed. */
+    uint64_t rebuild_ns;    /* For it to come back, before its data is rebuilt elsewhere. */
+    uint64_t defragment_ns; /* For their next request, before it defragments. */
 };
 
 #define POOL_DEFAULT_TIMEOUTS                                                                      \
-    ((struct pool_timeouts){ 5 * SECOND_NS, 30 * SECOND_NS, 10 * SECOND_NS })
+    ((struct pool_timeouts){ 5 * SECOND_NS, 30 * SECOND_NS, 10 * SECOND_NS, 60 * SECOND_NS })
 
 /* These are stored in the pool. */
 struct upkeep_settings {
     unsigned share_percent; /* Of a drive's time that tasks get while hosts want it: 1 to 100. */
     unsigned scrub_days;    /* Between scrubs. With 0, none starts by itself. */
+    bool discards;          /* The drives are told of the segments that come free. */
 };
 
 #define POOL_DEFAULT_UPKEEP ((struct upkeep_settings){ 23, 30 })
@@ -123,6 +133,7 @@ struct pool_options {
     unsigned key_cost; /* Of new passphrases: see wrapping.h. 0 means the default. */
     /* Takes the derivation of keys off the pool's loop, or is NULL. */
     int (*run_blocking)(int (*function)(void *), void *argument);
+    heavy_runner *run_heavy; /* NULL means run_unaided. */
     /* Where to tell a standby of changes, and the next opening of the writes that were answered
      * but not flushed; or NULL. It lasts as long as the pool. */
     struct journal *journal;
@@ -259,7 +270,7 @@ struct pool_report {
     /* Overwrites and trims are refunded by the next checkpoint; pool_settle brings that forward. */
     uint64_t used_bytes, provisioned_bytes;
     uint64_t repaired_blocks, lost_blocks;
-    uint64_t checkpoints, moved_blocks, map_bytes, map_cache_bytes;
+    uint64_t checkpoints, moved_blocks, defragmented_blocks, map_bytes, map_cache_bytes;
     bool has_cache;
     struct cache_report cache;
     uint64_t cache_hits, cache_misses;

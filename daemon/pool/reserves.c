@@ -55,8 +55,8 @@ struct reserves reserves_work_out(const struct raid *raid, const struct drive_se
     struct reserves reserves = { .mover = MOVER_RESERVE_SEGMENTS + extra,
                                  .limit_bytes = plan_usable_bytes(plan, extra) };
     /* A takeover opens a few segments at once, which a small pool has to allow for. */
-    reserves.floor = reserves.mover + MIN(slack / 4 + TAKEOVER_SEGMENTS, slack / 2);
-    reserves.target = reserves.floor + 1 + slack / 4;
+    reserves.floor = reserves.mover + MIN(slack * 3 / 8 + TAKEOVER_SEGMENTS, slack / 2);
+    reserves.target = reserves.floor + 1 + slack / 8;
 
     grant(&reserves, plan, legacy, reserves.limit_bytes);
     int64_t spare_at_limit = reserves_spare(&reserves, raid, plan, free_segments);

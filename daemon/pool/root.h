@@ -26,7 +26,8 @@ struct stored_task {
 enum reshape_cause { RESHAPE_FOR_GOOD, RESHAPE_MIGRATION, RESHAPE_REMOVAL };
 
 struct stored_upkeep {
-    le32 share_percent, scrub_days;
+    le16 share_percent, discards;
+    le32 scrub_days;
     le64 scrubbed_at;  /* When the last scrub began, or the pool was created. */
     le32 scrub_cursor; /* The segments with lower ids have been scrubbed. */
     le16 fullness;     /* The last threshold that was announced, in percent. */

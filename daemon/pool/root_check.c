@@ -40,8 +40,8 @@ static bool upkeep_is_sound(const struct stored_upkeep *upkeep)
     for (unsigned kind = 0; kind < TASK_KINDS; kind++)
         if (upkeep->tasks[kind].state > TASK_CANCELLED)
             return false;
-    return upkeep->share_percent <= 100 && upkeep->scrub_days <= MAX_SCRUB_DAYS &&
-           upkeep->reshape_cause <= RESHAPE_REMOVAL &&
+    return upkeep->share_percent <= 100 && upkeep->discards <= 1 &&
+           upkeep->scrub_days <= MAX_SCRUB_DAYS && upkeep->reshape_cause <= RESHAPE_REMOVAL &&
            (upkeep->reshape_cause == RESHAPE_FOR_GOOD ||
             shape_is_sound(upkeep->former_level, upkeep->former_spans, upkeep->former_width,
                            upkeep->former_strip_bytes));

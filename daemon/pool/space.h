@@ -44,6 +44,7 @@ struct space {
 
     struct reserves reserves;
     int64_t leaving_segments; /* Emptied by the mover, and waiting for a checkpoint. */
+    bool segments_die;        /* The last checkpoint freed some that the mover had not emptied. */
     bool starving;            /* A writer has been refused a segment, and would be again. */
     bool reforming;           /* The layout is about to change, so none is given. */
     int64_t aim;              /* The spare segments that a change of shape waits for, or 0. */

@@ -300,5 +300,6 @@ int WAITS pool_set_upkeep(struct pool *pool, struct upkeep_settings settings, st
         return err;
     pool->upkeep.stored.share_percent = pool->set.traffic.upkeep_percent = settings.share_percent;
     pool->upkeep.stored.scrub_days = settings.scrub_days;
+    pool->upkeep.stored.discards = settings.discards;
     return save(pool, error);
 }

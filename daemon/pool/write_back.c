@@ -226,8 +226,7 @@ void WAITS write_back_run(void *argument)
 {
     fiber_enter_background();
     struct pool *pool = argument;
-    pool->write_back.destager.pool = pool;
-    pool->write_back.destager.moved_blocks = &pool->counters->destaged_blocks;
+    evacuator_init(&pool->write_back.destager, pool, &pool->counters->destaged_blocks);
     while (pool_is_running(pool)) {
         evacuator_heed_seal(&pool->write_back.destager);
         if (!pool_cache_is_arranged(pool))

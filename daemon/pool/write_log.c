@@ -128,13 +128,15 @@ static void apply_next(struct pool *pool, const struct header *header)
     }
 
     log->applied_blocks += blocks;
+    log->applied_bytes += (uint64_t)(commit_end_row(before.segment, &header->head) - before.row) *
+                          before.segment->geometry.data_columns * BLOCK_BYTES;
     if (header->record_bytes)
         log->content_below = log->applied.sequence;
     if (before.segment->kind != SEGMENT_CACHE || blocks != header->head.block_count)
         log->data_drives_below = log->applied.sequence;
     tail_append(log->tail, header);
     journal_end_commit(&pool->journal, log->applied.sequence, log->content_below);
-    write_log_limit_tail(log);
+    write_log_limit_tail(pool);
 }
 
 /* Any one SSD that the root calls current is enough to open the pool. So nothing is answered
@@ -187,7 +189,7 @@ static bool must_leave_segment(const struct pool *pool)
                                    is_unwanted(pool, head->successor));
 }
 
-static void write_commit(struct pool *pool)
+static void WAITS write_commit(struct pool *pool)
 {
     struct write_log *log = &pool->log;
     struct batch *batch = &slot_of(pool, log->head.sequence)->batch;
@@ -203,16 +205,17 @@ static void write_commit(struct pool *pool)
     log->announced_below = log->flushed_below;
     log->marker_due = log->segment_must_end = false;
 
-    batch_fill(pool, batch, log->head.segment, leaves ? &(struct list){ 0 } : &log->queue);
+    batch_fill(batch, log->head.segment, leaves ? &(struct list){ 0 } : &log->queue);
     pacing_note_commit(pool, log->head.segment, &batch->header.head);
     log_position_advance(&log->head, &batch->header);
-    stripe_submit(pool->raid, &batch->stripe);
+    batch_submit(pool, batch);
 }
 
 static bool prepare_commit(struct pool *pool)
 {
     struct write_log *log = &pool->log;
-    if (!log->reachable || !checkpoint_table_has_room(pool) || write_log_tail_is_full(log))
+    if (!log->reachable || !checkpoint_table_has_room(pool) || !checkpoint_log_has_room(pool) ||
+        write_log_tail_is_full(log))
         return false;
     if (log->head.segment->kind == SEGMENT_COMMITS && !pacing_admits_commit(pool))
         return false;
@@ -296,7 +299,6 @@ void WAITS write_log_finish(struct pool *pool)
     for (unsigned i = 0; log->slots && i < pool->options.budget.commits_in_flight; i++)
         stripe_free(&log->slots[i].batch.stripe);
     free(log->slots);
-    free(log->encrypted);
     if (log->head.segment)
         log->head.segment->use.stage = SEGMENT_CLOSED;
     if (log->head.successor)

@@ -28,7 +28,6 @@ struct write_log {
     struct list unanswered; /* Also those that bypass the log. */
     uint64_t arrivals;
     struct condition answered;
-    char *encrypted;       /* See batch.c. */
     bool segment_must_end; /* So that what it holds can be destaged. */
 
     /* Sequences: below the first, all is durable; below the second, a header says so; from the
@@ -36,7 +35,8 @@ struct write_log {
     uint64_t flushed_below, announced_below, content_below;
     uint64_t data_drives_below; /* From this one on, commits are wholly on cache drives. */
     uint64_t applied_blocks, flushed_blocks;
-    struct tail *tail; /* Or NULL. */
+    uint64_t applied_bytes; /* Of the rows that commits take, without parity. */
+    struct tail *tail;      /* Or NULL. */
     struct mutex flushing;
     struct condition flush_wanted;
     struct timer marker_timer;
@@ -70,5 +70,5 @@ unsigned write_log_apply(struct pool *pool, struct segment *segment, const struc
 
 /* From flush.c. The unflushed tail is bounded, since recovery reads all of it. */
 bool write_log_tail_is_full(const struct write_log *log);
-void write_log_limit_tail(struct write_log *log);
+void write_log_limit_tail(struct pool *pool);
 void WAITS write_log_run_flusher(void *pool);

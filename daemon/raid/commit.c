@@ -8,7 +8,9 @@
 
 enum {
     WINDOW_ROWS = 64,
+    /* After a commit this small, a window of rows is cheaper to read than each header alone. */
     SMALL_COMMIT_ROWS = 16,
+    SMALL_FLASH_COMMIT_ROWS = 2,
     SEARCH_ROWS = 3 * STRIPE_MAX_CELLS,
 };
 
@@ -131,7 +133,9 @@ static const void *WAITS read_first_cell(struct header_reader *reader,
                                          const struct segment *segment, uint32_t row)
 {
     bool same_segment = reader->nonce == segment->nonce;
-    bool small_commits = same_segment && row - reader->last_row_asked <= SMALL_COMMIT_ROWS;
+    uint32_t small_rows =
+        reader->raid->set->traffic.seek_votes < 0 ? SMALL_FLASH_COMMIT_ROWS : SMALL_COMMIT_ROWS;
+    bool small_commits = same_segment && row - reader->last_row_asked <= small_rows;
     reader->last_row_asked = row;
     if (same_segment && row - reader->first_row < reader->row_count)
         return reader->window + (row - reader->first_row) * BLOCK_BYTES;

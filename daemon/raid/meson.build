@@ -1,5 +1,8 @@
 daemon_sources += files(
   'commit.c',
+  'dead_cells.c',
+  'discard.c',
+  'gather.c',
   'layout.c',
   'mend.c',
   'pages.c',
@@ -10,5 +13,6 @@ daemon_sources += files(
   'reconstruct.c',
   'relocation.c',
   'rows.c',
+  'staging.c',
   'stripe.c',
 )

@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "raid/dead_cells.h"
 #include "raid/parity.h"
 
 enum { MIN_CACHE_EXTENTS = 48, MAX_CACHE_EXTENTS = 256 };
@@ -15,6 +16,7 @@ struct raid *raid_create(struct drive_set *set, const struct layout *layout, siz
     struct raid *raid = NEW(struct raid);
     raid->set = set;
     raid->lowest_unused_id = 1;
+    raid->run_heavy = run_unaided;
     raid->repair_buffers = buffer_pool_create(repair_bytes);
     raid->for_hosts.limit = MAX_REBUILDERS;
     /* QoS may hold their reads back for long, so they leave half of the buffers to the hosts. */
@@ -24,11 +26,19 @@ struct raid *raid_create(struct drive_set *set, const struct layout *layout, siz
     return raid;
 }
 
+static void free_segment(struct raid *raid, struct segment *segment)
+{
+    dead_cells_forget(raid, segment);
+    free(segment);
+}
+
 void raid_destroy(struct raid *raid)
 {
     for (uint32_t id = 0; id < raid->id_limit; id++)
-        free(raid->segments[id]);
+        if (raid->segments[id])
+            free_segment(raid, raid->segments[id]);
     placement_free(&raid->placement);
+    staging_free(&raid->staging);
     buffer_pool_destroy(raid->repair_buffers);
     free(raid->segments);
     free(raid);
@@ -209,7 +219,7 @@ void raid_release(struct raid *raid, struct segment *segment)
     count_segment(raid, segment, false);
     raid->segments[segment->id] = NULL;
     raid->lowest_unused_id = MIN(raid->lowest_unused_id, segment->id);
-    free(segment);
+    free_segment(raid, segment);
     if (raid->freed)
         condition_broadcast(raid->freed);
 }
@@ -219,6 +229,14 @@ void raid_unpin(struct raid *raid, struct segment *segment)
     assert(segment->pins);
     if (!--segment->pins && segment->released)
         raid_release(raid, segment);
+}
+
+void raid_suspect(struct raid *raid, struct segment *segment)
+{
+    if (!segment->use.suspect && raid->suspected)
+        condition_broadcast(raid->suspected);
+    raid->suspicions += !segment->use.suspect;
+    segment->use.suspect = true;
 }
 
 bool raid_lacks_a_drive(const struct raid *raid, const struct segment *segment)

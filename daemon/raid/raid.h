@@ -2,7 +2,9 @@
 #pragma once
 
 #include "raid/placement.h"
+#include "raid/staging.h"
 #include "runtime/buffer.h"
+#include "runtime/helper.h"
 
 /* The fibers that rebuild blocks, whose stacks the repair buffers do not bound. */
 struct rebuilders {
@@ -26,6 +28,11 @@ struct raid {
     /* Of the write-back cache. All zeros without one. */
     struct geometry cache_geometry;
     uint64_t cache_segment_count, free_cache_segments;
+
+    /* These three may be set at first. */
+    size_t dead_cells_room_bytes; /* See dead_cells.h. */
+    struct staging staging;
+    heavy_runner *run_heavy;
 
     struct buffer_pool *repair_buffers;
     struct rebuilders for_hosts, in_background;
@@ -112,6 +119,9 @@ static inline void raid_pin(struct segment *segment)
 }
 
 void raid_unpin(struct raid *raid, struct segment *segment);
+
+/* A read has found damage in it, so all of it is to be gone over. */
+void raid_suspect(struct raid *raid, struct segment *segment);
 
 bool raid_lacks_a_drive(const struct raid *raid, const struct segment *segment);
 /* The same, but not counting drives that the pool has given up. */

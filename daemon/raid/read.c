@@ -1,11 +1,12 @@
 #include "raid/read.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/alloc.h"
 #include "drive/watchdog.h"
 
-enum { MAX_RUN_BLOCKS = 256 };
+enum { MAX_RUN_BLOCKS = 256, MIN_STAGED_BLOCKS = 32 };
 
 /* Blocks that one request to a drive brings. */
 struct run {
@@ -13,6 +14,16 @@ struct run {
     struct block_read *first;
     size_t count;
     unsigned column, mendings;
+};
+
+/* The runs of one call. */
+struct fetch {
+    struct block_read *reads;
+    size_t count;
+    struct kept_blocks *stage; /* If they land there, and not in place. */
+    struct run *runs;
+    size_t run_count;
+    struct latch latch;
 };
 
 bool raid_column_is_current(const struct raid *raid, const struct segment *segment, unsigned column)
@@ -28,9 +39,8 @@ bool raid_column_is_to_blame(const struct raid *raid, const struct segment *segm
            raid_column_is_current(raid, segment, column);
 }
 
-/* Any column of a mirror will do, so the least busy one is read. */
-static unsigned column_to_read(const struct raid *raid, const struct segment *segment,
-                               unsigned column)
+unsigned raid_column_to_read(const struct raid *raid, const struct segment *segment,
+                             unsigned column)
 {
     if (segment->geometry.data_columns > 1)
         return column;
@@ -54,9 +64,12 @@ static bool continues(const struct block_read *previous, const struct block_read
            next->data == (char *)previous->data + BLOCK_BYTES;
 }
 
-static void start_run(struct raid *raid, struct run *run, struct block_read *reads, size_t count,
-                      struct latch *latch)
+/* Returns how many of the reads, from `first` on, it takes. */
+static size_t start_run(struct raid *raid, struct fetch *fetch, size_t first)
 {
+    struct run *run = &fetch->runs[fetch->run_count++];
+    struct block_read *reads = &fetch->reads[first];
+    size_t count = fetch->count - first;
     struct cell cell = cell_at(reads->address);
     const struct segment *segment = raid_segment(raid, cell.segment_id);
     run->first = reads;
@@ -65,14 +78,31 @@ static void start_run(struct raid *raid, struct run *run, struct block_read *rea
     while (run->count < MIN(count, MAX_RUN_BLOCKS) &&
            continues(&reads[run->count - 1], &reads[run->count]))
         run->count++;
-    run->column = column_to_read(raid, segment, cell.column);
+    run->column = raid_column_to_read(raid, segment, cell.column);
     run->io = (struct drive_io){
         .request = { DEVICE_READ, segment_offset(segment, run->column, cell.row),
-                     run->count * BLOCK_BYTES, reads->data,
-                     .hasty = segment->geometry.parity_columns },
+                     run->count * BLOCK_BYTES,
+                     fetch->stage ? fetch->stage->data + first * BLOCK_BYTES : reads->data,
+                     .kept = fetch->stage, .hasty = segment->geometry.parity_columns },
         .urgent = count == 1,
     };
-    drive_submit_latched(raid_drive(raid, segment, run->column), &run->io, latch);
+    drive_submit_latched(raid_drive(raid, segment, run->column), &run->io, &fetch->latch);
+    return run->count;
+}
+
+/* Puts each block in its place, and gives the result 0 to those that are right. */
+static void check_blocks(void *argument, bool aside)
+{
+    const struct fetch *fetch = argument;
+    for (const struct run *run = fetch->runs; run < fetch->runs + fetch->run_count; run++) {
+        const char *block = run->io.request.data;
+        for (struct block_read *read = run->first; read < run->first + run->count; read++) {
+            if (fetch->stage && !run->io.result)
+                memcpy(read->data, block, BLOCK_BYTES);
+            read->result = run->io.result || checksum_block(read->data) != read->checksum;
+            block += BLOCK_BYTES;
+        }
+    }
 }
 
 struct rebuild {
@@ -117,12 +147,13 @@ static void WAITS rebuild_block(void *argument)
     condition_signal(&rebuilders_of(rebuild->raid)->ended);
 }
 
-static void WAITS verify_run(struct raid *raid, const struct run *run, struct latch *rebuilds)
+static void WAITS rebuild_wrong_blocks(struct raid *raid, const struct run *run,
+                                       struct latch *rebuilds)
 {
     for (struct block_read *read = run->first; read < run->first + run->count; read++) {
-        read->result = 0;
-        if (!run->io.result && checksum_block(read->data) == read->checksum)
+        if (!read->result)
             continue;
+        read->result = 0;
         const struct segment *segment = raid_segment_at(raid, read->address);
         bool was_away = run->io.result == -ETIMEDOUT || run->io.result == -ENODEV;
         if (!run->io.result && run->mendings == segment->mendings &&
@@ -148,17 +179,19 @@ int WAITS raid_read(struct raid *raid, struct block_read *reads, size_t count)
 {
     struct run lone_run;
     AUTO_FREE struct run *many_runs = count > 1 ? alloc_resize(NULL, count, sizeof lone_run) : NULL;
-    struct run *runs = many_runs ?: &lone_run;
+    struct fetch fetch = { reads, count, .runs = many_runs ?: &lone_run };
+    if (count >= MIN_STAGED_BLOCKS && count <= STAGE_BLOCKS && !fiber_is_background())
+        fetch.stage = staging_take(&raid->staging);
 
-    struct latch latch = { 0 };
-    size_t run_count = 0;
-    for (size_t started = 0; started < count; started += runs[run_count++].count)
-        start_run(raid, &runs[run_count], &reads[started], count - started, &latch);
-    latch_wait(&latch);
+    for (size_t started = 0; started < count;)
+        started += start_run(raid, &fetch, started);
+    latch_wait(&fetch.latch);
+    raid->run_heavy(check_blocks, &fetch, count * BLOCK_BYTES);
+    staging_return(&raid->staging, fetch.stage);
 
-    for (size_t i = 0; i < run_count; i++)
-        verify_run(raid, &runs[i], &latch);
-    latch_wait(&latch);
+    for (size_t i = 0; i < fetch.run_count; i++)
+        rebuild_wrong_blocks(raid, &fetch.runs[i], &fetch.latch);
+    latch_wait(&fetch.latch);
 
     int worst = 0;
     for (size_t i = 0; i < count && worst != -EIO; i++)

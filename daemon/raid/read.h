@@ -42,6 +42,10 @@ void raid_note_repair(struct raid *raid, const struct drive *drive, uint64_t off
 bool raid_column_is_current(const struct raid *raid, const struct segment *segment,
                             unsigned column);
 
+/* Any column of a mirror will do, so there it gives the least busy one. */
+unsigned raid_column_to_read(const struct raid *raid, const struct segment *segment,
+                             unsigned column);
+
 /* Whether a wrong block in this column is the drive's fault. */
 bool raid_column_is_to_blame(const struct raid *raid, const struct segment *segment,
                              unsigned column);

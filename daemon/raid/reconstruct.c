@@ -144,10 +144,7 @@ static void WAITS put_right(struct raid *raid, struct segment *segment, struct c
     if (err || !is_to_blame)
         return;
     raid_note_repair(raid, drive, write.request.offset, 1);
-    if (!segment->use.suspect && raid->suspected)
-        condition_broadcast(raid->suspected);
-    raid->suspicions += !segment->use.suspect;
-    segment->use.suspect = true;
+    raid_suspect(raid, segment);
 }
 
 int WAITS raid_reconstruct(struct raid *raid, struct cell cell, const struct verifier *verifier,

@@ -95,6 +95,7 @@ struct segment {
     unsigned repairs;  /* Writes under way that put a cell right. */
     bool obsolete; /* Only reads that began earlier still use it, and drives need not have it. */
     bool released; /* To be freed with the last pin. */
+    uint8_t *dead_cells; /* See dead_cells.h. */
     struct segment_use use;
     struct column columns[];
 };

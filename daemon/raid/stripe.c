@@ -45,7 +45,7 @@ uint32_t stripe_column_rows(const struct stripe *stripe, unsigned column)
            (column >= stripe->last_fill && column < stripe->segment->geometry.data_columns);
 }
 
-static void compute_parity(struct stripe *stripe)
+void stripe_encode(struct stripe *stripe)
 {
     const struct geometry *geometry = &stripe->segment->geometry;
     if (distinct_columns(geometry) == geometry->data_columns)
@@ -75,10 +75,9 @@ static void column_written(struct drive_io *write)
     end_one_write(stripe);
 }
 
-void stripe_submit(struct raid *raid, struct stripe *stripe)
+void stripe_write(struct raid *raid, struct stripe *stripe)
 {
     const struct segment *segment = stripe->segment;
-    compute_parity(stripe);
     stripe->raid = raid;
     stripe->starved = false;
     latch_raise(&stripe->writing);
@@ -99,6 +98,12 @@ void stripe_submit(struct raid *raid, struct stripe *stripe)
         drive_submit(raid_drive(raid, segment, column), write);
     }
     end_one_write(stripe);
+}
+
+void stripe_submit(struct raid *raid, struct stripe *stripe)
+{
+    stripe_encode(stripe);
+    stripe_write(raid, stripe);
 }
 
 int WAITS stripe_await(struct stripe *stripe)
@@ -134,7 +139,7 @@ static int WAITS mend_column(struct raid *raid, const struct stripe *stripe, uns
 int WAITS stripe_mend(struct raid *raid, struct stripe *stripe)
 {
     AUTO_FREE uint8_t *found = alloc_blocks(stripe->rows);
-    compute_parity(stripe);
+    stripe_encode(stripe);
     for (unsigned column = 0; column < geometry_width(&stripe->segment->geometry); column++) {
         if (placement_is_retired(raid, stripe->segment->columns[column]))
             continue;

@@ -34,7 +34,11 @@ uint8_t *stripe_cell(const struct stripe *stripe, unsigned column, uint32_t row)
 /* How many of the stripe's rows have a cell in this column. */
 uint32_t stripe_column_rows(const struct stripe *stripe, unsigned column);
 
-/* Computes the parity and writes all columns. */
+/* Computes the parity. It changes only the stripe's memory, so any thread may. */
+void stripe_encode(struct stripe *stripe);
+/* Starts to write all columns. */
+void stripe_write(struct raid *raid, struct stripe *stripe);
+/* Does both. */
 void stripe_submit(struct raid *raid, struct stripe *stripe);
 
 /* Waits for a submitted stripe. 0 if the pool can read it back, else -EIO or -ENOSPC. */

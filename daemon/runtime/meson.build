@@ -1,1 +1,11 @@
-daemon_sources += files('buffer.c', 'event.c', 'fiber.c', 'log.c', 'loop.c', 'ring.c', 'sync.c', 'worker.c')
+daemon_sources += files(
+  'buffer.c',
+  'event.c',
+  'fiber.c',
+  'helper.c',
+  'log.c',
+  'loop.c',
+  'ring.c',
+  'sync.c',
+  'worker.c',
+)

@@ -8,27 +8,55 @@
 #include "runtime/log.h"
 
 enum { SUBMISSION_ENTRIES = 2048, COMPLETION_ENTRIES = 8192 };
+enum { QUICK_WAITS_TO_SPIN = 4, MAX_QUICK_WAITS = 16 };
+
+#define BUSY_WINDOW_NS (10 * MILLISECOND_NS)
 
 struct ring {
     struct platform platform;
     struct io_uring uring;
     atomic_uint pulse;
+
+    uint64_t spin_ns;
+    unsigned quick_waits; /* Rises with each that a spin would have covered, and else is halved. */
+    uint64_t window_start_ns, idle_ns;
+    unsigned busy_percent;
 };
+
+static struct ring *ring_of(struct platform *platform)
+{
+    return CONTAINER_OF(platform, struct ring, platform);
+}
 
 static struct io_uring *uring_of(struct platform *platform)
 {
-    return &CONTAINER_OF(platform, struct ring, platform)->uring;
+    return &ring_of(platform)->uring;
 }
 
 static void advance_pulse(struct platform *platform)
 {
-    atomic_uint *pulse = &CONTAINER_OF(platform, struct ring, platform)->pulse;
+    atomic_uint *pulse = &ring_of(platform)->pulse;
     atomic_store_explicit(pulse, *pulse + 1, memory_order_relaxed);
 }
 
 const atomic_uint *ring_pulse(void)
 {
-    return &CONTAINER_OF(loop_platform(), struct ring, platform)->pulse;
+    return &ring_of(loop_platform())->pulse;
+}
+
+void ring_set_spin(uint64_t spin_ns)
+{
+    ring_of(loop_platform())->spin_ns = spin_ns;
+}
+
+void ring_stop_spinning(void)
+{
+    ring_of(loop_platform())->quick_waits = 0;
+}
+
+unsigned ring_busy_percent(void)
+{
+    return ring_of(loop_platform())->busy_percent;
 }
 
 static uint64_t monotonic_ns(struct platform *platform)
@@ -59,22 +87,70 @@ static void check_entered(int result)
     abort();
 }
 
-static void poll_ring(struct platform *platform, uint64_t deadline_ns)
+/* There is nothing left to submit, and something to deliver. */
+static bool has_news(const struct ring *ring)
 {
-    struct io_uring *uring = uring_of(platform);
-    struct io_uring_cqe *completion;
-    uint64_t now_ns = deadline_ns && deadline_ns != NEVER ? monotonic_ns(platform) : 0;
+    return !io_uring_sq_ready(&ring->uring) && io_uring_cq_ready(&ring->uring);
+}
 
-    advance_pulse(platform);
+/* Submits too. */
+static void sleep_until(struct ring *ring, uint64_t deadline_ns)
+{
+    struct io_uring_cqe *completion;
+    uint64_t now_ns = monotonic_ns(&ring->platform);
     if (deadline_ns == NEVER) {
-        check_entered(io_uring_submit_and_wait(uring, 1));
+        check_entered(io_uring_submit_and_wait(&ring->uring, 1));
     } else if (deadline_ns <= now_ns) {
-        check_entered(io_uring_submit_and_get_events(uring));
+        check_entered(io_uring_submit_and_get_events(&ring->uring));
     } else {
         uint64_t wait_ns = deadline_ns - now_ns;
         struct __kernel_timespec timeout = { wait_ns / SECOND_NS, wait_ns % SECOND_NS };
-        check_entered(io_uring_submit_and_wait_timeout(uring, &completion, 1, &timeout, NULL));
+        check_entered(
+            io_uring_submit_and_wait_timeout(&ring->uring, &completion, 1, &timeout, NULL));
     }
+}
+
+static void spin_until(struct ring *ring, uint64_t deadline_ns)
+{
+    while (!io_uring_cq_ready(&ring->uring) && monotonic_ns(&ring->platform) < deadline_ns)
+        if (IO_URING_READ_ONCE(*ring->uring.sq.kflags) & IORING_SQ_TASKRUN)
+            check_entered(io_uring_get_events(&ring->uring));
+}
+
+/* Where a spin keeps the awaited process off this core, waits grow long, and spinning ends. */
+static void await_completion(struct ring *ring, uint64_t deadline_ns)
+{
+    uint64_t began_ns = monotonic_ns(&ring->platform);
+    if (ring->quick_waits >= QUICK_WAITS_TO_SPIN)
+        spin_until(ring, MIN(began_ns + ring->spin_ns, deadline_ns));
+    if (!has_news(ring))
+        sleep_until(ring, deadline_ns);
+
+    uint64_t waited_ns = monotonic_ns(&ring->platform) - began_ns;
+    bool was_quick = waited_ns < ring->spin_ns && io_uring_cq_ready(&ring->uring);
+    ring->quick_waits =
+        was_quick ? MIN(ring->quick_waits + 1, MAX_QUICK_WAITS) : ring->quick_waits / 2;
+    ring->idle_ns += waited_ns;
+}
+
+static void reckon_busy_share(struct ring *ring)
+{
+    uint64_t window_ns = loop_now_ns() - ring->window_start_ns;
+    if (window_ns < BUSY_WINDOW_NS)
+        return;
+    ring->busy_percent = 100 - MIN(100 * ring->idle_ns / window_ns, 100);
+    ring->window_start_ns = loop_now_ns();
+    ring->idle_ns = 0;
+}
+
+static void poll_ring(struct platform *platform, uint64_t deadline_ns)
+{
+    struct ring *ring = ring_of(platform);
+    advance_pulse(platform);
+    if (ring->spin_ns || !deadline_ns)
+        check_entered(io_uring_submit_and_get_events(&ring->uring));
+    if (deadline_ns && !has_news(ring))
+        await_completion(ring, deadline_ns);
     advance_pulse(platform);
 }
 
@@ -82,6 +158,7 @@ static void deliver_completions(struct platform *platform)
 {
     struct io_uring *uring = uring_of(platform);
     struct io_uring_cqe *completion;
+    reckon_busy_share(ring_of(platform));
     for (unsigned count = io_uring_cq_ready(uring); count; count--) {
         if (io_uring_peek_cqe(uring, &completion))
             break;
@@ -113,7 +190,7 @@ int ring_run(void (*main)(void *), void *argument, struct error *error)
                                        .deliver = deliver_completions } };
     struct io_uring_params parameters = {
         .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
-                 IORING_SETUP_DEFER_TASKRUN,
+                 IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
         .cq_entries = COMPLETION_ENTRIES,
     };
     int err = io_uring_queue_init_params(SUBMISSION_ENTRIES, &ring.uring, &parameters);

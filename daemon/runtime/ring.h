@@ -15,6 +15,15 @@ int ring_run(void (*main)(void *), void *argument, struct error *error);
  * Any thread may read it, for as long as the loop runs. */
 const atomic_uint *ring_pulse(void);
 
+/* While completions keep coming within this time, the thread spins for them instead of sleeping,
+ * which would take longer. At first it is 0. */
+void ring_set_spin(uint64_t spin_ns);
+/* Until the next few waits have been short. */
+void ring_stop_spinning(void);
+
+/* How much of the last few milliseconds this thread has spent neither asleep nor spinning. */
+unsigned ring_busy_percent(void);
+
 /* `done` runs outside any fiber, so it must not wait. The operation must live until then. */
 struct ring_operation {
     void (*done)(struct ring_operation *operation, int result);

@@ -134,15 +134,24 @@ int WAITS worker_start(const char *name, struct worker **started, struct error *
     return 0;
 }
 
-int WAITS worker_call(struct worker *worker, int (*function)(void *), void *argument)
+static int WAITS make_call(struct worker *worker, struct call call)
 {
-    struct call call = { .function = function, .argument = argument };
-    call.finished_fd = open_doorbell();
     pthread_mutex_lock(&worker->lock);
     list_append(&worker->calls, &call.link);
     pthread_mutex_unlock(&worker->lock);
     eventfd_write(worker->doorbell_fd, 1);
     return await_call(&call);
+}
+
+int WAITS worker_call(struct worker *worker, int (*function)(void *), void *argument)
+{
+    return make_call(worker, (struct call){ {}, function, argument, 0, open_doorbell() });
+}
+
+int WAITS worker_try_call(struct worker *worker, int (*function)(void *), void *argument)
+{
+    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return fd < 0 ? -EMFILE : make_call(worker, (struct call){ {}, function, argument, 0, fd });
 }
 
 static int join_worker(void *argument)

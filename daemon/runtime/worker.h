@@ -13,6 +13,8 @@ int WAITS worker_start(const char *name, struct worker **worker, struct error *e
 
 /* Runs `function` on a new fiber of the worker, and returns its result. */
 int WAITS worker_call(struct worker *worker, int (*function)(void *), void *argument);
+/* The same; but without a free descriptor it gives -EMFILE, where that would wait for one. */
+int WAITS worker_try_call(struct worker *worker, int (*function)(void *), void *argument);
 
 /* Waits for the worker's fibers to end, then frees it. No call may be under way or follow. Only for
  * the thread that started it. */

@@ -504,7 +504,7 @@ class Pool:
         output.truncate(volume.size)
 
     def describe(self):
-        share, scrub_days = unpack("II", self.root, 4912)
+        share, discards, scrub_days = unpack("HHI", self.root, 4912)
         return {
             "map_height": self.map_height,
             "replayed_commits": self.replayed,
@@ -513,6 +513,7 @@ class Pool:
             "stripes": " ".join(sorted(self.stripes)),
             "rebuild_share": share,
             "scrub_days": scrub_days,
+            "discard": "on" if discards else "off",
             "tasks": {name: TASK_STATES[unpack("I", self.root, 4952 + 48 * index + 40)]
                       for index, name in enumerate(TASKS)},
             "paths": [member.path.rstrip(b"\0").decode(errors="replace")

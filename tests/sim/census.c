@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "pool/internal.h"
+#include "raid/dead_cells.h"
 
 void WAITS census_await_freeing(struct rig *rig)
 {
@@ -23,6 +24,9 @@ static uint64_t WAITS note_versions(struct slot *slot, struct table *seen)
         pool_look(slot->rig->pool, volume_record(slot->volume)->number, block, false, &view);
         if (!view.entry.address)
             continue;
+        const struct segment *segment = raid_segment_at(slot->rig->pool->raid, view.entry.address);
+        EXPECT(!segment || !dead_cells_have(segment, view.entry.address),
+               "a live cell is marked as dead");
         const struct map_entry *known = table_find(seen, view.entry.key);
         table_put(seen, (struct map_entry){ view.entry.key, known ? known->address + 1 : 1,
                                             slot - slot->rig->slots });

@@ -1,6 +1,8 @@
 #include "tests/sim/life.h"
 
+#include "pool/tasks.h"
 #include "tests/sim/admin.h"
+#include "tests/sim/census.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/ssds.h"
 #include "tests/sim/standby.h"
@@ -36,6 +38,8 @@ void WAITS life_run(struct rig *rig, struct life life)
     }
     if (one_in(2))
         latch_wait(&rig->hosts);
+    if (rig_is_sound(rig) && !rig_has_deceit(rig))
+        census_check_moves(rig);
     if (!rig->dead && one_in(2))
         rig_cut(rig, any_cut(rig));
     if (rig->standby && !rig->dead)
@@ -82,6 +86,17 @@ void WAITS life_finish(struct rig *rig)
     rig_destroy(rig);
 }
 
+/* As a helper thread may, at any time during the wait. */
+static void WAITS run_slowly(heavy_work *work, void *argument, size_t bytes)
+{
+    bool aside = bytes > BLOCK_BYTES && one_in(2);
+    if (aside)
+        fiber_sleep(skewed(2000) * MICROSECOND_NS);
+    work(argument, aside);
+    if (aside)
+        fiber_sleep(skewed(2000) * MICROSECOND_NS);
+}
+
 struct rig *WAITS life_start(const struct trial *trial, enum rig_size size, bool write_back)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), size);
@@ -89,7 +104,19 @@ struct rig *WAITS life_start(const struct trial *trial, enum rig_size size, bool
         standby_join(rig);
     if (trial->seed % 4 == 3)
         rig_encrypt(rig);
+    rig->seeks = trial->seed % 5 < 2;
+    if (rig->seeks)
+        rig->options.timeouts.defragment_ns = skewed(10000) * MICROSECOND_NS;
+    if (one_in(4))
+        rig->options.budget.log_bytes = 256 * KIB * skewed(16);
+    if (one_in(2))
+        rig->options.run_heavy = run_slowly;
+    rig->options.budget.staging_bytes = below(3) * MIB;
     rig_format(rig);
+    struct upkeep_settings upkeep = POOL_DEFAULT_UPKEEP;
+    upkeep.discards = true;
+    if (one_in(3))
+        pool_set_upkeep(rig->pool, upkeep, &rig->error);
     if (write_back)
         admin_start_write_back(rig, 1 + (trial->seed + trial->seed / 9) % RIG_SSDS);
     return rig;

@@ -3,9 +3,9 @@ simulator = static_library('simulator',
   'standby.c', 'trial.c',
   dependencies: support)
 
-foreach name : ['balance', 'chaos', 'damage', 'destaging', 'floor', 'hangs', 'healing', 'keys',
-                'late_writes', 'mishaps', 'pacing', 'reshape', 'scrub', 'snapshots', 'space',
-                'sweeps', 'takeover', 'write_back']
+foreach name : ['balance', 'chaos', 'costs', 'damage', 'destaging', 'floor', 'hangs', 'healing',
+                'keys', 'late_writes', 'mishaps', 'pacing', 'reshape', 'scrub', 'snapshots',
+                'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   test(name, program, suite: 'sim', priority: 1, timeout: 1200)

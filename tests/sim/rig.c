@@ -46,10 +46,12 @@ static bool reads_clean_copies(struct rig *rig, const struct sim_drive *drive,
 
 static void observe_io(struct sim_drive *drive, const struct device_io *io)
 {
-    static const char *const verbs[] = { "read", "write", "flush" };
+    static const char *const verbs[] = { "read", "write", "flush", "discard" };
     struct rig *rig = drive->context;
     trial_trace("    %s: %s %zu blocks at block %" PRIu64, drive->path, verbs[io->operation],
                 io->length / BLOCK_BYTES, io->offset / BLOCK_BYTES);
+    if (rig->seeks && rig->pool)
+        pool_traffic(rig->pool)->seek_votes = 8;
     if (reads_clean_copies(rig, drive, io) && !one_in(32))
         return;
     bool writes_root = io->operation == DEVICE_WRITE && rig_is_reserved(drive, io->offset);
@@ -193,6 +195,7 @@ void WAITS rig_destroy(struct rig *rig)
     }
     for_each_drive(member, rig) {
         trial_count(FULL_FILE_SYSTEMS, member->drive->refusals);
+        trial_count(DISCARDS, member->drive->discards);
         sim_drive_destroy(member->drive);
     }
     free(rig);
@@ -515,6 +518,7 @@ static struct pool *WAITS release_pool(struct rig *rig)
            "blocks were bad on honest drives");
     trial_count(CHECKPOINTS, report.checkpoints - rig->at_open.checkpoints);
     trial_count(MOVED_BLOCKS, report.moved_blocks - rig->at_open.moved_blocks);
+    trial_count(DEFRAGMENTED_BLOCKS, report.defragmented_blocks);
     trial_count(REPAIRED_BLOCKS, report.repaired_blocks);
     trial_count(PAGED_MAPS, report.map_bytes > rig->options.budget.map_cache_bytes);
     trial_count(CACHE_HITS, report.cache_hits);

@@ -59,6 +59,7 @@ struct rig {
     struct member members[RIG_MAX_DRIVES + RIG_SSDS]; /* The data drives, and then the SSDs. */
     unsigned member_count;                            /* Of the former. */
     unsigned blank_count; /* Of those, the last ones, which have no part in the creation. */
+    bool seeks;           /* The engine is made to take the drives for hard disks. */
     bool may_write_back;  /* Or else no SSD ever matters. */
     bool write_back, intends_write_back;
     bool lacks_mirror; /* Write-back on a single SSD has been allowed, and may not be over. */

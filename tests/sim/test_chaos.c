@@ -87,10 +87,10 @@ int main(int argc, char **argv)
           SEEN(KILLS) | SEEN(POWER_CUTS) | SEEN(CUT_RECOVERIES) | SEEN(CUT_CHANGES) |
               SEEN(DRIVE_LOSSES) | SEEN(CATCH_UPS) | SEEN(OUTAGES) | SEEN(CHECKPOINTS) |
               SEEN(TAKEOVERS) | SEEN(HANDOVERS) | SEEN(REPAIRED_BLOCKS) | SEEN(CACHE_HITS) |
-              SEEN(FULL_FILE_SYSTEMS) },
+              SEEN(FULL_FILE_SYSTEMS) | SEEN(DEFRAGMENTED_BLOCKS) | SEEN(DISCARDS) },
         { SCENARIO(cleaning_a_crowded_pool_loses_nothing), 18,
           SEEN(POWER_CUTS) | SEEN(DRIVE_LOSSES) | SEEN(MOVED_BLOCKS) | SEEN(PAGED_MAPS) |
-              SEEN(TAKEOVERS) },
+              SEEN(TAKEOVERS) | SEEN(DEFRAGMENTED_BLOCKS) | SEEN(DISCARDS) },
         { SCENARIO(an_overcommitted_pool_refuses_only_new_space), 9,
           SEEN(POWER_CUTS) | SEEN(FULL_POOLS) | SEEN(MOVED_BLOCKS) },
         { SCENARIO(faults_within_tolerance_lose_nothing_dirty), 81,

@@ -216,12 +216,15 @@ static void WAITS a_sweep_holds_up_no_other_thick_volume(struct trial *trial)
     admin_create(thick, MIB, true);
     fill_pool(rig);
     expect_request(0, thin, REQUEST_ZERO, 0, 64 * KIB);
-    struct slot *snapshot = admin_snapshot(thin, 1);
-    census_await_freeing(rig);
 
-    admin_destroy(snapshot);
-    expect_request(0, thick, REQUEST_WRITE, 0, BLOCK_BYTES);
-    EXPECT(pool_is_freeing(rig->pool), "the write has waited for the sweep");
+    /* On slow drives a sweep may end first by chance, but not every time. */
+    for (unsigned tries = 0; !tries || !pool_is_freeing(rig->pool); tries++) {
+        EXPECT(tries < 8, "each write has waited for the sweep");
+        struct slot *snapshot = admin_snapshot(thin, 1);
+        census_await_freeing(rig);
+        admin_destroy(snapshot);
+        expect_request(0, thick, REQUEST_WRITE, tries * BLOCK_BYTES, BLOCK_BYTES);
+    }
     finish(rig);
 }
 

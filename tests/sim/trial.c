@@ -50,6 +50,8 @@ static const char *const event_names[EVENT_KINDS] = {
     [CLONES] = "clones",
     [ROLLBACKS] = "rollbacks",
     [CENSUSES] = "exact counts of space",
+    [DEFRAGMENTED_BLOCKS] = "defragmented blocks",
+    [DISCARDS] = "discards",
 };
 
 static const struct scenario *scenario;

@@ -45,6 +45,8 @@ enum event {
     CLONES,
     ROLLBACKS,
     CENSUSES,
+    DEFRAGMENTED_BLOCKS,
+    DISCARDS,
     EVENT_KINDS,
 };
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -81,6 +82,23 @@ int WAITS submit_once(struct device *device, enum device_operation operation, ui
     AUTO_FREE void *data = alloc_blocks(length / BLOCK_BYTES + 1);
     memset(data, 0x5a, length);
     return submit(device, (struct device_io){ operation, offset, length, data });
+}
+
+static off_t allocated_bytes(const char *file)
+{
+    struct stat status;
+    assert_int_equal(stat(file, &status), 0);
+    return status.st_blocks * SECTOR_BYTES;
+}
+
+void WAITS assert_discards(struct device *device, const char *file)
+{
+    for (uint64_t offset = 32 * MIB; offset < 36 * MIB; offset += MIB)
+        assert_int_equal(submit_once(device, DEVICE_WRITE, offset, MIB), MIB);
+    assert_int_equal(device_flush(device), 0);
+    off_t before = allocated_bytes(file);
+    assert_int_equal(submit(device, (struct device_io){ DEVICE_DISCARD, 33 * MIB, 2 * MIB }), 0);
+    assert_in_range(before - allocated_bytes(file), 2 * MIB - 64 * KIB, 2 * MIB);
 }
 
 struct range {

@@ -26,6 +26,9 @@ void WAITS assert_open_fails(const char *name, int code, const char *cause);
 int WAITS submit_once(struct device *device, enum device_operation operation, uint64_t offset,
                       size_t length);
 
+/* Writes 4 MiB and discards half of that. The room that `file` takes must fall by as much. */
+void WAITS assert_discards(struct device *device, const char *file);
+
 /* Writes and reads many ranges at once in the first 32 MiB. `file`, which holds the device's bytes,
  * must then show the same. */
 void WAITS assert_keeps_data(struct device *device, const char *file);

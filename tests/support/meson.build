@@ -3,6 +3,7 @@ support_sources = files(
   'control.c',
   'controllers.c',
   'cache_stand.c',
+  'costs.c',
   'daemon.c',
   'devices.c',
   'enclosure.c',

@@ -35,6 +35,7 @@ struct late_write {
     struct timer timer;
     struct sim_drive *drive;
     uint64_t offset, length;
+    bool discards;
     uint8_t data[];
 };
 
@@ -132,12 +133,30 @@ static void make_stable(struct sim_medium *medium, uint64_t first_uncovered_writ
     }
 }
 
+/* A discard has no `data`, and leaves zeros. */
+static void change_block(struct sim_medium *medium, uint64_t offset, const void *data, size_t at)
+{
+    uint64_t block = (offset + at) / BLOCK_BYTES;
+    if (data || find_page(medium, block))
+        cache_block(medium, block, data ? (const uint8_t *)data + at : zeros.bytes);
+}
+
 static void write_in_part(struct sim_medium *medium, const struct device_io *io)
 {
     unsigned outcome = loop_random() % 3;
     for (size_t at = 0; at < io->length; at += BLOCK_BYTES)
         if (one_in(outcome))
-            cache_block(medium, (io->offset + at) / BLOCK_BYTES, (char *)io->data + at);
+            change_block(medium, io->offset, io->data, at);
+}
+
+static int do_discard(struct sim_drive *drive, const struct device_io *io)
+{
+    if (one_in(drive->faults.write_errors))
+        return -EIO;
+    for (size_t at = 0; at < io->length; at += BLOCK_BYTES)
+        change_block(drive->medium, io->offset, NULL, at);
+    drive->discards++;
+    return 0;
 }
 
 static int do_read(struct sim_drive *drive, const struct device_io *io, size_t length)
@@ -210,6 +229,8 @@ static int perform(struct sim_drive *drive, const struct pending *pending)
     const struct device_io *io = pending->io;
     if (io->operation == DEVICE_FLUSH)
         return do_flush(drive, pending->first_uncovered_write);
+    if (io->operation == DEVICE_DISCARD)
+        return do_discard(drive, io);
 
     if (io->offset < drive->faults.bad_until && drive->faults.bad_from < io->offset + io->length)
         return -EIO;
@@ -252,7 +273,7 @@ static void submit(struct device *device, struct device_io *io)
     struct sim_drive *drive = handle->drive;
     if (io->operation != DEVICE_FLUSH) {
         assert((io->offset | io->length | (uintptr_t)io->data) % BLOCK_BYTES == 0);
-        assert(io->length && io->length <= 2 * MIB);
+        assert(io->length && io->length <= (io->data ? 2 * MIB : DEVICE_MAX_DISCARD_BYTES));
         assert(io->offset + io->length <= drive->size_bytes);
     }
     struct pending *pending = NEW(struct pending);
@@ -311,7 +332,7 @@ static void land(struct timer *timer)
     AUTO_FREE struct late_write *write = CONTAINER_OF(timer, struct late_write, timer);
     struct sim_medium *medium = write->drive->medium;
     for (size_t at = 0; at < write->length; at += BLOCK_BYTES)
-        cache_block(medium, (write->offset + at) / BLOCK_BYTES, write->data + at);
+        change_block(medium, write->offset, write->discards ? NULL : write->data, at);
     write->drive->late_writes++;
     timer_stop(timer);
     list_remove(&medium->late, &write->link);
@@ -319,9 +340,10 @@ static void land(struct timer *timer)
 
 static void delay(struct sim_drive *drive, const struct device_io *io)
 {
-    struct late_write *write = alloc_array(1, sizeof *write + io->length);
-    *write = (struct late_write){ .drive = drive, .offset = io->offset, .length = io->length };
-    memcpy(write->data, io->data, io->length);
+    struct late_write *write = alloc_array(1, sizeof *write + (io->data ? io->length : 0));
+    *write = (struct late_write){ .drive = drive, io->offset, io->length, !io->data };
+    if (io->data)
+        memcpy(write->data, io->data, io->length);
     list_append(&drive->medium->late, &write->link);
     timer_start(&write->timer, loop_now_ns() + drive->faults.late_by_ns, land);
 }
@@ -338,9 +360,10 @@ void sim_drive_disconnect(struct sim_drive *drive)
         return;
     list_for_each(pending, &drive->handle->pending, struct pending, link) {
         const struct device_io *io = pending->io;
-        if (io->operation == DEVICE_WRITE && room_for(drive, io->offset, io->length) == io->length)
+        bool changes = io->operation == DEVICE_WRITE || io->operation == DEVICE_DISCARD;
+        if (changes && room_for(drive, io->offset, io->length) == io->length)
             write_in_part(drive->medium, io);
-        if (io->operation == DEVICE_WRITE && drive->handle->device.unfenced)
+        if (changes && drive->handle->device.unfenced)
             delay(drive, io);
         timer_start(&pending->timer, loop_now_ns() + loop_random() % MILLISECOND_NS, complete);
     }

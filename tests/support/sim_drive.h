@@ -40,9 +40,9 @@ struct sim_drive {
     /* These are for reading. */
     char path[64];
     uint64_t size_bytes;
-    uint64_t reads, writes, flushes; /* That succeeded. */
-    uint64_t refusals;               /* With -ENOSPC. */
-    uint64_t late_writes;            /* That have landed. */
+    uint64_t reads, writes, flushes, discards; /* That succeeded. */
+    uint64_t refusals;                         /* With -ENOSPC. */
+    uint64_t late_writes;                      /* That have landed. */
     unsigned open_handles;
 
     struct sim_medium *medium;

@@ -21,14 +21,21 @@ static struct device *open_paced(struct sim_drive **drive, const char *path, uin
 
 struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes)
 {
-    struct arena *arena = NEW(struct arena);
-    struct device *devices[ARENA_DRIVES];
-    for (int i = 0; i < ARENA_DRIVES; i++)
-        devices[i] = open_paced(&arena->drives[i], (char[]){ 'd', '0' + i, 0 }, drive_bytes, pace);
+    return arena_open_with(pace, drive_bytes,
+                           (struct pool_options){ pool_budget(POOL_DEFAULT_MEMORY_BYTES) });
+}
 
-    struct pool_options options = { .budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES) };
+struct arena *WAITS arena_open_with(struct pace pace, uint64_t drive_bytes,
+                                    struct pool_options options)
+{
+    struct arena *arena = NEW(struct arena);
+    arena->options = options;
+    for (int i = 0; i < ARENA_DRIVES; i++)
+        arena->devices[i] =
+            open_paced(&arena->drives[i], (char[]){ 'd', '0' + i, 0 }, drive_bytes, pace);
+
     struct error error;
-    assert_int_equal(pool_create(pool_id, "tank", &(struct pool_shape){ RAID_6 }, devices,
+    assert_int_equal(pool_create(pool_id, "tank", &(struct pool_shape){ RAID_6 }, arena->devices,
                                  ARENA_DRIVES, &options, &arena->pool, &error),
                      0);
     arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
@@ -41,13 +48,12 @@ void WAITS arena_hand_over(struct arena *arena, struct pace pace)
     lun_table_destroy(arena->table);
     pool_leave(arena->pool);
 
-    struct device *devices[ARENA_DRIVES];
     for (int i = 0; i < ARENA_DRIVES; i++)
-        devices[i] = paced_device_open(sim_drive_open(arena->drives[i]), pace);
-    struct pool_options options = { .budget = pool_budget(POOL_DEFAULT_MEMORY_BYTES) };
+        arena->devices[i] = paced_device_open(sim_drive_open(arena->drives[i]), pace);
     struct error error;
-    assert_int_equal(pool_open(pool_id, devices, ARENA_DRIVES, &options, &arena->pool, &error), 0);
-    arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
+    assert_int_equal(
+        pool_open(pool_id, arena->devices, ARENA_DRIVES, &arena->options, &arena->pool, &error), 0);
+    arena->table = lun_table_create(arena->pool, &arena->options.budget, NULL, NULL);
 }
 
 void WAITS arena_close(struct arena *arena)
@@ -106,7 +112,8 @@ static int WAITS send_request(struct lun_user *user, enum request_operation oper
 {
     static _Alignas(BLOCK_BYTES) char zeros[REQUEST_MAX_DATA_BYTES];
     struct call call = {
-        { { operation, .offset = offset, .length = bytes, .data = zeros }, note_result },
+        { { operation, operation == REQUEST_ZERO ? REQUEST_NO_HOLE : 0, offset, bytes, zeros },
+          note_result },
         fiber_self(),
     };
     lun_submit(user, &call.request);
@@ -123,16 +130,28 @@ struct lun *WAITS arena_add_empty_volume(struct arena *arena, uint64_t bytes)
     return lun_find(arena->table, settings.name);
 }
 
-struct lun *WAITS arena_add_volume(struct arena *arena, uint64_t bytes)
+static struct lun *WAITS add_volume(struct arena *arena, uint64_t bytes,
+                                    enum request_operation fill)
 {
     struct lun *lun = arena_add_empty_volume(arena, bytes);
     struct lun_user user = { 0 };
     assert_int_equal(lun_join(lun, &user), 0);
-    for (uint64_t offset = 0; offset < bytes; offset += MIB)
-        assert_int_equal(send_request(&user, REQUEST_WRITE, offset, MIB), 0);
+    uint64_t step = fill == REQUEST_WRITE ? MIB : GIB;
+    for (uint64_t offset = 0; offset < bytes; offset += step)
+        assert_int_equal(send_request(&user, fill, offset, MIN(step, bytes - offset)), 0);
     lun_leave(&user);
     pool_settle(arena->pool, NEVER);
     return lun;
+}
+
+struct lun *WAITS arena_add_volume(struct arena *arena, uint64_t bytes)
+{
+    return add_volume(arena, bytes, REQUEST_WRITE);
+}
+
+struct lun *WAITS arena_add_reserved_volume(struct arena *arena, uint64_t bytes)
+{
+    return add_volume(arena, bytes, REQUEST_ZERO);
 }
 
 void WAITS set_limits_of(struct lun *lun, struct qos_limits limits)
@@ -149,8 +168,10 @@ static void WAITS keep_sending(void *argument)
     const struct habit *habit = &tenant->habit;
     uint64_t positions = lun_record(tenant->user.lun)->settings.size_bytes / habit->bytes;
     while (!tenant->stopping) {
-        int err = send_request(&tenant->user, habit->operation,
-                               loop_random() % positions * habit->bytes, habit->bytes);
+        uint64_t position = (habit->sequential ? tenant->sent : loop_random()) % positions;
+        tenant->sent++;
+        int err =
+            send_request(&tenant->user, habit->operation, position * habit->bytes, habit->bytes);
         assert_true(!err || tenant->stopping);
         tenant->operations += divide_up(habit->bytes, QOS_OPERATION_BYTES);
         fiber_sleep(TURNAROUND_NS);

@@ -8,11 +8,12 @@
 
 enum { ARENA_DRIVES = 6, ARENA_MAX_TENANTS = 64 };
 
-/* Random requests of one kind and size. Each is sent again shortly after it is answered. */
+/* Requests of one kind and size. Each is sent again shortly after it is answered. */
 struct habit {
     enum request_operation operation;
     uint64_t bytes;
     unsigned depth;
+    bool sequential; /* Or else at random. */
 };
 
 /* One connection. */
@@ -21,12 +22,14 @@ struct tenant {
     struct habit habit;
     bool stopping;
     struct latch senders;
-    uint64_t operations;
+    uint64_t sent, operations;
     double iops; /* From the last arena_measure. */
 };
 
 struct arena {
     struct sim_drive *drives[ARENA_DRIVES], *ssd;
+    struct device *devices[ARENA_DRIVES];
+    struct pool_options options;
     struct pool *pool;
     struct lun_table *table;
     unsigned volume_count, tenant_count;
@@ -34,6 +37,8 @@ struct arena {
 };
 
 struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes);
+struct arena *WAITS arena_open_with(struct pace pace, uint64_t drive_bytes,
+                                    struct pool_options options);
 /* Leaves the pool as a kill would, and opens it again. It has no cache, and its LUNs are new. */
 void WAITS arena_hand_over(struct arena *arena, struct pace pace);
 void WAITS arena_close(struct arena *arena);
@@ -48,6 +53,8 @@ void WAITS arena_await_aging(const struct arena *arena);
 struct lun *WAITS arena_add_empty_volume(struct arena *arena, uint64_t bytes);
 /* One that has been written from end to end. */
 struct lun *WAITS arena_add_volume(struct arena *arena, uint64_t bytes);
+/* One that has as large a map, but whose blocks are only reserved. */
+struct lun *WAITS arena_add_reserved_volume(struct arena *arena, uint64_t bytes);
 void WAITS set_limits_of(struct lun *lun, struct qos_limits limits);
 
 struct tenant *arena_start(struct arena *arena, struct lun *lun, struct habit habit);

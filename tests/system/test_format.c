@@ -261,7 +261,7 @@ static void pool_is_read_in_the_middle_of_a_migration_and_after_it(void **state)
     struct daemon *daemon = *state;
     daemon_start(daemon, PATIENT);
     AUTO_WORKLOAD struct workload workload = create_filled_far(daemon, "--level 5", 4);
-    run_ok(daemon, "lunctl pool set tank --rebuild-share 37 --scrub-days 11");
+    run_ok(daemon, "lunctl pool set tank --rebuild-share 37 --scrub-days 11 --discard on");
     slow_down(daemon, true);
     run_ok(daemon, "lunctl pool migrate tank --level 6 --strip 16K && lunctl task pause tank");
     slow_down(daemon, false);
@@ -274,6 +274,7 @@ static void pool_is_read_in_the_middle_of_a_migration_and_after_it(void **state)
     assert_string_equal(json_text_at(found, "tasks.reshape"), "paused");
     assert_int_equal(json_number_at(found, "rebuild_share"), 37);
     assert_int_equal(json_number_at(found, "scrub_days"), 11);
+    assert_string_equal(json_string_value(json_at(found, "discard")), "on");
     run_refused(daemon, "too many drives are absent", READER " db none far/[03]");
 
     daemon_start(daemon, NULL);

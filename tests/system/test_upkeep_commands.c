@@ -174,8 +174,10 @@ static void dump_and_apply_carry_spares_and_upkeep(void **state)
         daemon,
         "lunctl pool set tank --scrub-days '2 Weeks' && lunctl pool set tank --rebuild-share 60%%");
     assert_int_equal(pool_figure(daemon, "scrub_days"), 14);
+    run_ok(daemon, "lunctl pool set tank --discard ON");
     const char *dump = run_ok(daemon, "lunctl dump | tee array.conf");
     assert_contains(dump, "rebuild_share = 60;");
+    assert_contains(dump, "discard = \"on\";");
 
     run_ok(daemon, "lunctl pool destroy tank --yes && sed s/s0/absent/ array.conf >bad.conf");
     run_refused(daemon, "No part of the file was applied", "lunctl apply bad.conf");
@@ -188,6 +190,31 @@ static void dump_and_apply_carry_spares_and_upkeep(void **state)
     await_healthy(daemon);
     assert_contains(run_ok(daemon, "lunctl apply array.conf"), "s0 has taken over");
     assert_int_equal(pool_figure(daemon, "scrub_days"), 14);
+}
+
+static long mib_taken_by_drives(struct daemon *daemon)
+{
+    return strtol(run_ok(daemon, "du -cm e? | tail -n 1"), NULL, 10);
+}
+
+static void freed_space_is_discarded_only_when_the_pool_is_set_to(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon_start(daemon, PATIENT);
+    run_ok(daemon, "truncate -s 128M e0 e1 e2 && head -c 32M /dev/urandom >data && "
+                   "lunctl pool create tank --level 5 e0 e1 e2");
+    for (int discards = 0; discards <= 1; discards++) {
+        run_ok(daemon,
+               "lunctl pool set tank --discard %s && lunctl volume create tank/db --size 32M && "
+               "nbdcopy data 'nbd+unix:///tank/db?socket=nbd.sock' && lunctl status",
+               discards ? "on" : "off");
+        long before = mib_taken_by_drives(daemon);
+        run_ok(daemon, "lunctl volume destroy tank/db --yes && lunctl status");
+        if (discards)
+            await_true(mib_taken_by_drives(daemon) <= before - 40);
+        else
+            assert_true(mib_taken_by_drives(daemon) >= before);
+    }
 }
 
 static void dump_keeps_the_spans_of_a_pool_whose_drive_was_replaced(void **state)
@@ -236,6 +263,7 @@ int main(int argc, char **argv)
         daemon_test(released_spare_is_free_to_use),
         daemon_test(drive_may_leave_under_a_command_that_names_it),
         daemon_test(dump_and_apply_carry_spares_and_upkeep),
+        daemon_test(freed_space_is_discarded_only_when_the_pool_is_set_to),
         daemon_test(dump_keeps_the_spans_of_a_pool_whose_drive_was_replaced),
         daemon_test(each_change_is_an_event_with_its_user_on_either_controller),
     };

@@ -5,6 +5,7 @@ unit_tests = [
   'device_local',
   'device_names',
   'device_remote',
+  'flush_size',
   'held_writes',
   'journal',
   'layers',

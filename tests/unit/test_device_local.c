@@ -56,6 +56,7 @@ static void block_devices_of_both_sector_sizes_keep_data(struct daemon *daemon)
         struct device *device = open_device(loop, DEVICE_EXCLUSIVE);
         assert_int_equal(device->size_bytes, GIB);
         assert_keeps_data(device, file);
+        assert_discards(device, file);
         device->close(device);
     }
 }

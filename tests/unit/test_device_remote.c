@@ -52,12 +52,13 @@ static void export_keeps_data_over_tcp(struct daemon *daemon)
     const char *uri = format_text(daemon, "nbd://127.0.0.1:%u/disk", port);
     assert_open_fails(uri, -ENOENT, "No server offers");
 
-    spawn(daemon, "qemu-nbd -t -f raw -b 127.0.0.1 -p %u -x disk --pid-file pid %s", port,
-          make_drives(daemon, "d", 1, GIB));
+    spawn(daemon, "qemu-nbd -t -f raw --discard=unmap -b 127.0.0.1 -p %u -x disk --pid-file pid %s",
+          port, make_drives(daemon, "d", 1, GIB));
     await_true(!access("pid", F_OK));
     assert_open_fails(format_text(daemon, "%s2", uri), -ENOENT, "No server offers");
     struct device *device = open_device(uri, DEVICE_EXCLUSIVE);
     assert_keeps_data(device, "d0");
+    assert_discards(device, "d0");
     device->close(device);
     close(reservation);
 }

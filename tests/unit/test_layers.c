@@ -29,7 +29,7 @@ static struct bench *set_up(void)
 {
     struct bench *bench = NEW(struct bench);
     bench->sim = sim_raid_create((struct geometry){ 2, 1, 256, 16 }, 64);
-    bench->map = map_create(bench->sim->raid, 256 * KIB);
+    bench->map = map_create(bench->sim->raid, 256 * KIB, 64 * KIB);
     bench->writers = page_writers_of(bench->sim->raid);
     bench->viewers[0].layer = lineage_add(&bench->map->lineage, FAMILY, 0, NO_LAYER, LAYER_OPEN);
     return bench;

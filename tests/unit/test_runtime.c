@@ -1,9 +1,11 @@
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "runtime/buffer.h"
+#include "runtime/helper.h"
 #include "runtime/ring.h"
 #include "runtime/sync.h"
 #include "runtime/worker.h"
@@ -93,8 +95,10 @@ static void cross_threads(void *argument)
     struct error error;
     struct worker *worker;
     pthread_t self = pthread_self();
+    ring_set_spin(*(uint64_t *)argument);
     assert_int_equal(worker_start("test", &worker, &error), 0);
-    assert_int_equal(worker_call(worker, is_other_thread, &self), 1);
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(worker_call(worker, is_other_thread, &self), 1);
     assert_int_equal(run_blocking(is_other_thread, &self), 1);
     worker_stop(worker);
 
@@ -109,7 +113,51 @@ static void cross_threads(void *argument)
 static void calls_cross_threads_and_waits_time_out(void **state)
 {
     struct error error;
-    assert_int_equal(ring_run(cross_threads, NULL, &error), 0);
+    assert_int_equal(ring_run(cross_threads, &(uint64_t){ 0 }, &error), 0);
+    assert_int_equal(ring_run(cross_threads, &(uint64_t){ MILLISECOND_NS }, &error), 0);
+}
+
+struct chores {
+    pthread_t loop_thread;
+    unsigned done, aside, misplaced;
+};
+
+static void do_chore(void *argument, bool aside)
+{
+    struct chores *chores = argument;
+    chores->done++;
+    chores->aside += aside;
+    chores->misplaced += aside != is_other_thread(&chores->loop_thread);
+}
+
+/* A loop that never waits is as busy as can be. */
+static unsigned WAITS count_helped_chores(size_t bytes, uint64_t duration_ns)
+{
+    struct chores chores = { pthread_self() };
+    unsigned asked = 0;
+    for (uint64_t end_ns = loop_now_ns() + duration_ns; !chores.aside && loop_now_ns() < end_ns;) {
+        run_with_helper(do_chore, &chores, bytes);
+        assert_int_equal(chores.done, ++asked);
+        fiber_yield();
+    }
+    assert_int_equal(chores.misplaced, 0);
+    return chores.aside;
+}
+
+static void seek_help(void *argument)
+{
+    cpu_set_t cores;
+    assert_int_equal(sched_getaffinity(0, sizeof cores, &cores), 0);
+    bool has_two = CPU_COUNT(&cores) > 1;
+    assert_int_equal(count_helped_chores(MIB, (has_two ? 60 : 1) * SECOND_NS), has_two);
+    assert_int_equal(count_helped_chores(BLOCK_BYTES, 50 * MILLISECOND_NS), 0);
+}
+
+/* The loop ends only when the helper has. */
+static void a_busy_loop_gets_help_with_large_work_alone(void **state)
+{
+    struct error error;
+    assert_int_equal(ring_run(seek_help, NULL, &error), 0);
 }
 
 int main(void)
@@ -118,6 +166,7 @@ int main(void)
         cmocka_unit_test(timers_fire_at_their_last_deadline_unless_stopped),
         cmocka_unit_test(buffers_never_overlap_and_all_come_back),
         cmocka_unit_test(calls_cross_threads_and_waits_time_out),
+        cmocka_unit_test(a_busy_loop_gets_help_with_large_work_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

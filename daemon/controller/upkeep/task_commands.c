@@ -105,9 +105,11 @@ static int WAITS set_on_worker(struct pool *pool, struct change *change)
     const json_t *arguments = change->command->arguments;
     struct pool_report report;
     pool_describe(pool, &report);
+    const char *discard = argument_text(arguments, "discard");
     struct upkeep_settings settings = {
         .share_percent = argument_number(arguments, "rebuild_share", report.upkeep.share_percent),
         .scrub_days = argument_number(arguments, "scrub_days", report.upkeep.scrub_days),
+        .discards = discard ? strcmp(discard, "on") == 0 : report.upkeep.discards,
     };
     return pool_set_upkeep(pool, settings, &change->command->error);
 }
@@ -116,10 +118,11 @@ static int WAITS set(struct change *change)
 {
     struct command *command = change->command;
     if (!json_object_get(command->arguments, "rebuild_share") &&
-        !json_object_get(command->arguments, "scrub_days"))
+        !json_object_get(command->arguments, "scrub_days") &&
+        !json_object_get(command->arguments, "discard"))
         return error_set(&command->error, -EINVAL,
-                         "Say what is to change: --rebuild-share or --scrub-days. For the level, "
-                         "the width or the strip, use `lunctl pool migrate`.");
+                         "Say what is to change: --rebuild-share, --scrub-days or --discard. For "
+                         "the level, the width or the strip, use `lunctl pool migrate`.");
     return change_visit(change, set_on_worker);
 }
 

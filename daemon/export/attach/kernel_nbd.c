@@ -154,6 +154,8 @@ static int open_connection(struct kernel_nbd *device, struct lun *lun)
     int fds[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds))
         return -errno;
+    nbd_widen_socket(fds[0]);
+    nbd_widen_socket(fds[1]);
 
     const struct attach_record *record = &device->attachment.record;
     struct nbd_terms terms = { .export = { .read_only = device->read_only,

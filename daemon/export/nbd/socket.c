@@ -5,6 +5,8 @@
 
 /* Keeps a client that sends without pause from making a turn endless. */
 enum { RECEIVES_PER_POLL = 8 };
+/* The kernel doubles it. With more, replies leave the CPU's cache before they are read. */
+enum { SEND_BUFFER_BYTES = 256 * 1024 };
 
 #define RECHECK_MIN_NS MILLISECOND_NS
 #define RECHECK_MAX_NS SECOND_NS
@@ -87,4 +89,12 @@ void nbd_socket_unwatch(struct nbd_socket *socket)
 bool nbd_socket_is_watched(const struct nbd_socket *socket)
 {
     return socket->input.armed || socket->output.armed || socket->hangup.armed;
+}
+
+void nbd_widen_socket(int fd)
+{
+    int domain = 0;
+    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){ sizeof domain });
+    if (domain == AF_UNIX)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_BYTES }, sizeof(int));
 }

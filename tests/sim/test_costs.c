@@ -1,0 +1,44 @@
+/* What an aged, large or fragmented pool asks of its drives, in virtual time. */
+#include "pool/pool.h"
+#include "tests/support/costs.h"
+#include "tests/support/virtual_test.h"
+
+VIRTUAL_TEST(a_write_to_an_aged_pool_costs_less_than_one_request)
+{
+    struct write_cost cost = cost_of_aged_writes(128 * MIB);
+    assert_true(cost.moved_blocks > 0.3);
+    assert_true(cost.requests < 1);
+}
+
+VIRTUAL_TEST(a_large_map_costs_hard_disks_few_seeks)
+{
+    struct write_cost cost = cost_of_a_large_map(32 * GIB);
+    assert_true(cost.read_kib > 1);
+    assert_true(cost.seeks < 0.2);
+}
+
+VIRTUAL_TEST(an_idle_pool_on_hard_disks_defragments_and_then_rests)
+{
+    struct reading_rates rates = rates_of_sequential_reads(128 * MIB);
+    assert_true(rates.scattered < 0.1 * rates.fresh);
+    assert_true(rates.rested > 0.7 * rates.fresh);
+    assert_int_equal(rates.later_requests, 0);
+}
+
+VIRTUAL_TEST(max_log_bounds_what_recovery_reads)
+{
+    double bounded_mib = cost_of_recovery(POOL_MIN_LOG_BYTES);
+    assert_true(bounded_mib < 48);
+    assert_true(cost_of_recovery(POOL_DEFAULT_LOG_BYTES) > 2 * bounded_mib);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_write_to_an_aged_pool_costs_less_than_one_request),
+        cmocka_unit_test(a_large_map_costs_hard_disks_few_seeks),
+        cmocka_unit_test(an_idle_pool_on_hard_disks_defragments_and_then_rests),
+        cmocka_unit_test(max_log_bounds_what_recovery_reads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
