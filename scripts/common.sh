@@ -97,12 +97,16 @@ parse_benchmark_arguments() {
     done
 }
 
+file_system() {
+    findmnt -no FSTYPE -T . | tail -n 1
+}
+
 # Builds the programs, puts nbdload on the PATH, and moves to a new $LUND_DIR under $TMPDIR. At exit,
 # the controllers and those of server_pids are stopped, and those of scratch_dirs removed.
 begin_benchmark() {
     scripts/install-packages bench
     build_programs
-    ninja -C build --quiet tests/bench/{nbdload,nbdkit-disk-plugin.so}
+    ninja -C build --quiet tests/bench/{nbdload,nbdnull,nbdkit-disk-plugin.so}
     bench_dir=$PWD/build/tests/bench
     PATH=$bench_dir:$PATH
 
@@ -112,7 +116,7 @@ begin_benchmark() {
     trap end_benchmark EXIT
     cd "$LUND_DIR" || exit
     echo "$(nproc) cores of$(grep -m 1 'model name' /proc/cpuinfo | cut -d : -f 2)," \
-        "Linux $(uname -r), $(findmnt -no FSTYPE -T .)"
+        "Linux $(uname -r), $(file_system)"
 }
 
 end_benchmark() {

@@ -1,7 +1,6 @@
 /* A load generator light enough that the NBD server, not the client, sets the pace: it sends all
  * waiting requests in one call, and receives all waiting replies in another. It does not verify
  * data. Offsets differ from run to run, since repeated ones would flatter a cache or a cleaner. */
-#include <endian.h>
 #include <err.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -14,13 +13,15 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "common/base.h"
+#include "tests/bench/wire.h"
 #include "tests/bench/zipf.h"
 #include "tests/support/check.h"
 
 static const char usage[] =
     "usage: nbdload [OPTION...] SOCKET\n"
     "  -e EXPORT   the export's name\n"
+    "  -c COUNT    this many connections, each for 256 requests in turn; a # at\n"
+    "              the end of the export's name stands for their numbers\n"
     "  -b BYTES    the size of a request (4096)\n"
     "  -q DEPTH    requests under way at once (32)\n"
     "  -w PERCENT  the share of writes (0)\n"
@@ -37,43 +38,20 @@ static const char usage[] =
     "Prints one JSON object.";
 
 enum { MAX_DEPTH = 256, MAX_REQUEST_BYTES = 32 * MIB, MAX_LATENCY_US = 1000 * 1000 };
-enum { MAX_INTERVALS = 100 * 1000 };
-enum { REQUEST_MAGIC = 0x25609513, REPLY_MAGIC = 0x67446698, GREETING_BYTES = 18 };
-enum { FIXED_NEWSTYLE = 1, NO_ZEROES = 2, OPTION_EXPORT_NAME = 1 };
-
-struct PACKED wire_option {
-    uint32_t client_flags;
-    char magic[8];
-    uint32_t option, length;
-};
-
-struct PACKED wire_export {
-    uint64_t size_bytes;
-    uint16_t flags;
-};
-
-struct PACKED wire_request {
-    uint32_t magic;
-    uint16_t fua, is_write;
-    uint64_t cookie, offset;
-    uint32_t length;
-};
-
-struct PACKED wire_reply {
-    uint32_t magic, error;
-    uint64_t cookie;
-};
+enum { MAX_INTERVALS = 100 * 1000, MAX_CONNECTIONS = 1000, TURN_REQUESTS = 256 };
 
 struct options {
     const char *socket_path, *export_name;
     unsigned request_bytes, depth, write_percent, seconds, interval_ms, lru_size, count;
+    unsigned connections;
     bool sequential, fua, reports_gaps;
     pid_t server_pid;
 };
 
 struct load {
     struct options options;
-    int fd;
+    int fd, fds[MAX_CONNECTIONS];
+    uint64_t turn_end; /* Of the connection in use, in requests issued. */
     uint64_t random_state, positions, issued, answered;
     uint64_t started_ns, now_ns, longest_gap_ns;
     struct zipf zipf;
@@ -115,11 +93,13 @@ static unsigned parse_number(int option, unsigned least, unsigned most)
 static struct options parse_options(int argc, char **argv)
 {
     struct options options = {
-        .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3
+        .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3, .connections = 1
     };
-    for (int option; (option = getopt(argc, argv, "e:b:q:w:sz:fgi:t:n:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "e:c:b:q:w:sz:fgi:t:n:p:")) != -1;) {
         if (option == 'e')
             options.export_name = optarg;
+        else if (option == 'c')
+            options.connections = parse_number(option, 1, MAX_CONNECTIONS);
         else if (option == 'b')
             options.request_bytes = parse_number(option, 1, MAX_REQUEST_BYTES);
         else if (option == 'q')
@@ -151,19 +131,22 @@ static struct options parse_options(int argc, char **argv)
     return options;
 }
 
-static void connect_to_export(struct load *load)
+static void connect_to_export(struct load *load, unsigned number)
 {
-    const char *name = load->options.export_name;
+    char name[256];
+    snprintf(name, sizeof name - 8, "%s", load->options.export_name);
+    if (strchr(name, '#'))
+        snprintf(strchr(name, '#'), 8, "%u", number);
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     snprintf(address.sun_path, sizeof address.sun_path, "%s", load->options.socket_path);
-    load->fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    load->fd = load->fds[number] = socket(AF_UNIX, SOCK_STREAM, 0);
     setsockopt(load->fd, SOL_SOCKET, SO_SNDBUF, &(int){ 4 * MIB }, sizeof(int));
     if (connect(load->fd, (struct sockaddr *)&address, sizeof address))
         err(1, "%s", load->options.socket_path);
 
     struct wire_option option = { htobe32(FIXED_NEWSTYLE | NO_ZEROES), "IHAVEOPT",
                                   htobe32(OPTION_EXPORT_NAME), htobe32(strlen(name)) };
-    struct iovec parts[] = { { &option, sizeof option }, { (char *)name, strlen(name) } };
+    struct iovec parts[] = { { &option, sizeof option }, { name, strlen(name) } };
     struct wire_export export;
     if (recv(load->fd, load->inbox, GREETING_BYTES, MSG_WAITALL) != GREETING_BYTES ||
         sendmsg(load->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0) < 0 ||
@@ -181,6 +164,8 @@ static void issue_unless_done(struct load *load, uint64_t slot)
     if (options->seconds && !options->count
             ? load->now_ns - load->started_ns >= options->seconds * SECOND_NS
             : load->issued == (options->count ?: load->positions))
+        return;
+    if (options->connections > 1 && load->issued == load->turn_end)
         return;
 
     bool is_write = random_below(&load->random_state, 100) < options->write_percent;
@@ -330,6 +315,19 @@ static void report(const struct load *load, uint64_t cpu_ns)
     puts(current_interval(load) ? "]}" : "}");
 }
 
+static void take_turn(struct load *load, int fd)
+{
+    load->fd = fd;
+    load->turn_end += TURN_REQUESTS;
+    for (unsigned slot = 0; slot < load->options.depth; slot++)
+        issue_unless_done(load, slot);
+    while (load->answered < load->issued) {
+        if (load->outbox_count)
+            send_requests(load);
+        receive_replies(load);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static struct load load;
@@ -337,7 +335,8 @@ int main(int argc, char **argv)
     load.random_state = time_ns(CLOCK_MONOTONIC);
     for (size_t i = 0; i < ARRAY_COUNT(load.noise); i++)
         load.noise[i] = random_next(&load.random_state);
-    connect_to_export(&load);
+    for (unsigned i = 0; i < load.options.connections; i++)
+        connect_to_export(&load, i);
     if (load.options.lru_size)
         zipf_create(&load.zipf, load.positions, load.options.lru_size, &load.random_state);
 
@@ -348,13 +347,8 @@ int main(int argc, char **argv)
 
     uint64_t cpu_before_ns = server_cpu_ns(&load);
     load.started_ns = load.now_ns = time_ns(CLOCK_MONOTONIC);
-    for (unsigned slot = 0; slot < load.options.depth; slot++)
-        issue_unless_done(&load, slot);
-    while (load.answered < load.issued) {
-        if (load.outbox_count)
-            send_requests(&load);
-        receive_replies(&load);
-    }
+    for (unsigned turn = 0; load.issued == load.turn_end; turn++)
+        take_turn(&load, load.fds[turn % load.options.connections]);
     report(&load, server_cpu_ns(&load) - cpu_before_ns);
     return 0;
 }
