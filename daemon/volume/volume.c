@@ -257,14 +257,27 @@ static int WAITS prefetch(struct volume *volume, const struct request *request)
     return 0;
 }
 
+/* A base that was shrunk to within a block still shares all of that block, but shows only a part.
+ */
+static int WAITS compare(struct volume *volume, const struct volume_record *base,
+                         struct block_range *range, bool *changed)
+{
+    uint64_t base_bytes = base->settings.size_bytes, edge = base_bytes / BLOCK_BYTES;
+    bool is_cut = base_bytes % BLOCK_BYTES && base_bytes < volume->record->settings.size_bytes;
+    if (is_cut && range->first <= edge)
+        range->count = MIN(range->count, MAX(edge - range->first, 1));
+    int err = pool_compare(volume->pool, *range, base->number, changed, &range->count);
+    *changed |= is_cut && range->first == edge;
+    return err;
+}
+
 /* Describes the range's first blocks but for their length, and shortens it to those. */
 static int WAITS probe_extent(struct volume *volume, const struct request *request,
                               struct block_range *range, struct volume_extent *extent)
 {
     *extent = (struct volume_extent){ 0 };
     if (request->base)
-        return pool_compare(volume->pool, *range, request->base->number, &extent->changed,
-                            &range->count);
+        return compare(volume, request->base, range, &extent->changed);
     enum block_state state;
     int err = pool_probe(volume->pool, *range, &state, &range->count);
     extent->zero = state == BLOCK_HOLE || state == BLOCK_RESERVED;

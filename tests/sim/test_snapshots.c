@@ -228,6 +228,18 @@ static void WAITS a_sweep_holds_up_no_other_thick_volume(struct trial *trial)
     finish(rig);
 }
 
+static void WAITS a_base_that_ends_within_a_shared_block_differs_there(struct trial *trial)
+{
+    struct rig *rig = life_start(trial, RIG_SMALL, false);
+    struct slot *volume = rig->slots;
+    admin_create(volume, 3 * BLOCK_BYTES, false);
+    host_fill(volume, volume->start, 3 * BLOCK_BYTES);
+    struct slot *whole = admin_snapshot(volume, 1);
+    admin_resize(volume, BLOCK_BYTES + SECTOR_BYTES);
+    EXPECT(census_compare(whole, admin_snapshot(volume, 1)) == 2, "the wrong blocks are reported");
+    finish(rig);
+}
+
 static void WAITS change_family(struct rig *rig)
 {
     struct slot *snapshot = admin_snapshot(rig->slots, 2);
@@ -274,6 +286,7 @@ int main(int argc, char **argv)
         { SCENARIO(trims_of_shared_blocks_never_stop_a_full_pool), 3, SEEN(FULL_POOLS) },
         { SCENARIO(a_full_pool_takes_trims_and_gets_back_what_a_snapshot_kept), 3, SEEN(CENSUSES) },
         { SCENARIO(a_sweep_holds_up_no_other_thick_volume), 1, SEEN(CENSUSES) },
+        { SCENARIO(a_base_that_ends_within_a_shared_block_differs_there), 1, SEEN(CENSUSES) },
         { SCENARIO(a_thick_volume_stays_guaranteed), 3, SEEN(CENSUSES) },
         { SCENARIO(a_cut_at_any_io_leaves_each_change_whole_or_undone), 2,
           trees | SEEN(CUT_CHANGES) },
