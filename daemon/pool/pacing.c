@@ -4,8 +4,9 @@
 
 /* The rest of the mover's gain ends the shortage. */
 enum { WRITERS_PERCENT = 75 };
-/* Of a segment. It lasts the writers while the mover looks for the first live blocks. */
-enum { ADVANCE_PERCENT = 25 };
+/* Of a segment. It lasts the writers while the mover looks for the first live blocks, which takes
+ * longer while the map's cache is cold. */
+enum { ADVANCE_PERCENT = 25, FIRST_ADVANCE_PERCENT = 300 };
 
 static void wake_if_admitted(struct pool *pool, bool was_admitted)
 {
@@ -18,7 +19,8 @@ void pacing_set(struct pool *pool, bool in_force)
     bool was_admitted = pacing_admits_commit(pool);
     if (!pool->pacing.in_force)
         pool->pacing.allowed_cells =
-            (int64_t)geometry_cells(&pool->raid->layout.geometry) * ADVANCE_PERCENT / 100;
+            (int64_t)geometry_cells(&pool->raid->layout.geometry) *
+            (pool->pacing.has_gained ? ADVANCE_PERCENT : FIRST_ADVANCE_PERCENT) / 100;
     pool->pacing.in_force = in_force;
     wake_if_admitted(pool, was_admitted);
 }
@@ -26,6 +28,7 @@ void pacing_set(struct pool *pool, bool in_force)
 void pacing_note_gain(struct pool *pool, uint64_t cells)
 {
     bool was_admitted = pacing_admits_commit(pool);
+    pool->pacing.has_gained = true;
     pool->pacing.allowed_cells += (int64_t)cells * WRITERS_PERCENT / 100;
     wake_if_admitted(pool, was_admitted);
 }

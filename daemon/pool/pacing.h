@@ -12,6 +12,7 @@ struct pool;
 /* Ready when zeroed. */
 struct pacing {
     bool in_force; /* Only while the mover works, so a wait for it always ends. */
+    bool has_gained;
     int64_t allowed_cells;
 };
 

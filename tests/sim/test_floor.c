@@ -206,8 +206,9 @@ static void WAITS check_floor_against_cleaner(bool degraded)
 {
     struct contest contest = { &steady_disk, arena_open(disk.pace, 128 * MIB), .other_count = 1 };
     contest.db = arena_add_volume(contest.arena, 32 * MIB);
+    struct lun *rival = arena_add_volume(contest.arena, 16 * MIB);
     contest.others[0] =
-        arena_add_volume(contest.arena, arena_usable_bytes(contest.arena) - 64 * MIB);
+        arena_add_volume(contest.arena, arena_usable_bytes(contest.arena) - 80 * MIB);
     if (degraded)
         lose_a_drive(&contest);
     double capacity = read_capacity(&contest);
@@ -216,11 +217,13 @@ static void WAITS check_floor_against_cleaner(bool degraded)
         fiber_sleep(SECOND_NS);
     arena_stop_all(contest.arena);
 
+    /* The cleaner alone takes too little for the minimum to matter. */
+    arena_start(contest.arena, rival, reads(8));
     check_floor(&contest, reads(32), write_flood, 0.85 * capacity);
     uint64_t moved = arena_report(contest.arena).moved_blocks;
     settle_and_measure(&contest);
-    assert_at_least(contest.arena->tenants[0].iops, 0.95 * 0.85 * capacity);
-    assert_at_least(contest.arena->tenants[1].operations, 100);
+    assert_at_least(contest.arena->tenants[1].iops, 0.95 * 0.85 * capacity);
+    assert_at_least(contest.arena->tenants[2].operations, 100);
     assert_at_least(arena_report(contest.arena).moved_blocks, moved + 500);
     assert_at_most(deepest_drive_queue(contest.arena), 48);
     arena_close(contest.arena);
@@ -569,5 +572,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(floods_leave_buffers_to_a_volume_with_a_minimum),
     };
     if (argc > 1)
-        return cmocka_run_group_tests(tests, NULL, NULL);
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }
