@@ -54,6 +54,7 @@ static void start_span(struct gatherer *gatherer, struct span *span, size_t buff
 {
     struct cell cell = cell_at(span->reads[0]->address);
     const struct segment *segment = span->segment = raid_segment(gatherer->raid, cell.segment_id);
+    assert(segment);
     span->mendings = segment->mendings;
     unsigned column = span->column = raid_column_to_read(gatherer->raid, segment, cell.column);
     span->io = (struct drive_io){
