@@ -3,7 +3,7 @@
  * reads as the arguments of one of those. */
 #pragma once
 
-#include "cli/client.h"
+#include "common/client.h"
 #include "common/settings_file.h"
 
 /* One { ... } of the file. */

@@ -1,6 +1,6 @@
 #include "cli/backup_gaps.h"
 
-#include "cli/client.h"
+#include "common/client.h"
 
 static void replace(struct gaps *gaps, size_t first, size_t after, struct gap gap)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/backup_image.h"
-#include "cli/client.h"
+#include "common/client.h"
 
 enum { TARGET_KEY_DIGITS = 16 };
 

@@ -44,8 +44,9 @@ static void show_progress(struct watcher *watcher)
 int cache_change_run(const struct invocation *invocation, json_t **result, struct error *error)
 {
     struct progress progress = { { show_progress }, invocation };
-    int err = client_call_watched(&invocation->paths, invocation->command->operation - operations,
-                                  invocation->arguments, &progress.watcher, result, error);
+    struct client_request request = { invocation->command->operation - operations,
+                                      invocation->arguments, &progress.watcher };
+    int err = client_make(&invocation->paths, &request, result, error);
     if (progress.shown && isatty(STDERR_FILENO))
         fputs("\r\033[K", stderr);
     if (progress.shown && err == -ECONNRESET)

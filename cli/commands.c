@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/access.h"
+#include "cli/advice.h"
 #include "cli/apply.h"
 #include "cli/backup.h"
 #include "cli/cache.h"
@@ -60,6 +61,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(STATUS), print_status, run_status, { &check } },
     { &top_operation, NULL, top_run },
     { OPERATION(STATS), print_stats },
+    { OPERATION(ADVISE), advice_print },
     { OPERATION(EVENTS), events_print, events_run, { &events_follow } },
     { OPERATION(CONTROLLER_LIST), print_controllers },
     { OPERATION(POOL_CREATE), print_pool_created, NULL, { &key_file, &encrypt_flag } },

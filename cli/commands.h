@@ -1,7 +1,7 @@
 /* lunctl's commands: the operations of the control protocol, and a few made out of them. */
 #pragma once
 
-#include "cli/client.h"
+#include "common/client.h"
 
 struct command;
 

@@ -8,8 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cli/client.h"
 #include "common/alloc.h"
+#include "common/client.h"
 #include "common/limits.h"
 
 enum { BLOCKS = PROBE_BYTES / BLOCK_BYTES, BLOCK_WORDS = BLOCK_BYTES / sizeof(uint64_t) };

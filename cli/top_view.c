@@ -4,9 +4,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "cli/client.h"
 #include "cli/output.h"
 #include "common/alloc.h"
+#include "common/client.h"
 
 enum { MAX_COLUMNS = 24, MIN_NAME_BYTES = 16, LINES_BESIDE_ROWS = 5 };
 

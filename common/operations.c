@@ -11,6 +11,7 @@
 #define FLAG(name, help) PARAMETER(name, PARAMETER_FLAG, NULL, help)
 #define CHOICES(...) .choices = ((const char *const[]){ __VA_ARGS__, NULL })
 #define ONLY_READS .only_reads = true
+#define DESTROYS .destroys = true
 
 #define POOL OPERAND("pool", PARAMETER_POOL, "POOL", "The pool's name")
 #define ANY_POOL OPTIONAL_OPERAND("pool", PARAMETER_POOL, "POOL", "Only those of this pool")
@@ -68,8 +69,10 @@
 // clang-format off
 const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_STATUS] = { "status", "Show the controllers, pools and volumes", {}, ONLY_READS },
-    [OPERATION_STATS] = { "stats", "Show what volumes and drives have done so far", { ANY_POOL },
-                          ONLY_READS },
+    [OPERATION_STATS] = { "stats", "Show what volumes and drives have done so far", {
+        ANY_POOL,
+        FLAG("brief", "Of each volume only its size, limits and counters"),
+    }, ONLY_READS },
     [OPERATION_CONTROLLER_LIST] = { "controller.list", "List the controllers", {}, ONLY_READS },
 
     [OPERATION_POOL_CREATE] = { "pool.create", "Make a pool out of drives", {
@@ -97,7 +100,8 @@ const struct operation operations[OPERATION_COUNT] = {
         POOL,
         FLAG("force", "Give up a suspended pool: the requests that wait for it fail"),
     } },
-    [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL } },
+    [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL },
+                                 DESTROYS },
     [OPERATION_POOL_UNLOCK] = { "pool.unlock", "Give a locked pool its key", {
         POOL,
         SECRET("key", .required = true),
@@ -108,7 +112,7 @@ const struct operation operations[OPERATION_COUNT] = {
         SECRET("new_key", .required = true),
     } },
     [OPERATION_POOL_ERASE] = { "pool.erase", "Destroy an encrypted pool's keys, and so its data",
-                               { POOL } },
+                               { POOL }, DESTROYS },
     [OPERATION_POOL_HANDOVER] = { "pool.handover", "Move a pool to the other controller", {
         POOL,
         OPTIONAL_OPERAND("controller", PARAMETER_TEXT, "CONTROLLER", "Move it only if not there yet"),
@@ -216,7 +220,7 @@ const struct operation operations[OPERATION_COUNT] = {
         OPERAND("new_name", PARAMETER_VOLUME, "POOL/NEW", "Its new name, such as tank/pg"),
     } },
     [OPERATION_VOLUME_DESTROY] = { "volume.destroy", "Erase a volume and its snapshots",
-                                   { VOLUME } },
+                                   { VOLUME }, DESTROYS },
     [OPERATION_VOLUME_CLONE] = { "volume.clone", "Make a volume that starts as a snapshot", {
         SNAPSHOT,
         OPERAND("volume", PARAMETER_VOLUME, "POOL/NEW", "The new volume, such as tank/test"),
@@ -244,8 +248,9 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_SNAPSHOT_SHOW] = { "snapshot.show", "Show all about a snapshot", { SNAPSHOT },
                                   ONLY_READS },
     [OPERATION_SNAPSHOT_ROLLBACK] = { "snapshot.rollback", "Give a volume a snapshot's data again",
-                                      { SNAPSHOT } },
-    [OPERATION_SNAPSHOT_DESTROY] = { "snapshot.destroy", "Erase a snapshot", { SNAPSHOT } },
+                                      { SNAPSHOT }, DESTROYS },
+    [OPERATION_SNAPSHOT_DESTROY] = { "snapshot.destroy", "Erase a snapshot", { SNAPSHOT },
+                                     DESTROYS },
 
     [OPERATION_HOST_CREATE] = { "host.create", "Name a machine that volumes can be granted to",
                                 { HOST, ADDRESSES } },
@@ -294,6 +299,11 @@ const struct operation operations[OPERATION_COUNT] = {
         FLAG("persistent", "Attach it at every boot, until it is detached"),
     } },
     [OPERATION_DETACH] = { "detach", "Remove a volume's block device", { LUN } },
+
+    [OPERATION_ADVISE] = { "advise", "Watch the load, and say what holds the array back", {
+        ANY_POOL,
+        PARAMETER("seconds", PARAMETER_COUNT, "N", "How long to watch: up to 20, by default 3"),
+    }, ONLY_READS },
 };
 // clang-format on
 
@@ -315,6 +325,17 @@ const char *operation_subject(const json_t *arguments)
 {
     const json_t *first = json_array_get(json_object_get(arguments, "snapshots"), 0);
     return json_string_value(first) ?: argument_text(arguments, "snapshot") ?: argument_text(arguments, "volume");
+}
+
+const char *operation_victim(enum operation_id id, const json_t *arguments)
+{
+    bool erases_drives = argument_flag(arguments, "force") && id != OPERATION_POOL_EXPORT;
+    if (!operation_changes(id, arguments) ||
+        !(operations[id].destroys || erases_drives || argument_flag(arguments, "shrink") ||
+          argument_flag(arguments, "discard_cache") ||
+          argument_flag(arguments, "accept_damaged_log")))
+        return NULL;
+    return operation_subject(arguments) ?: argument_text(arguments, "pool") ?: json_string_value(json_array_get(json_object_get(arguments, "drives"), 0));
 }
 
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error)

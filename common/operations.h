@@ -127,6 +127,7 @@ enum operation_id {
     OPERATION_CACHE_REMOVE,
     OPERATION_ATTACH,
     OPERATION_DETACH,
+    OPERATION_ADVISE,
     OPERATION_COUNT,
 };
 
@@ -138,6 +139,7 @@ struct operation {
     /* Positional ones first, in their order. Ends with NULL. */
     const struct parameter *parameters[OPERATION_MAX_PARAMETERS + 1];
     bool only_reads; /* A report, which is answered at once. */
+    bool destroys;   /* It always loses data, so people are asked first. */
 };
 
 extern const struct operation operations[OPERATION_COUNT];
@@ -166,6 +168,9 @@ int keep_check(uint64_t count, struct error *error);
 bool operation_changes(enum operation_id id, const json_t *arguments);
 /* For a change that was cut off: says how to tell whether it was made. */
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error);
+
+/* If the request would lose data, by its nature or by a flag, the name of what it is about. */
+const char *operation_victim(enum operation_id id, const json_t *arguments);
 
 /* The volume or snapshot that checked arguments are about, the first if several, or NULL. */
 const char *operation_subject(const json_t *arguments);

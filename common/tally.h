@@ -32,6 +32,7 @@ struct tally {
     uint64_t queue_us;     /* The sum, over time, of the requests under way. */
     uint64_t operations;   /* As QoS counts them. */
     uint64_t errors;
+    uint64_t partial_writes;           /* Those that begin or end inside a block. */
     uint64_t cache_hits, cache_misses; /* Blocks. */
     struct io_tally kinds[IO_KINDS];
 };

@@ -12,6 +12,7 @@ static const struct counter {
     { "writes", AT(kinds[IO_WRITE].requests) },
     { "others", AT(kinds[IO_OTHER].requests) },
     { "errors", AT(errors) },
+    { "partial_writes", AT(partial_writes) },
     { "read_bytes", AT(kinds[IO_READ].bytes) },
     { "write_bytes", AT(kinds[IO_WRITE].bytes) },
     { "other_bytes", AT(kinds[IO_OTHER].bytes) },

@@ -1,10 +1,10 @@
-/* The TCP connections of clients. */
+/* TCP addresses, and the connections of clients. */
 #pragma once
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include "common/base.h"
+#include "common/error.h"
 
 union socket_address {
     struct sockaddr any;
@@ -23,3 +23,19 @@ enum { TCP_PATIENCE_SECONDS = 25 };
 /* Sends without delay, and has the connection fail when its peer is dead. Without TCP_RTO_MAX_MS,
  * a peer that leaves data unread counts as dead too. Does nothing to a socket of another kind. */
 void tcp_tune(int fd);
+
+struct tcp_address {
+    char host[INET6_ADDRSTRLEN]; /* Numeric, in its one spelling. */
+    unsigned port;
+};
+
+/* "192.0.2.1:10809" or "[::1]:10809". Without a port, it has the usual one. */
+int tcp_address_parse(const char *text, unsigned usual_port, struct tcp_address *address,
+                      struct error *error);
+bool tcp_address_equal(const struct tcp_address *first, const struct tcp_address *second);
+
+struct tcp_address_text {
+    char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
+};
+
+struct tcp_address_text tcp_address_text(const struct tcp_address *address);

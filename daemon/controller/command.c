@@ -32,8 +32,7 @@ static int WAITS show_pool(struct command *command)
     return 0;
 }
 
-/* Every pool, or the one that was named. */
-static json_t *WAITS chosen_pools(const struct command *command, enum report_detail detail)
+json_t *WAITS command_chosen_pools(const struct command *command, enum report_detail detail)
 {
     return command->kept ? json_pack("[o]", report_pool(command->kept, detail))
                          : report_all_pools(command->controller, detail);
@@ -41,13 +40,14 @@ static json_t *WAITS chosen_pools(const struct command *command, enum report_det
 
 static int WAITS show_stats(struct command *command)
 {
-    command->result = chosen_pools(command, REPORT_HISTOGRAMS);
+    command->result = command_chosen_pools(
+        command, argument_flag(command->arguments, "brief") ? REPORT_BRIEF : REPORT_HISTOGRAMS);
     return 0;
 }
 
 int WAITS command_list_part(struct command *command, const char *part, enum report_detail detail)
 {
-    json_auto_t *pools = chosen_pools(command, detail);
+    json_auto_t *pools = command_chosen_pools(command, detail);
     command->result = json_array();
     for (size_t i = 0; i < json_array_size(pools); i++)
         json_array_extend(command->result, json_object_get(json_array_get(pools, i), part));
@@ -154,6 +154,7 @@ static const struct handler {
     [OPERATION_CACHE_REMOVE] = { command_cache_remove, NEEDS_POOL, command_cache_settled },
     [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_DETACH] = { command_detach },
+    [OPERATION_ADVISE] = { command_advise, NEEDS_POOL },
 };
 
 static bool needs(const struct handler *handler, enum needs need)

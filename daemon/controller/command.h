@@ -45,6 +45,9 @@ int WAITS command_find_member(struct command *command, const char *name, struct 
 /* Runs a handler on the worker of the command's pool, or says why the pool is not open. */
 int WAITS command_visit(struct command *command, int (*handler)(struct command *));
 
+/* Every POOL, or that of the command's pool. */
+json_t *WAITS command_chosen_pools(const struct command *command, enum report_detail detail);
+
 /* Gives as the result one list of every POOL, joined, or that of the command's pool. */
 int WAITS command_list_part(struct command *command, const char *part, enum report_detail detail);
 
@@ -75,6 +78,7 @@ int WAITS command_cache_remove(struct command *command);
 int WAITS command_cache_settled(struct command *command);
 int WAITS command_snapshot_list(struct command *command);
 int WAITS command_volume_grant(struct command *command);
+int WAITS command_advise(struct command *command);
 int WAITS command_detach(struct command *command);
 /* With `kept` held and locked, but perhaps not open. The argument "member" names the drive, and the
  * result is the POOL. */

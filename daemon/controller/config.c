@@ -11,6 +11,8 @@
 #include "common/settings_file.h"
 #include "drive/open.h"
 
+enum { NBD_PORT = 10809 };
+
 /* Stable names come first, since a drive is known by the first that matches. */
 static const char *const system_patterns[] = {
     "/dev/disk/by-id/*", "/dev/mapper/*", "/dev/sd*", "/dev/nvme*",
@@ -66,7 +68,7 @@ static int read_addresses(const config_setting_t *list, struct config *config, s
                                CONFIG_MAX_ADDRESSES);
 
     for (unsigned i = 0; i < config->address_count; i++) {
-        if (tcp_address_parse(settings_text_at(list, i), &config->addresses[i], error))
+        if (tcp_address_parse(settings_text_at(list, i), NBD_PORT, &config->addresses[i], error))
             return settings_refuse(list, NULL, error, "%s", error->text);
         for (unsigned earlier = 0; earlier < i; earlier++)
             if (tcp_address_equal(&config->addresses[earlier], &config->addresses[i]))

@@ -18,6 +18,7 @@ struct order {
     bool placed;           /* See struct command. */
     bool polling;          /* The change is recorded, and this asks whether it has settled. */
     struct user_name user; /* Who asks for a change. */
+    const char *claimed_user;
     json_t *result;
     struct error error;
 };
@@ -34,8 +35,8 @@ static int parse(json_t *json, const char *why_null, struct order *order)
     json_error_t problem;
     const char *name = NULL;
     json_t *arguments = NULL;
-    if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o}", "operation", &name,
-                                "arguments", &arguments)) {
+    if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o s?s}", "operation", &name,
+                                "arguments", &arguments, "user", &order->claimed_user)) {
         /* What Jansson quotes may be part of a key. */
         const char *cause = json ? problem.text : why_null;
         const char *quote = strstr(cause, " near '") ?: strchr(cause, '\0');
@@ -192,7 +193,7 @@ json_t *WAITS forwarding_answer(struct controller *controller, int fd, const cha
     CLEANUP(order_free) struct order order = { controller };
     int err = parse(json, syntax.text, &order);
     if (!err && operation_changes(order.id, order.arguments))
-        order.user = audit_identify(fd);
+        order.user = audit_identify(fd, order.claimed_user);
     err = err ?: run_anywhere(&order);
     if (!err && command_settles_later(order.id, order.arguments))
         err = await_settling(&order);

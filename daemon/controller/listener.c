@@ -18,7 +18,7 @@
 #include "runtime/ring.h"
 #include "runtime/sync.h"
 
-enum { NBD_PORT = 10809, BIND_ATTEMPTS = 20 };
+enum { BIND_ATTEMPTS = 20 };
 
 struct listener {
     struct locker *locker;
@@ -31,46 +31,6 @@ struct listener {
     struct latch running;
     struct log_limit complaints;
 };
-
-static bool parse_port(const char *text, unsigned *port)
-{
-    size_t digits = strspn(text, "0123456789");
-    *port = strtoul(text, NULL, 10);
-    return digits && digits <= 5 && !text[digits] && *port <= UINT16_MAX;
-}
-
-int tcp_address_parse(const char *text, struct tcp_address *address, struct error *error)
-{
-    bool bracketed = text[0] == '[';
-    int family = bracketed ? AF_INET6 : AF_INET;
-    const char *start = text + bracketed, *end = strchrnul(start, bracketed ? ']' : ':');
-    const char *rest = end + (*end == ']');
-    AUTO_FREE char *host = alloc_printf("%.*s", (int)(end - start), start);
-
-    struct in6_addr binary;
-    address->port = NBD_PORT;
-    if ((bracketed && *end != ']') || !inet_pton(family, host, &binary) ||
-        (*rest && (*rest != ':' || !parse_port(rest + 1, &address->port))))
-        return error_set(error, -EINVAL,
-                         "\"%s\" is not a numeric address with a port up to 65535. Write it like "
-                         "\"127.0.0.1:10809\" or \"[::1]:10809\".",
-                         name_printable(text).text);
-    inet_ntop(family, &binary, address->host, sizeof address->host);
-    return 0;
-}
-
-bool tcp_address_equal(const struct tcp_address *first, const struct tcp_address *second)
-{
-    return first->port == second->port && strcmp(first->host, second->host) == 0;
-}
-
-struct tcp_address_text tcp_address_text(const struct tcp_address *address)
-{
-    struct tcp_address_text result;
-    snprintf(result.text, sizeof result.text, strchr(address->host, ':') ? "[%s]:%u" : "%s:%u",
-             address->host, (uint16_t)address->port);
-    return result;
-}
 
 static void set_option(int fd, int level, int option, int value)
 {

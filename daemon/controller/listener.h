@@ -7,24 +7,10 @@
 #include <netinet/in.h>
 #include <sys/types.h>
 
+#include "common/tcp.h"
 #include "peer/pair.h"
 
 #define NO_GROUP ((gid_t)-1)
-
-struct tcp_address {
-    char host[INET6_ADDRSTRLEN]; /* Numeric, in its one spelling. */
-    unsigned port;
-};
-
-/* "192.0.2.1:10809" or "[::1]:10809". Without a port, it is NBD's own. */
-int tcp_address_parse(const char *text, struct tcp_address *address, struct error *error);
-bool tcp_address_equal(const struct tcp_address *first, const struct tcp_address *second);
-
-struct tcp_address_text {
-    char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
-};
-
-struct tcp_address_text tcp_address_text(const struct tcp_address *address);
 
 struct listener;
 

@@ -39,6 +39,7 @@ controller_sources = files(
   'volume_report.c',
 )
 subdir('access')
+subdir('advice')
 subdir('upkeep')
 subdir('watch')
 

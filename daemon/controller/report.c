@@ -129,7 +129,8 @@ json_t *report_meter(struct meter *meter, enum report_detail detail)
     json_t *json = json_object();
     put_number(json, "started_ns", meter->started_ns);
     put_number(json, "in_flight", meter->in_flight);
-    put(json, "recent", tally_rates(&recent));
+    if (detail != REPORT_BRIEF)
+        put(json, "recent", tally_rates(&recent));
     put(json, "total", tally_to_json(&meter->total, detail == REPORT_HISTOGRAMS));
     return json;
 }

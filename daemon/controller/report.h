@@ -16,6 +16,7 @@ enum report_detail {
     REPORT_HISTOGRAMS, /* Quick, and with every latency bucket. */
     REPORT_BARE,       /* Quick, and without the volumes. */
     REPORT_SNAPSHOTS,  /* Settled, and with "snapshots" in place of the volumes. */
+    REPORT_BRIEF,      /* Quick, and of each volume only its size, limits and counters. */
 };
 
 /* These ask each pool's owner, and wait some seconds for one that is on the move. */

@@ -101,16 +101,22 @@ static void put_device(json_t *json, const struct reporter *reporter,
     put(json, "persistent", json_boolean(persistent));
 }
 
-/* What volumes and snapshots have alike. */
-static json_t *record_json(const struct reporter *reporter, const struct volume_record *record)
+static json_t *size_json(const struct reporter *reporter, const struct volume_record *record)
 {
-    const struct service *service = reporter->service;
     json_t *json = json_object();
     put(json, "name", full_name(reporter, record));
     put(json, "id", json_sprintf("%016" PRIx64, record->tag));
     put(json, "created_at", json_integer((json_int_t)record->created_at));
     put_number(json, "size_bytes", record->settings.size_bytes);
-    put_number(json, "used_bytes", pool_volume_used_bytes(service->pool, record->number));
+    put_number(json, "used_bytes", pool_volume_used_bytes(reporter->service->pool, record->number));
+    return json;
+}
+
+/* What volumes and snapshots have alike. */
+static json_t *record_json(const struct reporter *reporter, const struct volume_record *record)
+{
+    const struct service *service = reporter->service;
+    json_t *json = size_json(reporter, record);
     put_number(json, "data_bytes", pool_volume_data_bytes(service->pool, record->number));
     put_users(json, lun_peek(service->luns, record->number));
     put_device(json, reporter, record);
@@ -131,17 +137,22 @@ static json_t *grants_json(const struct pool *pool, const struct grants *grants)
     return json;
 }
 
+static void put_limits(json_t *json, const struct qos_limits *limits)
+{
+    put_number(json, "min_iops", limits->min_iops);
+    put_number(json, "max_iops", limits->max_iops);
+    put_number(json, "burst_iops", limits->burst_iops);
+    put_number(json, "burst_seconds", limits->burst_seconds);
+    put_number(json, "max_bandwidth", limits->max_bytes_per_second);
+}
+
 static void put_settings(json_t *json, const struct volume_settings *settings)
 {
     put(json, "thick", json_boolean(settings->thick));
     put(json, "uncached", json_boolean(settings->uncached));
     put(json, "shared", json_boolean(settings->shared));
     put(json, "when_full", json_string(settings->when_full == WHEN_FULL_WAIT ? "wait" : "error"));
-    put_number(json, "min_iops", settings->limits.min_iops);
-    put_number(json, "max_iops", settings->limits.max_iops);
-    put_number(json, "burst_iops", settings->limits.burst_iops);
-    put_number(json, "burst_seconds", settings->limits.burst_seconds);
-    put_number(json, "max_bandwidth", settings->limits.max_bytes_per_second);
+    put_limits(json, &settings->limits);
     for (unsigned period = 0; period < PERIOD_COUNT; period++)
         put_number(json, schedule_periods[period].setting, settings->keep[period]);
 }
@@ -164,6 +175,15 @@ static json_t *volume_json(const struct reporter *reporter, const struct volume_
     bool bursts = lun && volume->settings.limits.burst_iops;
     put(json, "burst_credit", bursts ? json_integer(lun_burst_credit(lun)) : json_null());
     put(json, "stats", report_meter(lun ? lun_meter(lun) : NULL, reporter->detail));
+    return json;
+}
+
+static json_t *brief_json(const struct reporter *reporter, const struct volume_record *volume)
+{
+    const struct lun *lun = lun_find_number(reporter->service->luns, volume->number);
+    json_t *json = size_json(reporter, volume);
+    put_limits(json, &volume->settings.limits);
+    put(json, "stats", report_meter(lun ? lun_meter(lun) : NULL, REPORT_BRIEF));
     return json;
 }
 
@@ -218,7 +238,8 @@ json_t *WAITS report_volumes(struct service *service, enum report_detail detail)
         if (!volume)
             continue;
         json_array_append_new(groups, json_pack("{ss s[o]}", "name", volume->settings.name, "items",
-                                                volume_json(&reporter, volume)));
+                                                (detail == REPORT_BRIEF ? brief_json : volume_json)(
+                                                    &reporter, volume)));
         pace(&reporter);
     }
     return report_join_by_name(groups);

@@ -8,6 +8,8 @@ static void finish(struct lun_request *request, int result)
                                        request->begun_ns };
     if (operation == REQUEST_READ || operation == REQUEST_WRITE)
         metered.kind = operation == REQUEST_READ ? IO_READ : IO_WRITE;
+    metered.is_partial_write = operation == REQUEST_WRITE &&
+                               (request->request.offset | request->request.length) % BLOCK_BYTES;
     meter_end(request->user->lun->meter, metered, result);
     share_finish(&request->user->lun->share, &request->job);
     list_remove(&request->user->started, &request->link);

@@ -96,6 +96,7 @@ void meter_end(struct meter *meter, struct metered_request request, int result)
     tally->latency_us += latency_us;
     tally->buckets[latency_bucket(latency_us)]++;
     meter->total.operations += request.operations;
+    meter->total.partial_writes += request.is_partial_write;
 }
 
 void meter_count_cache(struct meter *meter, uint64_t hits, uint64_t misses)

@@ -29,6 +29,7 @@ void meter_release(struct meter *meter);
 struct metered_request {
     enum io_kind kind;
     uint64_t bytes, operations, begun_ns;
+    bool is_partial_write;
 };
 
 /* `result` is 0 or a negative errno. A request that was called off counts for nothing. */

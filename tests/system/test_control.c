@@ -172,7 +172,8 @@ static void random_requests_are_all_answered(void **state)
     uint64_t seed = 1;
     for (int round = 0; round < (getenv("LUND_TEST_FULL") ? 50000 : 2000); round++) {
         enum operation_id id = random_below(&seed, OPERATION_COUNT);
-        if (id == OPERATION_ATTACH || id == OPERATION_POOL_EXPORT || id == OPERATION_POOL_DESTROY)
+        if (id == OPERATION_ATTACH || id == OPERATION_POOL_EXPORT || id == OPERATION_POOL_DESTROY ||
+            id == OPERATION_ADVISE)
             continue;
         const char *arguments = "";
         parameters_for_each(parameter, operations[id].parameters)

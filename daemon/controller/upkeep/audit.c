@@ -58,13 +58,18 @@ static int look_up(void *argument)
     return 0;
 }
 
-struct user_name WAITS audit_identify(int fd)
+struct user_name WAITS audit_identify(int fd, const char *claimed)
 {
     struct lookup lookup = {};
     if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &lookup.credentials,
                     &(socklen_t){ sizeof lookup.credentials }))
         run_blocking(look_up, &lookup);
-    return lookup.name;
+    if (!claimed)
+        return lookup.name;
+    struct user_name both;
+    snprintf(both.text, sizeof both.text, "%s, through %.160s,", name_printable(claimed).text,
+             lookup.name.text);
+    return both;
 }
 
 void WAITS audit_note(const struct command *command, enum operation_id id, const char *user)

@@ -1,4 +1,4 @@
-#include "cli/client.h"
+#include "common/client.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -11,11 +11,11 @@
 enum { PATIENCE_SECONDS = 30, WATCH_MS = 500, MAX_TRIES = 4 };
 enum { RESTART_SECONDS = 60, RETRIES_A_SECOND = 10 };
 
-static int explain_silence(struct error *error)
+static int explain_silence(unsigned seconds, struct error *error)
 {
     return error_set(error, -ETIMEDOUT,
-                     "lund did not answer within %d s. It may be stopped or stuck; see its log.",
-                     PATIENCE_SECONDS);
+                     "lund did not answer within %u s. It may be stopped or stuck; see its log.",
+                     seconds);
 }
 
 static int explain_connect(const struct paths *paths, int code, struct error *error)
@@ -36,13 +36,14 @@ static int explain_connect(const struct paths *paths, int code, struct error *er
                          "or join the group that control_group names in lund.conf.",
                          path);
     case EAGAIN:
-        return explain_silence(error);
+        return error_set(error, -ETIMEDOUT,
+                         "lund takes no connections. It may be stopped or stuck; see its log.");
     default:
         return error_set(error, -code, "Cannot connect to %s: %s.", path, strerror(code));
     }
 }
 
-static int open_connection(const struct paths *paths, bool only_reads, FILE **stream,
+static int open_connection(const struct paths *paths, unsigned patience_seconds, FILE **stream,
                            struct error *error)
 {
     struct sockaddr_un address;
@@ -53,9 +54,9 @@ static int open_connection(const struct paths *paths, bool only_reads, FILE **st
     if (fd < 0)
         return explain_connect(paths, errno, error);
 
-    struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+    struct timeval patience = { .tv_sec = patience_seconds ?: PATIENCE_SECONDS };
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-    if (only_reads)
+    if (patience_seconds)
         setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     if (connect(fd, &address, sizeof address) || !(*stream = fdopen(fd, "r"))) {
         err = explain_connect(paths, errno, error);
@@ -65,38 +66,78 @@ static int open_connection(const struct paths *paths, bool only_reads, FILE **st
 }
 
 /* A failure shows in the answer: a lund that hangs up may have said why. */
-static void send_request(int fd, const struct operation *operation, json_t *arguments)
+static void send_request(int fd, const struct client_request *call)
 {
-    json_auto_t *request =
-        json_pack("{ss sO*}", "operation", operation->name, "arguments", arguments);
+    json_auto_t *request = json_pack("{ss sO* ss*}", "operation", operations[call->id].name,
+                                     "arguments", call->arguments, "user", call->user);
     AUTO_FREE char *text = json_dumps(request, JSON_COMPACT);
     AUTO_FREE char *line = alloc_printf("%s\n", text);
     for (const char *rest = line; *rest;) {
         ssize_t sent = send(fd, rest, strlen(rest), MSG_NOSIGNAL);
-        if (sent < 0 && errno != EINTR) {
-            shutdown(fd, SHUT_WR);
-            return;
-        }
+        if (sent < 0 && errno != EINTR)
+            break;
         rest += MAX(sent, 0);
     }
+    shutdown(fd, SHUT_WR);
+}
+
+static unsigned patience_of(const struct client_request *call)
+{
+    return operations[call->id].only_reads ? call->patience_seconds ?: PATIENCE_SECONDS : 0;
+}
+
+static int explain_hang_up(const struct client_request *call, struct error *error)
+{
+    error_set(error, 0, "lund hung up before it answered; see its log.");
+    if (operation_changes(call->id, call->arguments))
+        operation_append_doubt(call->id, call->arguments, error);
+    return -ECONNRESET;
 }
 
 /* A read with a timeout is interrupted even by Ctrl-Z and fg. */
 static size_t read_byte(void *buffer, size_t room, void *stream)
 {
-    size_t count;
-    while (!(count = fread(buffer, 1, 1, stream)) && ferror(stream) && errno == EINTR)
+    int byte;
+    while ((byte = getc_unlocked(stream)) == EOF && ferror(stream) && errno == EINTR)
         clearerr(stream);
-    return count;
+    *(char *)buffer = (char)byte;
+    return byte != EOF;
 }
 
-static int receive_answer(FILE *stream, json_t **result, struct error *error)
+static int explain_end(const struct client_request *call, FILE *stream, struct error *error)
+{
+    return ferror(stream) && errno == EAGAIN ? explain_silence(patience_of(call), error)
+                                             : explain_hang_up(call, error);
+}
+
+static int begin_once(const struct paths *paths, const struct client_request *call, FILE **answer,
+                      struct error *error)
+{
+    FILE *stream = NULL;
+    int err = open_connection(paths, patience_of(call), &stream, error);
+    if (err)
+        return err;
+    send_request(fileno(stream), call);
+    while (call->watcher && !poll(&(struct pollfd){ fileno(stream), POLLIN }, 1, WATCH_MS))
+        call->watcher->look(call->watcher);
+
+    unsigned char first;
+    if (!read_byte(&first, 1, stream)) {
+        err = explain_end(call, stream, error);
+        fclose(stream);
+        return err;
+    }
+    ungetc(first, stream);
+    *answer = stream;
+    return 0;
+}
+
+static int read_answer(const struct client_request *call, FILE *stream, json_t **result,
+                       struct error *error)
 {
     json_auto_t *answer = json_load_callback(read_byte, stream, JSON_DISABLE_EOF_CHECK, NULL);
-    if (!answer && ferror(stream) && errno == EAGAIN)
-        return explain_silence(error);
     if (!answer && (feof(stream) || ferror(stream)))
-        return error_set(error, -ECONNRESET, "lund hung up before it answered; see its log.");
+        return explain_end(call, stream, error);
 
     const char *message = argument_text(json_object_get(answer, "error"), "message");
     if (message)
@@ -105,35 +146,28 @@ static int receive_answer(FILE *stream, json_t **result, struct error *error)
     return *result ? 0 : error_set(error, -EPROTO, "What answers on the socket is not lund.");
 }
 
-static int call_once(const struct paths *paths, enum operation_id id, json_t *arguments,
-                     struct watcher *watcher, json_t **result, struct error *error)
+/* With `result` it reads the answer, and else leaves it in `answer`. */
+static int try_once(const struct paths *paths, const struct client_request *call, FILE **answer,
+                    json_t **result, struct error *error)
 {
-    const struct operation *operation = &operations[id];
-    FILE *stream = NULL;
-    int err = open_connection(paths, operation->only_reads, &stream, error);
-    if (err)
+    int err = begin_once(paths, call, answer, error);
+    if (err || !result)
         return err;
-    send_request(fileno(stream), operation, arguments);
-    while (watcher && !poll(&(struct pollfd){ fileno(stream), POLLIN }, 1, WATCH_MS))
-        watcher->look(watcher);
-    err = receive_answer(stream, result, error);
-    fclose(stream);
+    err = read_answer(call, *answer, result, error);
+    fclose(*answer);
     return err;
 }
 
-int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
-                        struct watcher *watcher, json_t **result, struct error *error)
+/* The other controller, if there is one, answers on the same socket. */
+static int persist(const struct paths *paths, const struct client_request *call, FILE **answer,
+                   json_t **result, struct error *error)
 {
-    int err = call_once(paths, id, arguments, watcher, result, error);
-    if (err == -ECONNRESET && operation_changes(id, arguments)) {
-        operation_append_doubt(id, arguments, error);
+    int err = try_once(paths, call, answer, result, error);
+    if (operation_changes(call->id, call->arguments))
         return err;
-    }
-
-    /* The other controller, if there is one, answers on the same socket. */
     for (unsigned tries = 1; err == -ECONNRESET && tries < MAX_TRIES; tries++) {
         struct error again = {};
-        err = call_once(paths, id, arguments, watcher, result, &again);
+        err = try_once(paths, call, answer, result, &again);
         if (err == -ECONNREFUSED || err == -ENOENT)
             return -ECONNRESET;
         *error = again;
@@ -141,10 +175,22 @@ int client_call_watched(const struct paths *paths, enum operation_id id, json_t 
     return err;
 }
 
+int client_begin(const struct paths *paths, const struct client_request *call, FILE **answer,
+                 struct error *error)
+{
+    return persist(paths, call, answer, NULL, error);
+}
+
+int client_make(const struct paths *paths, const struct client_request *call, json_t **result,
+                struct error *error)
+{
+    return persist(paths, call, &(FILE *){ NULL }, result, error);
+}
+
 int client_call(const struct paths *paths, enum operation_id id, json_t *arguments, json_t **result,
                 struct error *error)
 {
-    return client_call_watched(paths, id, arguments, NULL, result, error);
+    return client_make(paths, &(struct client_request){ id, arguments }, result, error);
 }
 
 int client_call_patiently(const struct paths *paths, enum operation_id id, json_t *arguments,
@@ -166,7 +212,7 @@ int client_call_patiently(const struct paths *paths, enum operation_id id, json_
 int client_connect_nbd(const struct paths *paths, struct error *error)
 {
     FILE *stream = NULL;
-    int err = open_connection(paths, false, &stream, error);
+    int err = open_connection(paths, 0, &stream, error);
     if (err)
         return err;
     int fd = -1;

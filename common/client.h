@@ -1,6 +1,7 @@
 /* The client's end of the control protocol. See docs/control.md. */
 #pragma once
 
+#include <stdio.h>
 #include <string.h>
 
 #include "common/operations.h"
@@ -15,9 +16,21 @@ struct watcher {
     void (*look)(struct watcher *watcher);
 };
 
-/* The same, but calls the watcher twice a second while there is no answer. */
-int client_call_watched(const struct paths *paths, enum operation_id id, json_t *arguments,
-                        struct watcher *watcher, json_t **result, struct error *error);
+struct client_request {
+    enum operation_id id;
+    json_t *arguments;
+    struct watcher *watcher;   /* If set, looks twice a second while there is no answer. */
+    unsigned patience_seconds; /* If set, for a report, in place of the 30. */
+    const char *user;          /* If set, the one on whose behalf a change is made. */
+};
+
+/* The same, with more to say. */
+int client_make(const struct paths *paths, const struct client_request *call, json_t **result,
+                struct error *error);
+
+/* The same, but leaves the answer unread, since it may be large. The stream ends with it. */
+int client_begin(const struct paths *paths, const struct client_request *call, FILE **answer,
+                 struct error *error);
 
 /* Lets a command that runs for long outlast a takeover or a restart of lund. Starts zeroed. */
 struct patience {

@@ -1,0 +1,1 @@
+controller_sources += files('advise_command.c', 'drives.c', 'pools.c', 'study.c', 'volumes.c')
