@@ -31,3 +31,9 @@ foreach unit, traits : tls_units
                     'plugin': get_option('prefix') / plugin_dir / 'nbdkit-lund-plugin.so'})
 endforeach
 install_data('lund.sysusers', rename: 'lund.conf', install_dir: 'lib/sysusers.d')
+
+if get_option('manager')
+  configure_file(input: 'lund-manager.service.in', output: 'lund-manager.service',
+    configuration: places, install_dir: unit_dir)
+  install_data('lund-manager.sysusers', rename: 'lund-manager.conf', install_dir: 'lib/sysusers.d')
+endif

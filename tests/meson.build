@@ -5,5 +5,8 @@ subdir('bench')
 subdir('unit')
 subdir('sim')
 subdir('system')
+if get_option('manager')
+  subdir('manager')
+endif
 subdir('guest')
 subdir('fuzz')

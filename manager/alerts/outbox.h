@@ -1,0 +1,16 @@
+/* ALERTs on their way. Each channel has a queue on disk, and tries until its alerts are taken. */
+#pragma once
+
+#include "manager/manager.h"
+
+struct outbox *outbox_open(const struct manager *manager);
+void outbox_start(struct outbox *outbox);
+
+/* They are on disk when this returns. */
+void outbox_post(struct outbox *outbox, const json_t *alerts);
+
+/* [CHANNEL], of docs/api.md. */
+json_t *outbox_describe(struct outbox *outbox);
+
+/* Sends one now, by mail and to the webhook. `report` says how each went, also on success. */
+int outbox_send_test(const struct manager *manager, struct error *report);

@@ -1,0 +1,6 @@
+/* /metrics, in Prometheus's text format. */
+#pragma once
+
+#include "manager/http/request.h"
+
+struct reply metrics_answer(const struct request *request);

@@ -1,0 +1,50 @@
+web = files(
+  'web/api.js',
+  'web/console.css',
+  'web/dom.js',
+  'web/format.js',
+  'web/forms.js',
+  'web/graphs.js',
+  'web/icon.svg',
+  'web/index.html',
+  'web/lists.js',
+  'web/main.js',
+  'web/pools.js',
+  'web/volumes.js',
+)
+
+# pkg-config's netsnmp-agent would bring in all of snmpd's own MIB modules.
+snmp = [dependency('netsnmp'), meson.get_compiler('c').find_library('netsnmpagent')]
+
+manager = executable('lund-manager',
+  custom_target(input: web, output: 'web.c', command: [find_program('embed'), '@INPUT@'],
+    capture: true),
+  'alerts/alarms.c',
+  'alerts/outbox.c',
+  'alerts/transfers.c',
+  'history.c',
+  'http/accounts.c',
+  'http/api.c',
+  'http/assets.c',
+  'http/endpoints.c',
+  'http/login.c',
+  'http/metrics.c',
+  'http/openapi.c',
+  'http/origin.c',
+  'http/request.c',
+  'http/server.c',
+  'http/tokens.c',
+  'main.c',
+  'manager.c',
+  'settings.c',
+  'snmp/agent.c',
+  'snmp/objects.c',
+  'state.c',
+  'view.c',
+  'watch.c',
+  c_args: '-DCHART_JS="@0@"'.format(get_option('chart_js')),
+  dependencies: [common, dependency('libcurl'), dependency('libmicrohttpd'), dependency('pam'),
+                 meson.get_compiler('c').find_library('m'), snmp, systemd, threads],
+  install: true)
+
+install_data('snmp/LUND-MIB.txt', install_dir: get_option('datadir') / 'snmp/mibs')

@@ -1,0 +1,49 @@
+// Figures for people. What is not known is a dash.
+
+const UNKNOWN = "–";
+
+/** @param {number} value */
+function short(value) {
+  return String(value >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+}
+
+/** @param {number | null} bytes */
+export function size(bytes) {
+  if (bytes === null) return UNKNOWN;
+  const step = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
+  return `${short(bytes / 1024 ** step)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][step]}`;
+}
+
+/** @param {number | null} bytes */
+export function bandwidth(bytes) {
+  return bytes === null ? UNKNOWN : `${size(bytes)}/s`;
+}
+
+/** @param {number | null} value */
+export function count(value) {
+  return value === null ? UNKNOWN : Math.round(value).toLocaleString("en");
+}
+
+/** @param {number} value */
+export function limit(value) {
+  return count(value || null);
+}
+
+/** @param {number | null} microseconds */
+export function latency(microseconds) {
+  if (microseconds === null) return UNKNOWN;
+  return microseconds < 1000 ? `${short(microseconds)} µs` : `${short(microseconds / 1000)} ms`;
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+export function percent(part, whole) {
+  return whole ? `${Math.round((100 * part) / whole)}%` : UNKNOWN;
+}
+
+/** @param {number} unixSeconds */
+export function moment(unixSeconds) {
+  return new Date(unixSeconds * 1000).toLocaleString();
+}
