@@ -139,7 +139,6 @@ void WAITS hosts_audit_space(struct rig *rig)
     /* No checkpoint can refund overwrites while a file system is full. */
     bool may_be_high = rig_report(rig).starved;
     pool_settle(rig->pool, NEVER);
-    uint64_t total = 0;
     for_each_slot(slot, rig) {
         if (!slot->volume)
             continue;
@@ -151,8 +150,13 @@ void WAITS hosts_audit_space(struct rig *rig)
                    (may_be_high && used > held),
                "\"%s\" is said to use %" PRIu64 " bytes, but holds %" PRIu64, slot->settings.name,
                used, held);
-        total += round_up(used, BLOCK_BYTES);
     }
+
+    /* With no wait, since a sweep may be freeing blocks. */
+    uint64_t total = 0;
+    for_each_slot(slot, rig)
+        if (slot->volume)
+            total += pool_volume_used_bytes(rig->pool, volume_record(slot->volume)->number);
     uint64_t used = rig_report(rig).used_bytes;
     EXPECT(!rig_is_sound(rig) || used == total || (may_be_high && used < total),
            "the pool is said to use %" PRIu64 " bytes, but its volumes use %" PRIu64, used, total);
