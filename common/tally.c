@@ -22,6 +22,7 @@ void tally_subtract(struct tally *tally, const struct tally *earlier)
     tally->throttled_ns -= earlier->throttled_ns;
     tally->queue_us -= earlier->queue_us;
     tally->operations -= earlier->operations;
+    tally->partial_writes -= earlier->partial_writes;
     tally->errors -= earlier->errors;
     tally->cache_hits -= earlier->cache_hits;
     tally->cache_misses -= earlier->cache_misses;
