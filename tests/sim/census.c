@@ -20,7 +20,9 @@ static uint64_t WAITS note_versions(struct slot *slot, struct table *seen)
 {
     uint64_t count = 0;
     struct map_view view;
-    for (uint64_t block = 0; block < FAMILY_BLOCKS; block += view.count) {
+    /* Without its drives, a pool gives an error for one block after another. */
+    for (uint64_t block = 0; block < FAMILY_BLOCKS && rig_is_sound(slot->rig);
+         block += view.count) {
         pool_look(slot->rig->pool, volume_record(slot->volume)->number, block, false, &view);
         if (!view.entry.address)
             continue;
