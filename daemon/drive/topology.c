@@ -3,10 +3,12 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/loop.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -224,14 +226,31 @@ static char *find_device_use(dev_t device)
     return NULL;
 }
 
-/* Compares names, since a look at another loop device's file might hang on its file system. */
+static bool is_loop_device_on(const char *name, const char *path)
+{
+    AUTO_FREE char *device = alloc_printf("/dev/%s", name);
+    int fd = open(device, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    struct loop_info64 loop;
+    struct stat status;
+    bool is_on_it = !ioctl(fd, LOOP_GET_STATUS64, &loop) && !stat(path, &status) &&
+                    loop.lo_device == status.st_dev && loop.lo_inode == status.st_ino;
+    close(fd);
+    return is_on_it;
+}
+
+/* Compares names first, since a look at another loop device's file might hang on its file system.
+ * One that was set up under another root has another folder in its name. */
 static char *find_loop_device_on(const char *path)
 {
     AUTO_FREE char *real_path = realpath(path, NULL);
     CLEANUP(globfree) glob_t loops = list_entries("/sys/block", "loop*");
     for (size_t i = 0; real_path && i < loops.gl_pathc; i++) {
         AUTO_FREE char *file = read_attribute(loops.gl_pathv[i], "loop/backing_file");
-        if (file && !strcmp(file, real_path))
+        if (file &&
+            (!strcmp(file, real_path) || (!strcmp(basename(file), basename(real_path)) &&
+                                          is_loop_device_on(basename(loops.gl_pathv[i]), path))))
             return alloc_printf("it backs the loop device /dev/%s", basename(loops.gl_pathv[i]));
     }
     return NULL;
