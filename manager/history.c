@@ -186,7 +186,7 @@ static void record_pool(struct history *history, json_t *pool, uint64_t now)
 
 void history_record(struct history *history, json_t *pools, uint64_t unix_seconds)
 {
-    WITH_LOCK(&history->lock);
+    WITH_THREAD_LOCK(&history->lock);
     for_each_of(pool, pools)
         record_pool(history, pool, unix_seconds);
 }
@@ -194,7 +194,7 @@ void history_record(struct history *history, json_t *pools, uint64_t unix_second
 json_t *history_read(struct history *history, const json_t *pool, const json_t *item,
                      enum span span, uint64_t unix_seconds)
 {
-    WITH_LOCK(&history->lock);
+    WITH_THREAD_LOCK(&history->lock);
     AUTO_FREE char *key = key_of(pool, item);
     const struct series *series = find(history, key);
     uint64_t step_seconds = spans[span].step_seconds, count = spans[span].count;
@@ -251,6 +251,6 @@ static void write_series(FILE *file, const void *context)
 
 void history_save(struct history *history, const struct manager *manager)
 {
-    WITH_LOCK(&history->lock);
+    WITH_THREAD_LOCK(&history->lock);
     state_save(manager, FILE_NAME, write_series, history);
 }

@@ -8,10 +8,9 @@
  * Each part guards its own state, and lives as long as the process. */
 #pragma once
 
-#include <pthread.h>
-
 #include "common/alloc.h"
 #include "common/client.h"
+#include "common/thread_lock.h"
 #include "manager/settings.h"
 
 struct manager {
@@ -35,20 +34,6 @@ void manager_sleep(double seconds);
 
 /* Runs for as long as the process does. */
 void manager_spawn(void *(*run)(void *), void *argument);
-
-/* Holds it to the end of the scope. */
-#define WITH_LOCK(lock) CLEANUP(manager_unlock) pthread_mutex_t *held_lock = manager_lock(lock)
-
-static inline pthread_mutex_t *manager_lock(pthread_mutex_t *lock)
-{
-    pthread_mutex_lock(lock);
-    return lock;
-}
-
-static inline void manager_unlock(pthread_mutex_t **lock)
-{
-    pthread_mutex_unlock(*lock);
-}
 
 /* Declares `item` for each of an array, which may be NULL. */
 // NOLINTBEGIN(bugprone-macro-parentheses)

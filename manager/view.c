@@ -19,7 +19,7 @@ struct view *view_create(void)
 
 struct snapshot view_take(struct view *view)
 {
-    WITH_LOCK(&view->lock);
+    WITH_THREAD_LOCK(&view->lock);
     return (struct snapshot){
         json_incref(view->controllers.json) ?: json_array(),
         view->controllers.trouble ? NULL : json_incref(view->pools.json),
@@ -36,7 +36,7 @@ void snapshot_drop(struct snapshot *snapshot)
 
 static void replace(struct view *view, struct part *part, json_t *json, const char *trouble)
 {
-    WITH_LOCK(&view->lock);
+    WITH_THREAD_LOCK(&view->lock);
     json_decref(part->json);
     json_decref(part->trouble);
     *part = (struct part){ json, json ? NULL : text_to_json(trouble) };

@@ -2,9 +2,8 @@
  * waits, so the arguments may live on its stack and need no lock. */
 #pragma once
 
-#include <pthread.h>
-
 #include "common/error.h"
+#include "common/thread_lock.h"
 
 /* A thread with a loop and a ring of its own. It inherits the caller's signal mask. */
 struct worker;
@@ -32,17 +31,3 @@ struct stall worker_find_stall(void);
 
 /* Runs a `function` that blocks on a thread of its own, without a loop, and returns its result. */
 int WAITS run_blocking(int (*function)(void *), void *argument);
-
-/* For the little that threads do share. Holds it to the end of the scope, which must not wait. */
-#define WITH_THREAD_LOCK(lock) CLEANUP(thread_unlock) pthread_mutex_t *held_lock = thread_lock(lock)
-
-static inline pthread_mutex_t *thread_lock(pthread_mutex_t *lock)
-{
-    pthread_mutex_lock(lock);
-    return lock;
-}
-
-static inline void thread_unlock(pthread_mutex_t **lock)
-{
-    pthread_mutex_unlock(*lock);
-}

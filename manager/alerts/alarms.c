@@ -199,7 +199,7 @@ static void review_pools(struct alarms *alarms, const struct snapshot *now)
 void alarms_review(struct alarms *alarms)
 {
     SNAPSHOT(now, alarms->manager->view);
-    WITH_LOCK(&alarms->lock);
+    WITH_THREAD_LOCK(&alarms->lock);
     review_controllers(alarms, &now);
     if (now.pools)
         review_pools(alarms, &now);
@@ -210,7 +210,7 @@ void alarms_review(struct alarms *alarms)
 
 bool alarms_lack_events(struct alarms *alarms, uint64_t newest, uint64_t *after)
 {
-    WITH_LOCK(&alarms->lock);
+    WITH_THREAD_LOCK(&alarms->lock);
     /* What happened before the first start is history. Ids fall only when the log begins anew. */
     uint64_t last = argument_number(alarms->state, "last_event", newest);
     *after = last > newest ? 0 : last;
@@ -231,7 +231,7 @@ static bool is_news(const json_t *event)
 
 void alarms_note_events(struct alarms *alarms, const json_t *events)
 {
-    WITH_LOCK(&alarms->lock);
+    WITH_THREAD_LOCK(&alarms->lock);
     for_each_of(event, events) {
         remember(alarms, "last_event", json_incref(json_object_get(event, "id")));
         if (!is_news(event))
@@ -250,7 +250,7 @@ void alarms_note_events(struct alarms *alarms, const json_t *events)
 
 json_t *alarms_list(struct alarms *alarms)
 {
-    WITH_LOCK(&alarms->lock);
+    WITH_THREAD_LOCK(&alarms->lock);
     json_t *list = json_array(), *alert;
     const char *key;
     json_object_foreach(alarms->raised, key, alert)

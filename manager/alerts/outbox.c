@@ -76,7 +76,7 @@ struct outbox *outbox_open(const struct manager *manager)
 
 void outbox_post(struct outbox *outbox, const json_t *alerts)
 {
-    WITH_LOCK(&outbox->lock);
+    WITH_THREAD_LOCK(&outbox->lock);
     for_each_of(alert, alerts)
         manager_log("%s: %s", text_of(alert, "severity"), text_of(alert, "message"));
     for (size_t i = 0; i < outbox->channel_count; i++) {
@@ -91,7 +91,7 @@ void outbox_post(struct outbox *outbox, const json_t *alerts)
 
 static void await_alerts(struct channel *channel)
 {
-    WITH_LOCK(&channel->outbox->lock);
+    WITH_THREAD_LOCK(&channel->outbox->lock);
     while (!json_array_size(alerts_of(channel)))
         pthread_cond_wait(&channel->outbox->posted, &channel->outbox->lock);
 }
@@ -117,7 +117,7 @@ static int send_waiting(struct channel *channel)
 
     struct error error = {};
     int err = channel->send(outbox->manager, bundle, &error);
-    WITH_LOCK(&outbox->lock);
+    WITH_THREAD_LOCK(&outbox->lock);
     if (err && !*channel->trouble.text)
         manager_log("%s The alerts are kept, and tried again.", error.text);
     channel->trouble = error;
@@ -128,7 +128,7 @@ static int send_waiting(struct channel *channel)
 
 static bool holds_error(struct channel *channel)
 {
-    WITH_LOCK(&channel->outbox->lock);
+    WITH_THREAD_LOCK(&channel->outbox->lock);
     for_each_of(alert, alerts_of(channel))
         if (text_is(alert, "severity", "error"))
             return true;
@@ -166,7 +166,7 @@ void outbox_start(struct outbox *outbox)
 
 json_t *outbox_describe(struct outbox *outbox)
 {
-    WITH_LOCK(&outbox->lock);
+    WITH_THREAD_LOCK(&outbox->lock);
     json_t *list = json_array();
     for (size_t i = 0; i < outbox->channel_count; i++) {
         const struct channel *channel = &outbox->channels[i];

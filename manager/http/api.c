@@ -94,7 +94,7 @@ static unsigned read_body(const struct request *request, json_t **arguments, str
 static unsigned read_arguments(struct request *request, const struct operation *operation,
                                json_t **confirmation, struct error *error)
 {
-    WITH_LOCK(&parsing);
+    WITH_THREAD_LOCK(&parsing);
     json_auto_t *given = NULL;
     unsigned status = read_query(request, operation, &given, error);
     if (!status && request->is_post && request->body_bytes)

@@ -64,7 +64,7 @@ static struct session *find_session(struct logins *logins, const char *secret)
 /* One who has left the group changes nothing more, and looks for another minute at most. */
 static struct identity identify_session(const struct request *request, const char *secret)
 {
-    WITH_LOCK(&request->logins->lock);
+    WITH_THREAD_LOCK(&request->logins->lock);
     struct session *session = find_session(request->logins, secret);
     if (!session)
         return (struct identity){};
@@ -101,7 +101,7 @@ static struct session *find_room(struct logins *logins, const char *user)
 
 static struct reply open_session(struct logins *logins, struct identity who)
 {
-    WITH_LOCK(&logins->lock);
+    WITH_THREAD_LOCK(&logins->lock);
     struct session *session = find_room(logins, who.name);
     struct passphrase_text secret = secret_make();
     *session = (struct session){ secret_digest(secret.text), who,
@@ -188,7 +188,7 @@ struct reply login_begin(const struct request *request)
 
 struct reply login_end(const struct request *request)
 {
-    WITH_LOCK(&request->logins->lock);
+    WITH_THREAD_LOCK(&request->logins->lock);
     struct session *session = find_session(request->logins, request_bearer(request));
     if (session)
         *session = (struct session){};

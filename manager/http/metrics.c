@@ -164,7 +164,7 @@ struct reply metrics_answer(const struct request *request)
 {
     /* One at a time, so that the limit on pending replies holds for those being made too. */
     static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
-    WITH_LOCK(&writing);
+    WITH_THREAD_LOCK(&writing);
     SNAPSHOT(now, request->manager->view);
     json_auto_t *channels = outbox_describe(request->manager->outbox);
     char *text;

@@ -53,7 +53,7 @@ static void serve_once(void)
     pthread_mutex_unlock(&agent.lock);
 
     select(count, &readable, NULL, NULL, &timeout);
-    WITH_LOCK(&agent.lock);
+    WITH_THREAD_LOCK(&agent.lock);
     agent_check_and_process(false);
 }
 
@@ -98,7 +98,7 @@ static void *run_agent(void *argument)
 
 void agent_start(const struct manager *manager)
 {
-    WITH_LOCK(&agent.lock);
+    WITH_THREAD_LOCK(&agent.lock);
     agent.view = manager->view;
     configure(manager);
     manager_spawn(run_agent, (void *)manager);
@@ -123,7 +123,7 @@ static void send_trap(const json_t *alert)
 
 int traps_send(const struct manager *manager, struct bundle bundle, struct error *error)
 {
-    WITH_LOCK(&agent.lock);
+    WITH_THREAD_LOCK(&agent.lock);
     if (!agent.is_connected)
         return error_set(error, -ENOTCONN, "snmpd does not answer at %s.",
                          manager->settings.agentx);
