@@ -62,9 +62,13 @@ static const struct field pool_fields[] = {
 };
 
 static const struct field candidate_columns[] = {
-    { "POOL", "name" },    { "ID", "id" },
-    { "LEVEL", "level" },  { "DRIVES", "drive_count", FIELD_NUMBER },
-    { "FOUND", "drives" }, {},
+    { "POOL", "name" },
+    { "ID", "id" },
+    { "LEVEL", "level" },
+    { "DRIVES", "drive_count", FIELD_NUMBER },
+    { "OWNER", "owner" },
+    { "FOUND", "drives" },
+    {},
 };
 
 const struct field planned_drive_columns[] = {

@@ -92,6 +92,8 @@ const struct operation operations[OPERATION_COUNT] = {
         OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "Use these drives, and do not scan"),
         PARAMETER("as", PARAMETER_POOL, "NEW", "Give the pool this name from now on"),
         FLAG("read_only", "Write nothing, and open it even beyond its redundancy"),
+        FLAG("takeover", "Open it though another host owns it. That host must be off"),
+        FLAG("once", "Do not open it again when lund next starts"),
         FLAG("accept_damaged_log", "Open it though flushed writes, or pages of its map, are lost"),
         FLAG("discard_cache", "Open it without its write-back cache, and lose what that held"),
         SECRET("key"),
@@ -332,7 +334,7 @@ const char *operation_victim(enum operation_id id, const json_t *arguments)
     bool erases_drives = argument_flag(arguments, "force") && id != OPERATION_POOL_EXPORT;
     if (!operation_changes(id, arguments) ||
         !(operations[id].destroys || erases_drives || argument_flag(arguments, "shrink") ||
-          argument_flag(arguments, "discard_cache") ||
+          argument_flag(arguments, "discard_cache") || argument_flag(arguments, "takeover") ||
           argument_flag(arguments, "accept_damaged_log")))
         return NULL;
     return operation_subject(arguments) ?: argument_text(arguments, "pool") ?: json_string_value(json_array_get(json_object_get(arguments, "drives"), 0));

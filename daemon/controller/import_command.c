@@ -28,10 +28,12 @@ static void add_to_candidates(json_t *by_id, const struct pool_identity *identit
 {
     struct pool_id_text id = pool_id_text(identity->id);
     if (!json_object_get(by_id, id.text))
-        json_object_set_new(by_id, id.text,
-                            json_pack("{so ss ss si s[]}", "name", text_to_json(identity->name),
-                                      "id", id.text, "level", level_name(identity->level),
-                                      "drive_count", identity->drive_count, "drives"));
+        json_object_set_new(
+            by_id, id.text,
+            json_pack("{so ss ss si so s[]}", "name", text_to_json(identity->name), "id", id.text,
+                      "level", level_name(identity->level), "drive_count", identity->drive_count,
+                      "owner", *identity->owner ? text_to_json(identity->owner) : json_null(),
+                      "drives"));
 }
 
 static int WAITS list_candidates(struct command *command)
@@ -165,26 +167,28 @@ static int warn_of_last_writes(struct service *service, void *unused)
 }
 
 /* Naming drives is how a user chooses between two halves, and the choice outlasts a restart. */
-static void WAITS set_aside_unnamed(struct kept_pool *kept)
+static void set_aside_unnamed(struct kept_pool *kept)
 {
     for (unsigned i = 0; i < kept->record.member_count; i++)
         kept->record.members[i].set_aside = !kept->record.members[i].online;
-    opening_save(kept);
 }
 
 static int WAITS open_pool(struct command *command, const struct sightings *members)
 {
     struct kept_pool *kept = command->kept;
     struct accepted_losses accepted = { argument_flag(command->arguments, "accept_damaged_log"),
-                                        argument_flag(command->arguments, "discard_cache") };
+                                        argument_flag(command->arguments, "discard_cache"),
+                                        argument_flag(command->arguments, "takeover") };
     AUTO_WIPE struct passphrase passphrase;
     kept->passphrase = unlocking_argument(command->arguments, "key", &passphrase);
     int err = opening_open(kept, members, accepted, &command->error);
     kept->passphrase = NULL;
     if (err)
         return err;
+    kept->record.once = argument_flag(command->arguments, "once");
     if (json_object_get(command->arguments, "drives"))
         set_aside_unnamed(kept);
+    opening_save(kept);
     service_visit(&kept->service, warn_of_last_writes, NULL);
     return 0;
 }
@@ -294,6 +298,7 @@ static int WAITS open_new(struct command *command, const struct sightings *membe
     struct kept_pool *kept = command->kept;
     kept->record.level = identity->level;
     kept->record.read_only = read_only;
+    kept->record.once = argument_flag(command->arguments, "once");
     for (unsigned i = 0; i < MIN(members->count, POOL_MAX_DRIVES); i++) {
         const struct sighting *member = &members->items[i];
         record_add_member(&kept->record, member->identity.drive_id, member->identity.role,
@@ -327,7 +332,8 @@ static int WAITS import(struct command *command)
     if (!name && !has_drives) {
         if (renames || read_only || argument_flag(command->arguments, "accept_damaged_log") ||
             argument_flag(command->arguments, "discard_cache") ||
-            argument_text(command->arguments, "key"))
+            argument_flag(command->arguments, "takeover") ||
+            argument_flag(command->arguments, "once") || argument_text(command->arguments, "key"))
             return error_set(&command->error, -EINVAL,
                              "Name the pool to import, or its drives. `lunctl pool import` alone "
                              "lists the pools.");

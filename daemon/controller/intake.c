@@ -34,6 +34,9 @@ static int WAITS inspect(void *argument)
     inspection->labelled = !err && !inspection->identity.abandoned;
     if (inspection->labelled && !inspection->identity.name[0])
         error_set(inspection->error, 0, "%s is a damaged member of a pool.", inspection->name);
+    else if (inspection->labelled && inspection->identity.owner[0])
+        error_set(inspection->error, 0, "%s belongs to pool %s, which host %s has not exported.",
+                  inspection->name, inspection->identity.name, inspection->identity.owner);
     else if (inspection->labelled)
         error_set(inspection->error, 0,
                   "%s belongs to pool %s, which `lunctl pool import` can open.", inspection->name,

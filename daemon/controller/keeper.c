@@ -107,7 +107,7 @@ static void note_attempt(struct keeper *keeper, int err)
 {
     bool suspended = keeper->kept->suspended;
     keeper->hopeless_until_ns = 0;
-    if (err == -EBADMSG || err == -EEXIST)
+    if (err == -EBADMSG || err == -EEXIST || err == -EUSERS)
         keeper->hopeless_until_ns = suspended ? loop_now_ns() + DAMAGE_RETRY_NS : NEVER;
     else if (err == -ENODEV && suspended)
         keeper->hopeless_until_ns = loop_now_ns() + SAME_DRIVES_RETRY_NS;
@@ -135,7 +135,9 @@ static void WAITS try_opening(struct keeper *keeper)
     if (awaits_stragglers(keeper, found.count) || loop_now_ns() < keeper->hopeless_until_ns)
         return;
 
-    struct accepted_losses accepted = { .locked_drives = has_outwaited_locks(keeper) };
+    /* A reader takes nothing from the owner, so what was allowed at its import still is. */
+    struct accepted_losses accepted = { .other_host = kept->record.read_only,
+                                        .locked_drives = has_outwaited_locks(keeper) };
     if (!err)
         err = opening_open(kept, &found, accepted, &error);
     note_attempt(keeper, err);
@@ -320,7 +322,7 @@ static void WAITS close_at_end(struct kept_pool *kept)
     if (!kept->open)
         return;
     opening_note(kept);
-    opening_close(kept, SERVICE_STOP, NULL);
+    opening_close(kept, kept->record.once ? SERVICE_RELEASE : SERVICE_STOP, NULL);
     event_note(EVENT_POOL_CLOSED, kept->record.name, kept->controller->name, "Pool %s is closed.",
                kept->record.name);
 }

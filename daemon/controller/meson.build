@@ -34,6 +34,7 @@ controller_sources = files(
   'snapshot_commands.c',
   'standby.c',
   'suspension.c',
+  'this_host.c',
   'unlocking.c',
   'volume_commands.c',
   'volume_report.c',

@@ -193,6 +193,8 @@ static void append_remedy(const struct kept_pool *kept, int err, struct error *e
         error_append(error,
                      " To go on with the older data, run `lunctl pool export %s` and import it.",
                      name);
+    else if (err == -EUSERS && kept->listed)
+        error_append(error, "; or, to have this host forget it: lunctl pool export %s", name);
     else if (err == -ENOENT && kept->listed)
         error_append(error, " If it is gone for good, run `lunctl pool export %s`.", name);
 }
@@ -227,11 +229,14 @@ static int WAITS open_drives(struct kept_pool *kept, const struct service_drives
     options.answered_below = kept->record.answered_below;
     options.accept_damaged_log = accepted.damaged_log;
     options.discard_cache = accepted.cache;
+    options.takeover = accepted.other_host;
     /* A follower trusts the drives to hold all that they have answered. */
     options.follower = kept->suspended ? NULL : kept->follower;
     err = service_open(&kept->service, kept->record.id, drives, &options, error);
     if (err != -EBUSY && err != -EAGAIN)
         drop_follower(kept);
+    if (err == -EUSERS && kept->listed)
+        suspension_abandon(kept);
     return finish_opening(kept, err ?: adopt_name(kept, error));
 }
 
@@ -250,7 +255,8 @@ int WAITS opening_resume(struct kept_pool *kept, struct error *error)
     for (unsigned i = 0; i < record->member_count; i++)
         if (record->members[i].held)
             paths[drives.count++] = record->members[i].path;
-    return open_drives(kept, &drives, (struct accepted_losses){}, error);
+    return open_drives(kept, &drives, (struct accepted_losses){ .other_host = record->read_only },
+                       error);
 }
 
 static int WAITS open_members(struct kept_pool *kept, const struct sightings *members,

@@ -12,6 +12,7 @@ int WAITS opening_create(struct kept_pool *kept, const struct pool_shape *shape,
 /* What may be lost, if the pool cannot be opened otherwise. */
 struct accepted_losses {
     bool damaged_log, cache; /* The user has agreed to these. */
+    bool other_host;         /* And to what its owner may yet write. */
     bool locked_drives;      /* Those that its last owner's requests still keep locked. */
 };
 

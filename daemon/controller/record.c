@@ -90,6 +90,7 @@ void record_update(struct pool_record *record, struct pool_record newer)
             member->set_aside |= older->set_aside;
         }
     }
+    newer.once = record->once;
     free(record->members);
     *record = newer;
 }

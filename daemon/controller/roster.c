@@ -97,7 +97,8 @@ static void delist(struct kept_pool *kept)
 static json_t *sheet_of(const struct kept_pool *kept)
 {
     return json_pack(
-        "{so sI sI sI sb sb sb sb sb si sI sO*}", "record", record_to_json(&kept->record),
+        "{so sb sI sI sI sb sb sb sb sb si sI sO*}", "record", record_to_json(&kept->record),
+        "once", kept->record.once,                                 //
         "answered_below", (json_int_t)kept->record.answered_below, //
         "birth", (json_int_t)kept->birth, "opening", (json_int_t)kept->opening, "recorded",
         kept->recorded, "listed", kept->listed, "awaited", kept->awaited, "failed", kept->failed,
@@ -119,6 +120,7 @@ static void copy_sheet(struct kept_pool *kept, json_t *sheet)
     free(kept->record.members);
     bool sound = record_from_json(json_object_get(sheet, "record"), &kept->record);
     assert(sound);
+    kept->record.once = argument_flag(sheet, "once");
     kept->record.answered_below = argument_number(sheet, "answered_below", 0);
     kept->birth = argument_number(sheet, "birth", 0);
     kept->recorded = argument_flag(sheet, "recorded");

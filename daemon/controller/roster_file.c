@@ -78,7 +78,7 @@ static char *file_text(const struct roster *roster)
 {
     json_t *pools = json_array();
     list_for_each(kept, &roster->pools, struct kept_pool, link)
-        if (kept->recorded)
+        if (kept->recorded && !kept->record.once)
             json_array_append_new(pools, record_to_json(&kept->record));
     json_auto_t *file = json_pack("{si so so}", "version", FILE_VERSION, "pools", pools,
                                   "former_drives", roster_former_drives(roster));

@@ -9,6 +9,7 @@
 #include "controller/access/host_changes.h"
 #include "controller/crash.h"
 #include "controller/scan.h"
+#include "controller/this_host.h"
 #include "controller/unlocking.h"
 #include "drive/guard.h"
 #include "drive/label.h"
@@ -190,6 +191,8 @@ static int WAITS open_on_worker(void *argument)
 
 static int WAITS run_opening(int (*function)(void *), struct opening *opening)
 {
+    opening->service->host = this_host();
+    opening->options.host = &opening->service->host;
     opening->options.changed = announce_change;
     opening->options.context = opening->service;
     return worker_call(opening->service->worker, function, opening);
@@ -256,10 +259,11 @@ static int WAITS close_pool(const struct closing *closing)
 
     struct pool_report report;
     pool_describe(service->pool, &report);
-    int err = pool_close(service->pool);
+    service->host = this_host();
+    int err = (closing->ending == SERVICE_STOP ? pool_close : pool_export)(service->pool);
     if (err)
         log_warning("Pool %s was closed without a checkpoint (%s). It recovers from its log when "
-                    "it is next opened.",
+                    "it is next opened, which on another host takes --takeover.",
                     report.name, strerror(-err));
     return 0;
 }

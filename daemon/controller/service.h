@@ -34,6 +34,7 @@ struct service {
     struct attach_table *devices;
     bool serving;
     struct latch visits;
+    struct host_id host;
 
     struct key_holders keys_left; /* After SERVICE_DESTROY. */
 };
@@ -63,8 +64,9 @@ int WAITS service_open(struct service *service, struct pool_id id,
 
 enum service_ending {
     SERVICE_STOP,    /* Disconnects clients and pauses devices. Cannot fail. */
-    SERVICE_EXPORT,  /* Refused with -EBUSY while a volume has a user. */
-    SERVICE_DESTROY, /* So is this, and also if the pool is read-only. */
+    SERVICE_RELEASE, /* The same, and leaves the pool to any host. */
+    SERVICE_EXPORT,  /* That too, but is refused with -EBUSY while a volume has a user. */
+    SERVICE_DESTROY, /* Refused likewise, and also if the pool is read-only. */
     SERVICE_LEAVE,   /* For a handover or a suspension: pauses clients and devices. Cannot fail. */
 };
 

@@ -60,17 +60,31 @@ static int interrupt_if_suspended(struct service *service, void *unused)
     return err;
 }
 
-static int WAITS fail_waiting_requests(struct kept_pool *kept, struct error *error)
+static int WAITS end_waiting(struct kept_pool *kept, struct error *error)
 {
     struct controller *controller = kept->controller;
+    /* First, since the kernel cannot let go of a device while it sends to a full socket. */
+    nbd_registry_evict(controller->connections, kept->record.id);
+    return attach_remove_all_paused(controller->paths.run_dir, kept->record.id, error);
+}
+
+static int WAITS fail_waiting_requests(struct kept_pool *kept, struct error *error)
+{
     if (kept->open) {
         opening_note(kept);
         opening_close(kept, SERVICE_STOP, NULL);
     }
-    /* First, since the kernel cannot let go of a device while it sends to a full socket. */
-    nbd_registry_evict(controller->connections, kept->record.id);
     roster_wake(kept);
-    return attach_remove_all_paused(controller->paths.run_dir, kept->record.id, error);
+    return end_waiting(kept, error);
+}
+
+void WAITS suspension_abandon(struct kept_pool *kept)
+{
+    struct error error;
+    kept->suspended = false;
+    kept->memory_bytes = kept->record.answered_below = 0;
+    if (end_waiting(kept, &error))
+        log_warning("%s", error.text);
 }
 
 static int check_nobody_waits(const struct kept_pool *kept, struct error *error)

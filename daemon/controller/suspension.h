@@ -19,3 +19,7 @@ struct error suspension_reason(const struct kept_pool *kept, const struct error 
 /* command_lock, for `pool export`. If the pool's clients wait for drives, this refuses, or with
  * "force" closes the pool, disconnects them and removes its devices. */
 int WAITS suspension_lock_for_export(struct command *command);
+
+/* Another host has had this closed pool. What its users here wait to write is out of date, and so
+ * is all that they have cached: they are cut off. */
+void WAITS suspension_abandon(struct kept_pool *kept);

@@ -51,6 +51,7 @@ struct device {
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
     bool unfenced;    /* No lock outlasts a dead owner's writes: see late_writes.h. */
+    bool shared;      /* Another host may reach it, whatever its lock: see lease.h. */
     bool never_hangs; /* It lies in memory. */
 };
 

@@ -4,7 +4,11 @@
 
 #define STARVED_RETRY_NS (100 * MILLISECOND_NS)
 
-static void send_remainder(struct drive_io *io);
+static void send_remainder(struct drive_io *io)
+{
+    if (io->drive->state != DRIVE_ONLINE || lease_admit(io))
+        drive_send(io);
+}
 
 static void finish(struct drive_io *io, int result)
 {
@@ -47,7 +51,7 @@ static void wait_for_late_writes(struct drive_io *io, uint64_t until_ns)
     timer_start(&io->retry, until_ns, retry);
 }
 
-static void send_remainder(struct drive_io *io)
+void drive_send(struct drive_io *io)
 {
     struct drive *drive = io->drive;
     struct drive_counters *counters = drive->counters;

@@ -3,6 +3,7 @@
 
 #include "drive/device.h"
 #include "drive/late_writes.h"
+#include "drive/lease.h"
 #include "drive/traffic.h"
 #include "runtime/log.h"
 #include "runtime/sync.h"
@@ -80,6 +81,7 @@ struct drive {
     uint64_t return_birth;   /* While that end is NEVER: the first segment that it has all of. */
     uint64_t durable_before; /* It has flushed what was written before this. */
     struct root_place newest_root;
+    struct lease_share lease;
     bool labels_due; /* They are to be verified. */
     bool refuses_discards;
     bool key_due; /* Its ends may hold something else than they should: see key_place.h. */
@@ -131,7 +133,7 @@ struct drive_io {
     struct device_io remainder;
     struct noted_write *note;
     struct timer retry;
-    uint64_t begun_ns, sent_ns;
+    uint64_t begun_ns, held_ns, sent_ns;
     struct link link;
 };
 
@@ -167,6 +169,9 @@ void drive_lapse(struct drive *drive);
 
 /* Whether the pool would go on without it. */
 bool drive_is_dispensable(const struct drive *drive);
+
+/* For lease.c: goes on with a request that it has held. */
+void drive_send(struct drive_io *io);
 
 /* For drive.c: the device has ended a request with this error. */
 void drive_blame(const struct drive_io *io, int err);

@@ -57,10 +57,10 @@ int WAITS label_read(struct device *device, struct drive_label *label)
 
 bool WAITS label_start_is_overwritten(struct device *device)
 {
-    AUTO_FREE struct drive_label *start = alloc_blocks(KEY_OFFSET / BLOCK_BYTES);
+    AUTO_FREE struct drive_label *start = alloc_blocks(NOTICE_OFFSET / BLOCK_BYTES);
     const char *gap = (const char *)(start + 1);
-    return read_label_at(device, 0, start) || device_read(device, 0, KEY_OFFSET, start) || *gap ||
-           memcmp(gap, gap + 1, KEY_OFFSET - BLOCK_BYTES - 1) != 0;
+    return read_label_at(device, 0, start) || device_read(device, 0, NOTICE_OFFSET, start) ||
+           *gap || memcmp(gap, gap + 1, NOTICE_OFFSET - BLOCK_BYTES - 1) != 0;
 }
 
 static int WAITS write_both_ends(struct drive *drive, uint64_t offset, size_t length,
@@ -162,7 +162,7 @@ int WAITS label_repair(struct drive *drive, const struct root_head *root)
         uint64_t end = far ? label_far_offset(drive->size_bytes) : 0;
         if (has_block(drive, end, label))
             continue;
-        err = write_zeros(drive, end + BLOCK_BYTES, KEY_OFFSET - BLOCK_BYTES);
+        err = write_zeros(drive, end + BLOCK_BYTES, NOTICE_OFFSET - BLOCK_BYTES);
         err = err ?: drive_write(drive, end, BLOCK_BYTES, label) ?: drive_flush(drive);
     }
     if (drive->set->key)

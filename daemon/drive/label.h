@@ -1,9 +1,9 @@
 /* The two ends of a member. Each holds a label, which says whose drive it is and how large, and
  * a ring of roots, of which the newest says where everything else is. A root takes one slot, or in
- * a large pool several. For the key, see key_place.h.
+ * a large pool several. For the notice, see lease.h, and for the key, key_place.h.
  *
- *     | label |  ...  | key | slot 0 | slot 1 |  ...  | slot 23 |
- *     0                  256 KiB                              1 MiB
+ *     | label |  ...  | notice | key | slot 0 | slot 1 |  ...  | slot 23 |
+ *     0                           256 KiB                              1 MiB
  */
 #pragma once
 

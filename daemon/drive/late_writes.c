@@ -17,11 +17,24 @@ void late_writes_inherit(struct late_writes *table)
         table->limit = MAX_NOTED_WRITES;
     for (uint64_t i = 0; i < table->limit; i++)
         table->entries[i].until_ns = MIN(table->entries[i].until_ns, latest_ns);
+    table->suspect_until_ns = MIN(table->suspect_until_ns, latest_ns);
+}
+
+void late_writes_suspect_all(struct late_writes *table)
+{
+    if (table)
+        table->suspect_until_ns = loop_now_ns() + LATE_WRITE_NS;
 }
 
 static struct late_writes *table_of(const struct drive *drive)
 {
     return drive->device && drive->device->unfenced ? drive->set->late_writes : NULL;
+}
+
+bool late_writes_are_suspected(const struct drive *drive)
+{
+    const struct late_writes *table = table_of(drive);
+    return table && loop_now_ns() < table->suspect_until_ns;
 }
 
 static bool is_free(const struct noted_write *entry)
@@ -34,7 +47,7 @@ bool late_writes_are_over(const struct late_writes *table)
     for (uint64_t i = 0; i < MIN(table->limit, MAX_NOTED_WRITES); i++)
         if (!is_free(&table->entries[i]))
             return false;
-    return true;
+    return table->suspect_until_ns <= loop_now_ns();
 }
 
 static struct noted_write describe(const struct drive *drive, uint64_t offset, uint64_t length)

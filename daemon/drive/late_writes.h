@@ -25,11 +25,17 @@ struct noted_write {
  * Ready when zeroed. */
 struct late_writes {
     uint64_t limit; /* The entries from here on are free. */
+    uint64_t suspect_until_ns;
     struct noted_write entries[MAX_NOTED_WRITES];
 };
 
 /* For a new owner: what was in flight is late from now on. Takes NULL too. */
 void late_writes_inherit(struct late_writes *table);
+
+/* For the heir of another host, whose table is gone with it: any place may have a late write.
+ * Nothing waits for those. Takes NULL too. */
+void late_writes_suspect_all(struct late_writes *table);
+bool late_writes_are_suspected(const struct drive *drive);
 
 /* True if none is in flight or late. */
 bool late_writes_are_over(const struct late_writes *table);

@@ -311,7 +311,7 @@ static int open_blocking(void *argument)
     if (end < 0)
         return explain_open_failure(opening, -errno);
     local->device.size_bytes = end;
-    local->is_block = S_ISBLK(mode);
+    local->device.shared = local->is_block = S_ISBLK(mode);
     return local->is_block ? inspect_block_device(opening) : 0;
 }
 

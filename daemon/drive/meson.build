@@ -17,6 +17,7 @@ daemon_sources += files(
   'key_place.c',
   'label.c',
   'late_writes.c',
+  'lease.c',
   'patience.c',
   'set.c',
   'traffic.c',

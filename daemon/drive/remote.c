@@ -325,11 +325,11 @@ int WAITS remote_open(const char *uri, enum device_access access, uint64_t patie
         return error_set(error, -ENOMEM, "Cannot connect to %s (%s).", uri, nbd_get_error());
 
     struct remote *remote = NEW(struct remote);
-    *remote =
-        (struct remote){ .device = { submit_remote, close_remote, abort_remote, .unfenced = true },
-                         .nbd = nbd,
-                         .readable = { { fire_watch }, remote },
-                         .writable = { { fire_watch }, remote } };
+    *remote = (struct remote){ .device = { submit_remote, close_remote, abort_remote,
+                                           .unfenced = true, .shared = true },
+                               .nbd = nbd,
+                               .readable = { { fire_watch }, remote },
+                               .writable = { { fire_watch }, remote } };
     struct connecting connecting = { uri, access == DEVICE_EXCLUSIVE, patience_ns, remote, error };
     int err = run_blocking(connect_blocking, &connecting);
     if (err) {

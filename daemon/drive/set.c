@@ -54,6 +54,7 @@ void drive_connect(struct drive *drive, struct device *device)
     drive->trouble = TROUBLE_NONE;
     drive->barred = false;
     drive->read_error_score = 0;
+    drive->lease = (struct lease_share){ 0 };
     drive->online_since_ns = loop_now_ns();
     memcpy(drive->path, device->path, sizeof drive->path);
     memcpy(drive->serial, device->serial, sizeof drive->serial);
@@ -119,6 +120,8 @@ void WAITS drive_set_clear(struct drive_set *set)
         free(drive->own_account);
         free(drive);
     }
+    free(set->lease.notice);
+    set->lease = (struct lease){ 0 };
 }
 
 void drive_mark_absent(struct drive *drive)

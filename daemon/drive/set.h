@@ -24,6 +24,7 @@ struct drive_set {
     bool read_only;
     struct log_limit complaints;
     struct traffic traffic;
+    struct lease lease;
     struct late_writes *late_writes; /* Without it, unfenced drives are not protected. */
 
     /* These are for watchdog.h. Without `bounce`, drives are waited for however long they take. */

@@ -13,7 +13,7 @@
 #include "peer/locker.h"
 
 /* Of all that two controllers share: messages, and the layout of every memory in the locker. */
-enum { PAIR_VERSION = 5 };
+enum { PAIR_VERSION = 6 };
 
 enum { PAIR_DEFAULT_FROZEN_SECONDS = 2 };
 

@@ -6,6 +6,7 @@
 #include "pool/candidate.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
+#include "pool/ownership.h"
 
 struct heap {
     struct pool_id id;
@@ -273,6 +274,7 @@ int WAITS pool_assemble(struct pool *pool, struct pool_id id, struct device **de
         err =
             connect_members(pool, &heap, false, error) ?: connect_members(pool, &heap, true, error);
     }
+    err = err ?: ownership_check(pool, error);
     if (!err && pool->options.accept_damaged_log && !pool->options.read_only &&
         drive_set_margin(&pool->set) < 0)
         make_do(pool);

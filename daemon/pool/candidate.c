@@ -80,6 +80,7 @@ int WAITS pool_identify(struct device *device, struct pool_identity *identity, s
     identity->has_key = root && root->key_tag && !key_place_is_blank(device, label->size_bytes);
     if (root) {
         memcpy(identity->name, root->name, sizeof identity->name);
+        memcpy(identity->owner, root->owner.name, sizeof identity->owner);
         identity->level = root->plan.level;
         identity->drive_count = root->member_count;
         identity->epoch = root->head.epoch;

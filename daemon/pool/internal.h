@@ -8,6 +8,7 @@
  *     space        counts what is used; claims decide whether a write fits
  *     records      has the volumes, snapshots and hosts, as the log leaves them
  *     assemble     finds the members and the root; recovery replays the log from there
+ *     ownership    keeps other hosts from opening it by mistake
  *     journal      tells a standby's follower what the log does; takeover goes on from that
  */
 #pragma once
@@ -80,6 +81,8 @@ struct pool {
      * From then on nothing is answered and no root is written. */
     int error;
     bool lost_drives, map_needs_drive; /* Why it failed. For the second, see map_merge. */
+    struct host_id rival;              /* That owned it when it was assembled, or nobody. */
+    struct host_id usurper;            /* That has taken it since. */
     bool encrypted, may_lack_last_writes;
     bool taken_over; /* It was opened from a digest. */
     bool has_met_lost_page;

@@ -24,6 +24,7 @@ struct journal {
     _Atomic uint64_t published, claimed;
     uint64_t answered_below; /* See pool_options. It is kept even while no notes are. */
     uint64_t masks;          /* That the next checkpoint may have to find room for. */
+    struct host_id owner;    /* As the last opening here left it in the root, or nobody. */
     struct owed_flushes owed_flushes;
     struct tail tail;
     uint8_t ring[JOURNAL_RING_BYTES];

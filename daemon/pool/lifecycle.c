@@ -10,6 +10,7 @@
 #include "pool/formation.h"
 #include "pool/internal.h"
 #include "pool/keys.h"
+#include "pool/ownership.h"
 
 static void note_answer(struct drive_set *set)
 {
@@ -118,6 +119,7 @@ static int WAITS start(struct pool *pool, uint64_t sequence, struct segment *seg
         pool->root->log_tag = loop_random();
     if (!segment && checkpoint_take(pool))
         return pool_explain_failure(pool, error);
+    ownership_note(pool);
     pool->log.tail = pool->options.journal ? &pool->options.journal->tail : NULL;
     tail_begin(pool->log.tail, pool->root->log_tag);
     if (pool_arrange_cache(pool))
@@ -172,8 +174,10 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
     pool->root->head.epoch = pool->root->head.promised_epoch = 1;
     pool->root->epoch_tag = loop_random();
     pool->has_catalog = true;
-    err = porch_format(pool, &pool->set, error) ?: keys_write_first(pool, error);
-    return err ?: start(pool, 1, NULL, error);
+    if ((err = porch_format(pool, &pool->set, error) ?: keys_write_first(pool, error)))
+        return err;
+    ownership_take(pool, pool->root->head.epoch);
+    return start(pool, 1, NULL, error);
 }
 
 int WAITS pool_create(struct pool_id id, const char *name, const struct pool_shape *shape,
@@ -208,7 +212,7 @@ static int WAITS take_new_epoch(struct pool *pool, struct log_position resumptio
 {
     struct root *root = pool->root;
     WITH_MUTEX(&pool->root_mutex);
-    root->head.promised_epoch++;
+    ownership_take(pool, ++root->head.promised_epoch);
     record_old_images(pool);
     root_seal(&root->head);
     if (drive_set_flush(&pool->set) || pool->error || root_store(root, &pool->set, DRIVE_DATA))
@@ -325,15 +329,36 @@ static int WAITS open_assembled(struct pool *pool, struct error *error)
     return start(pool, cut.sequence, cut.segment, error);
 }
 
+static int WAITS assemble(struct pool *pool, struct pool_id id, struct device **devices,
+                          unsigned count, struct error *error)
+{
+    return pool_assemble(pool, id, devices, count, error) ?: keys_load(pool, error);
+}
+
+/* Only a pool that can be opened here is taken from its owner, who may write until it notices. */
+static int WAITS take_from_owner(struct pool **pool, struct pool_id id, struct error *error)
+{
+    struct pool *contested = *pool;
+    struct device *devices[POOL_MAX_DRIVES];
+    event_note(EVENT_POOL_MOVED, contested->set.name, contested->options.host->name,
+               "Taking pool %s over from host %s.", contested->set.name, contested->rival.name);
+    unsigned count = ownership_evict(contested, devices);
+    *pool = new_pool(&contested->options);
+    free_pool(contested);
+    return assemble(*pool, id, devices, count, error);
+}
+
 int WAITS pool_open(struct pool_id id, struct device **devices, unsigned count,
                     const struct pool_options *options, struct pool **result, struct error *error)
 {
     struct pool *pool = new_pool(options);
-    int err = pool_assemble(pool, id, devices, count, error) ?: keys_load(pool, error);
+    int err = assemble(pool, id, devices, count, error);
+    if (!err && ownership_is_contested(pool))
+        err = take_from_owner(&pool, id, error);
     return hand_over(pool, err ?: open_assembled(pool, error), result);
 }
 
-int WAITS pool_close(struct pool *pool)
+static int WAITS close_for(struct pool *pool, const struct host_id *owner)
 {
     stop(pool);
     if (pool->set.read_only) {
@@ -344,10 +369,24 @@ int WAITS pool_close(struct pool *pool)
     /* With nothing dirty, the pool is to open without its cache drives too. */
     if (!err && pool->root->cache.copies && !pool->raid->cache_segment_count)
         err = write_back_end(pool);
+    if (!err && owner) {
+        pool->root->owner = *owner;
+        ownership_note(pool);
+    }
     /* Once more, so that an image of a drive from before this checkpoint is two roots behind. */
     err = err ?: pool_store_root(pool);
     free_pool(pool);
     return err;
+}
+
+int WAITS pool_close(struct pool *pool)
+{
+    return close_for(pool, pool->options.host);
+}
+
+int WAITS pool_export(struct pool *pool)
+{
+    return close_for(pool, &(struct host_id){ 0 });
 }
 
 void WAITS pool_leave(struct pool *pool)

@@ -26,6 +26,7 @@ daemon_sources += files(
   'losses.c',
   'mover.c',
   'need.c',
+  'ownership.c',
   'pacing.c',
   'plan.c',
   'pool.c',

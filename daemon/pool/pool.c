@@ -39,8 +39,9 @@ int pool_fail(struct pool *pool, int err)
     if (err == -EIO && pool->serving) {
         struct error error;
         pool_explain_failure(pool, &error);
-        event_note(pool->lost_drives ? EVENT_POOL_SUSPENDED : EVENT_POOL_FAILED, pool->set.name,
-                   NULL, "%s", error.text);
+        bool waits = pool->lost_drives && !pool->usurper.name[0];
+        event_note(waits ? EVENT_POOL_SUSPENDED : EVENT_POOL_FAILED, pool->set.name, NULL, "%s",
+                   error.text);
         pool_report_change(pool);
     }
     return err;
@@ -73,6 +74,11 @@ int pool_explain_failure(const struct pool *pool, struct error *error)
             "Pool %s was imported read-only. Nothing was changed. To change it, export "
             "it and import it again.",
             pool->set.name);
+    if (pool->usurper.name[0])
+        return error_set(error, -EIO,
+                         "Pool %s has stopped, because host %s has opened it. Nothing more is "
+                         "written from here.",
+                         pool->set.name, pool->usurper.name);
     if (pool->error == -ESHUTDOWN)
         return error_set(error, -ENOSPC,
                          "Pool %s cannot write, because the file system under one of its drives is "

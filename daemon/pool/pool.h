@@ -69,6 +69,7 @@ uint64_t pool_memory_for_cache(uint64_t cache_index_bytes);
 struct pool_identity {
     struct pool_id id;
     char name[NAME_MAX_BYTES + 1];
+    char owner[NAME_MAX_BYTES + 1]; /* A host's name. Empty if the pool was exported. */
     enum raid_level level;
     unsigned drive_id, drive_count;
     uint64_t drive_tag;
@@ -116,6 +117,10 @@ struct pool_options {
     /* Writes nothing to any drive, and opens with however few are there, if they have the catalog.
      * Every change gives -EROFS. Devices opened with DEVICE_SCAN will do. */
     bool read_only;
+    /* The one that opens it, or NULL to leave its owner out of account. It is read again when the
+     * pool closes. */
+    const struct host_id *host;
+    bool takeover;      /* Open it even if another host owns it. */
     const char *rename; /* Open under this name from now on. */
     /* The newest generation that the caller has seen, or 0. If members are missing and those
      * present are all older, they are a stale half of the pool, and it is not opened. */
@@ -159,6 +164,7 @@ int WAITS pool_create(struct pool_id id, const char *name, const struct pool_sha
 /* Recovers and opens pool `id`. Devices that are not its members are closed untouched.
  *   -ENOENT    no such pool is on these devices, or it was destroyed
  *   -ENODEV    too many drives are missing; the message names them
+ *   -EUSERS    another host owns it, or has used it since the journal's last owner
  *   -ESTALE    see `known_generation`; or the write-back cache is ahead of the data drives
  *   -ENOTUNIQ  two devices claim one place, or members have gone separate ways
  *   -EBADMSG   the catalog, the map or a flushed part of the log is beyond repair
@@ -174,6 +180,8 @@ void pool_interrupt(struct pool *pool);
 /* Checkpoints, and frees the pool whatever the result. Every volume has been closed. After an
  * error, the next open recovers from the log. */
 int WAITS pool_close(struct pool *pool);
+/* The same, and unless it fails, no host owns the pool any more. */
+int WAITS pool_export(struct pool *pool);
 
 /* For a handover: frees the pool at once, and leaves its drives as a kill would. */
 void WAITS pool_leave(struct pool *pool);
@@ -235,9 +243,10 @@ enum pool_state {
     POOL_FAILED,     /* It has stopped for another reason, or is read-only and lacks too many. */
 };
 
-/* True once the pool has stopped because too many drives are gone. Every request then gives -EIO,
- * which is no answer: leave the pool, open it again with the same journal when they are back, and
- * run the request again. For drives that only hang, requests just wait. */
+/* True once the pool has stopped because too many drives are gone, or another host has taken them.
+ * Every request then gives -EIO, which is no answer: leave the pool, open it again with the same
+ * journal when they are back, and run the request again. For drives that only hang, requests just
+ * wait. */
 bool pool_has_lost_its_drives(const struct pool *pool);
 
 /* It is encrypted, and has not been given its key. It heals, but volumes give -ENOKEY. */

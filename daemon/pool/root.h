@@ -94,9 +94,10 @@ struct root {
     struct stored_checkpoint checkpoint;
     struct stored_cache cache;
     struct stored_upkeep upkeep;
+    struct host_id owner; /* Nobody, once it has been exported. */
     struct stored_member members[POOL_MAX_DRIVES];
 };
-static_assert(offsetof(struct root, members) == 5144, "the format fixes a root");
+static_assert(offsetof(struct root, members) == 5216, "the format fixes a root");
 
 /* Zeroed, aligned, and with room for any root. */
 struct root *root_create(void);

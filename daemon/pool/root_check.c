@@ -112,6 +112,7 @@ bool root_is_sound(const struct root_head *head)
            head->length == root_length(root->member_count) && head->epoch < MAX_COUNT &&
            head->promised_epoch < MAX_COUNT && head->generation < MAX_COUNT &&
            root->clock < MAX_COUNT && !root->name[NAME_MAX_BYTES] &&
+           !root->owner.name[NAME_MAX_BYTES] &&
            !name_check("pool", root->name, &(struct error){ 0 }) &&
            root->cache.copies <= POOL_MAX_CACHE_DRIVES && plan_is_sound(&root->plan) &&
            upkeep_is_sound(&root->upkeep) && checkpoint_is_sound(&root->checkpoint) &&

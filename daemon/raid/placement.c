@@ -349,22 +349,35 @@ static uint64_t next_free_extent(const struct extent_stock *stock, uint64_t exte
     return extent;
 }
 
+/* Another host's late writes are aimed at the lowest free extents, and at whole rows. A pick by
+ * chance from the upper half seldom meets one, and then on a single drive, which parity mends. */
+static uint64_t extents_to_pass_over(const struct extent_stock *stock, const struct drive *drive)
+{
+    if (!late_writes_are_suspected(drive) || !stock->free)
+        return 0;
+    return stock->free / 2 + loop_random() % (stock->free - stock->free / 2);
+}
+
 /* The lowest is the fast end of a disk, and the part of a sparse file that is already there. But
  * where a late write may land, ours would wait. */
 struct column placement_choose_extent(const struct raid *raid, const struct drive *drive)
 {
     const struct extent_stock *stock = &raid->placement.stocks[drive->id];
     struct column best = { .drive_id = drive->id };
-    uint64_t best_ns = NEVER;
-    for (uint64_t extent = 0; best_ns && (extent = next_free_extent(stock, extent)) < stock->total;
+    uint64_t best_ns = NEVER, seen = 0, passed_over = extents_to_pass_over(stock, drive);
+    for (uint64_t extent = 0; (best_ns || seen <= passed_over) &&
+                              (extent = next_free_extent(stock, extent)) < stock->total;
          extent++) {
+        if (is_retired(drive, extent))
+            continue;
         uint64_t block = stock->first_block + extent * stock->extent_rows;
         uint64_t clear_ns = late_writes_end_ns(drive, block * BLOCK_BYTES,
                                                (uint64_t)stock->extent_rows * BLOCK_BYTES);
-        if (clear_ns < best_ns && !is_retired(drive, extent)) {
+        if (clear_ns < best_ns || !clear_ns) {
             best.first_block = block;
             best_ns = clear_ns;
         }
+        seen++;
     }
     assert(best_ns != NEVER);
     return best;

@@ -211,7 +211,7 @@ def root_rank(root):
 
 
 def members_of(root):
-    return [Member(*unpack("Q16xQHHBxBxHH3xB328x512s", root, 5144 + 888 * index))
+    return [Member(*unpack("Q16xQHHBxBxHH3xB328x512s", root, 5216 + 888 * index))
             for index in range(unpack("B", root, 132))]
 
 

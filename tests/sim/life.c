@@ -104,6 +104,8 @@ struct rig *WAITS life_start(const struct trial *trial, enum rig_size size, bool
         standby_join(rig);
     if (trial->seed % 4 == 3)
         rig_encrypt(rig);
+    if (trial->seed % 7 < 2)
+        rig_share(rig);
     rig->seeks = trial->seed % 5 < 2;
     if (rig->seeks)
         rig->options.timeouts.defragment_ns = skewed(10000) * MICROSECOND_NS;

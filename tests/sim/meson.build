@@ -4,7 +4,7 @@ simulator = static_library('simulator',
   dependencies: support)
 
 foreach name : ['balance', 'chaos', 'costs', 'damage', 'destaging', 'floor', 'hangs', 'healing',
-                'keys', 'late_writes', 'mishaps', 'pacing', 'reshape', 'scrub', 'snapshots',
+                'keys', 'late_writes', 'mishaps', 'ownership', 'pacing', 'reshape', 'scrub', 'snapshots',
                 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)

@@ -157,6 +157,14 @@ void rig_encrypt(struct rig *rig)
     rig->options.key_cost = 1;
 }
 
+void rig_share(struct rig *rig)
+{
+    static const struct host_id host = { "first", 1 };
+    rig->options.host = &host;
+    for_each_drive(member, rig)
+        member->drive->shared = true;
+}
+
 void rig_add_blanks(struct rig *rig, unsigned count)
 {
     uint64_t largest = 0;

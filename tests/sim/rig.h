@@ -136,6 +136,8 @@ struct rig *rig_create(enum raid_level level, enum rig_size size);
 void rig_add_blanks(struct rig *rig, unsigned count);
 /* The pool is to be encrypted. It has not been created yet. */
 void rig_encrypt(struct rig *rig);
+/* Other hosts may reach its drives, so the pool keeps a lease. */
+void rig_share(struct rig *rig);
 /* Replaces its SSDs, before any is used. */
 void rig_set_ssd_size(struct rig *rig, uint64_t least_bytes);
 /* Closes the pool, if it is open. */

@@ -1,5 +1,6 @@
 /* Drives without a fence, which carry out a dead owner's writes long after its death. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/alloc.h"
 #include "drive/label.h"
@@ -11,6 +12,7 @@
 static struct rig *WAITS start(const struct trial *trial, unsigned percent_full)
 {
     struct rig *rig = rig_create(rig_level(trial->seed), RIG_SMALL);
+    rig_share(rig);
     rig->options.late_writes = NEW(struct late_writes);
     for_each_drive(member, rig)
         member->drive->faults.late_by_ns = LATE_WRITE_NS - SECOND_NS;
@@ -114,12 +116,29 @@ static void WAITS a_takeover_waits_for_no_late_write(struct trial *trial)
     finish(rig);
 }
 
+/* The table of late writes has died with its host. */
+static void WAITS another_host_keeps_clear_of_late_writes(struct trial *trial)
+{
+    struct rig *rig = start(trial, 10);
+    kill_in_mid_write(rig, one_in(3) ? AT_ROOT_WRITE : AT_ANY_IO);
+    rig_cut(rig, CUT_KILL);
+    standby_note_death(rig, CUT_POWER);
+    memset(rig->options.late_writes, 0, sizeof(struct late_writes));
+    static const struct host_id heir = { "heir" };
+    rig->options.host = &heir;
+    rig->options.takeover = true;
+    rig_open(rig);
+    hosts_run(rig, writes(skewed(60)));
+    finish(rig);
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
         { SCENARIO(late_writes_do_no_harm), 18,
           SEEN(LATE_WRITES) | SEEN(TAKEOVERS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_takeover_waits_for_no_late_write), 18, SEEN(LATE_WRITES) },
+        { SCENARIO(another_host_keeps_clear_of_late_writes), 18, SEEN(LATE_WRITES) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
 }

@@ -43,6 +43,7 @@ struct sim_handle {
     struct device device;
     struct sim_drive *drive;
     struct list pending;
+    bool is_beside;
 };
 
 struct pending {
@@ -242,7 +243,7 @@ static int perform(struct sim_drive *drive, const struct pending *pending)
 
 static bool is_live(const struct sim_handle *handle)
 {
-    return handle->drive->handle == handle;
+    return handle->is_beside || handle->drive->handle == handle;
 }
 
 static void complete(struct timer *timer)
@@ -292,9 +293,9 @@ static void close_handle(struct device *device)
 {
     struct sim_handle *handle = CONTAINER_OF(device, struct sim_handle, device);
     assert(list_is_empty(&handle->pending));
-    if (is_live(handle))
+    if (handle->drive->handle == handle)
         handle->drive->handle = NULL;
-    handle->drive->open_handles--;
+    handle->drive->open_handles -= !handle->is_beside;
     free(handle);
 }
 
@@ -310,9 +311,8 @@ static void measure(struct device *device)
     device->size_bytes = CONTAINER_OF(device, struct sim_handle, device)->drive->size_bytes;
 }
 
-struct device *sim_drive_open(struct sim_drive *drive)
+static struct sim_handle *create_handle(struct sim_drive *drive)
 {
-    assert(!drive->handle);
     struct sim_handle *handle = NEW(struct sim_handle);
     handle->drive = drive;
     handle->device.submit = submit;
@@ -321,9 +321,24 @@ struct device *sim_drive_open(struct sim_drive *drive)
     handle->device.measure = measure;
     handle->device.size_bytes = drive->size_bytes;
     handle->device.unfenced = drive->faults.late_by_ns;
+    handle->device.shared = drive->shared;
     snprintf(handle->device.path, sizeof handle->device.path, "%s", drive->path);
-    drive->handle = handle;
+    return handle;
+}
+
+struct device *sim_drive_open(struct sim_drive *drive)
+{
+    assert(!drive->handle);
+    drive->handle = create_handle(drive);
     drive->open_handles++;
+    return &drive->handle->device;
+}
+
+struct device *sim_drive_open_beside(struct sim_drive *drive)
+{
+    struct sim_handle *handle = create_handle(drive);
+    handle->is_beside = true;
+    handle->device.abort = NULL;
     return &handle->device;
 }
 

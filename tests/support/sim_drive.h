@@ -36,6 +36,7 @@ struct sim_drive {
     /* Runs just before a request takes effect. It may disconnect any drive, or cut its power. */
     void (*observe)(struct sim_drive *drive, const struct device_io *io);
     void *context;
+    bool shared; /* With other hosts, as its next handle will say. */
 
     /* These are for reading. */
     char path[64];
@@ -59,6 +60,9 @@ void sim_drive_destroy(struct sim_drive *drive);
 
 /* Any earlier handle has been closed or disconnected. */
 struct device *sim_drive_open(struct sim_drive *drive);
+
+/* For a second host. This handle is not counted, and no fault disconnects it. */
+struct device *sim_drive_open_beside(struct sim_drive *drive);
 
 /* The owner is killed, or the drive vanishes. Writes in flight reach the cache wholly, in part or
  * not at all. The handle gives -ENODEV from now on, and must still be closed. */

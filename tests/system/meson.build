@@ -33,6 +33,7 @@ system_tests = [
   'nbd_pair',
   'nbd_rude',
   'nbd_snapshots',
+  'ownership',
   'peers',
   'plugin',
   'qos',

@@ -1,0 +1,57 @@
+/* Noticing that another host has taken the drives. No lock reaches that far.
+ *
+ * An owner posts a *notice*, with its epoch, on each data drive that other hosts may reach. It
+ * sends no request unless half of those showed no newer notice within LEASE_NS. So a host that
+ * posts its own, and waits that long, has stopped the owner. This guards against mistakes. It does
+ * not fence: it counts on the owner's clock, and calls back no request that has been sent. */
+#pragma once
+
+#include "common/limits.h"
+#include "common/list.h"
+#include "drive/stored.h"
+
+#define LEASE_NS (600 * MILLISECOND_NS)
+#define NOTICE_OFFSET (248 * KIB)
+
+struct device;
+struct drive_io;
+struct drive_set;
+
+/* Zeroed, it is nobody. */
+struct host_id {
+    char name[NAME_MAX_BYTES + 1];
+    le64 machine; /* Tells hosts of one name apart. */
+};
+
+struct notice {
+    uint8_t magic[8];
+    le64 checksum; /* Of the rest of the block. */
+    le64 pool_id[2];
+    le64 epoch;
+    struct host_id host;
+    uint8_t unused[3984];
+};
+static_assert(sizeof(struct notice) == BLOCK_BYTES, "a notice fills one block");
+
+/* To be freed. */
+struct notice *notice_create(const uint64_t pool_id[2], uint64_t epoch, struct host_id host);
+/* Whether this block is a sound notice of the pool, of a later epoch. */
+bool notice_is_newer(const struct notice *notice, const uint64_t pool_id[2], uint64_t epoch);
+
+/* Zeroed, it holds nothing back. */
+struct lease {
+    struct notice *notice; /* Our own. The set frees it. */
+    uint64_t until_ns, renewal_ns;
+    struct list held;
+    /* Another host's notice is newer. The set's drives are missing from then on. Must not wait. */
+    void (*lost)(struct drive_set *set, struct host_id to);
+};
+
+/* One drive's part. Zeroed, our notice has yet to be posted there. */
+struct lease_share {
+    uint64_t until_ns;
+    bool posted, busy;
+};
+
+/* For drive.c. If false, `io` is held, and goes to drive_send later. */
+bool lease_admit(struct drive_io *io);
