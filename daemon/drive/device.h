@@ -50,6 +50,7 @@ struct device {
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1]; /* Empty if it has none. */
+    char domain[NAME_MAX_BYTES + 1];         /* If it is to be given one as it joins a pool. */
     bool unfenced;    /* No lock outlasts a dead owner's writes: see late_writes.h. */
     bool shared;      /* Another host may reach it, whatever its lock: see lease.h. */
     bool never_hangs; /* It lies in memory. */

@@ -51,6 +51,14 @@ struct root_place {
     unsigned first, end;
 };
 
+/* What fails together with a drive: see domain.h. */
+struct drive_domain {
+    char name[DRIVE_PATH_MAX_BYTES + 1]; /* Empty if the drive is a domain by itself. */
+    bool is_given;                       /* Or else the name follows the path. */
+    uint8_t number;
+    bool is_covered;
+};
+
 struct drive {
     struct drive_set *set;
     struct device *device; /* NULL while missing. */
@@ -74,6 +82,7 @@ struct drive {
     uint64_t size_bytes; /* As labelled. The device may have grown since. */
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
+    struct drive_domain domain;
 
     /* On its set's clock: it may lack what was written in [missed_from, missed_until). Both are 0
      * if it lacks nothing, and the end is NEVER until it is back: see pool/catch_up.h. */

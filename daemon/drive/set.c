@@ -1,9 +1,11 @@
 #include "drive/set.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/domain.h"
 #include "drive/guard.h"
 #include "drive/watchdog.h"
 
@@ -38,7 +40,7 @@ struct drive *drive_set_add(struct drive_set *set, unsigned id, enum drive_role 
     drive->role = role;
     drive->span = role == DRIVE_CACHE ? CACHE_SPAN : 0;
     drive->former_span = NO_SPAN;
-    drive->slot = id;
+    drive->slot = drive->domain.number = id;
     drive->state = DRIVE_MISSING;
     drive->durable_before = set->clock;
     drive->own_account = NEW(struct drive_account);
@@ -58,6 +60,8 @@ void drive_connect(struct drive *drive, struct device *device)
     drive->online_since_ns = loop_now_ns();
     memcpy(drive->path, device->path, sizeof drive->path);
     memcpy(drive->serial, device->serial, sizeof drive->serial);
+    if (!drive->domain.is_given)
+        domain_name(drive, "");
     /* Its last owner may have died with writes still in the drive's cache. */
     drive->writes_done++;
     watchdog_adopt(drive);
@@ -138,41 +142,68 @@ static bool is_out(const struct drive *drive, const bool *also)
     return drive->missed_until || (also && also[drive->id] && drive_is_vital(drive));
 }
 
-/* No segment has two columns in one slot, so a drive and its heir count as one. */
-static int data_margin(const struct drive_set *set, const bool *also)
+/* The drives that are out in spans which have lost more than they tolerate. */
+struct excess {
+    int margin; /* Of the worst such span, or 0. */
+    const struct drive *first;
+    bool is_scattered; /* They are not all covered drives of one domain. */
+};
+
+static void add_to_excess(struct excess *excess, const struct drive *drive, int margin)
 {
-    const struct drive *slots_out[POOL_MAX_DRIVES];
+    excess->margin = MIN(excess->margin, margin);
+    excess->first = excess->first ?: drive;
+    excess->is_scattered |=
+        !drive->domain.is_covered || drive->domain.number != excess->first->domain.number;
+}
+
+static unsigned span_of(const struct drive *drive, bool former)
+{
+    return former ? drive->former_span : drive->span;
+}
+
+/* No segment has two columns in one slot, so a drive and its heir count as one. */
+static int spans_margin(const struct drive_set *set, const bool *also, bool former)
+{
+    const struct drive *out[POOL_MAX_DRIVES], *out_in_slot[POOL_MAX_DRIVES] = { 0 };
+    int tolerance = (int)(former ? set->former_tolerance : set->tolerance);
+    int margin = former ? INT_MAX : tolerance;
     unsigned count = 0;
-    int margin = set->tolerance;
     drive_set_for_each(drive, set) {
-        if (drive->former_span != NO_SPAN)
-            margin = MIN(margin, (int)set->former_tolerance);
-        if (drive->role != DRIVE_DATA || !is_out(drive, also))
+        if (former && drive->former_span == NO_SPAN)
             continue;
-        unsigned i = 0;
-        while (i < count && slots_out[i]->slot != drive->slot)
-            i++;
-        slots_out[i] = drive;
-        count += i == count;
+        margin = MIN(margin, tolerance);
+        if (drive->role == DRIVE_DATA && is_out(drive, also))
+            out[count++] = out_in_slot[drive->slot] = drive;
     }
 
+    struct excess excess = { 0 };
     for (unsigned i = 0; i < count; i++) {
-        int now = set->tolerance, formerly = set->former_tolerance;
-        for (unsigned j = 0; j < count; j++) {
-            now -= slots_out[j]->span == slots_out[i]->span;
-            formerly -= slots_out[j]->former_span == slots_out[i]->former_span;
-        }
-        margin = MIN(margin, slots_out[i]->former_span == NO_SPAN ? now : MIN(now, formerly));
+        int left = tolerance;
+        for (unsigned j = 0; j < count; j++)
+            left -= out_in_slot[out[j]->slot] == out[j] &&
+                    span_of(out[j], former) == span_of(out[i], former);
+        margin = MIN(margin, MAX(left, 0));
+        if (left < 0)
+            add_to_excess(&excess, out[i], left);
     }
-    return margin;
+    return excess.is_scattered ? excess.margin : margin;
+}
+
+static int data_margin(const struct drive_set *set, const bool *also)
+{
+    int now = spans_margin(set, also, false), formerly = spans_margin(set, also, true);
+    return MIN(now, formerly);
 }
 
 static int cache_margin(const struct drive_set *set, const bool *also)
 {
     int margin = set->cache_tolerance;
+    struct excess excess = { 0 };
     drive_set_for_each(drive, set)
-        margin -= drive->role == DRIVE_CACHE && is_out(drive, also);
-    return margin;
+        if (drive->role == DRIVE_CACHE && is_out(drive, also))
+            add_to_excess(&excess, drive, --margin);
+    return excess.is_scattered ? margin : MAX(margin, 0);
 }
 
 int drive_set_margin(const struct drive_set *set)

@@ -85,7 +85,8 @@ static inline bool drive_may_lack(const struct drive *drive, uint64_t stamp)
 }
 
 /* How many more data drives the pool can lose, whichever they are, besides those that are absent
- * or out of date. Below zero, it has lost too many. */
+ * or out of date. Below zero, it has lost too many. The covered drives of one domain are never too
+ * many: see domain.h. */
 int drive_set_margin(const struct drive_set *set);
 /* The same, of the cache drives that write back. */
 int drive_set_cache_margin(const struct drive_set *set);

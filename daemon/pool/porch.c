@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/domain.h"
 #include "drive/guard.h"
 #include "pool/internal.h"
 
@@ -41,6 +42,7 @@ struct drive *porch_enlist(struct drive_set *set, unsigned id, enum drive_role r
     struct drive *drive = drive_set_add(set, id, role);
     drive->tag = loop_random();
     drive->size_bytes = device->size_bytes;
+    domain_name(drive, device->domain);
     drive_connect(drive, device);
     return drive;
 }

@@ -4,8 +4,11 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/domain.h"
 #include "pool/root_check.h"
 #include "raid/raid.h"
+
+static_assert(sizeof(struct root) <= ROOT_MAX_BYTES, "a root of the most drives fits its slots");
 
 struct root *root_create(void)
 {
@@ -79,10 +82,14 @@ void root_set_members(struct root *root, const struct drive_set *set)
             .shunned = drive->shunned,
             .displaced = drive->displaced,
             .retired_count = drive->retired_count,
+            .domain_number = drive->domain.number,
+            .covered = drive->domain.is_covered,
         };
         memcpy(member->retired, drive->retired, sizeof member->retired);
         memcpy(member->serial, drive->serial, strlen(drive->serial));
         memcpy(member->path, drive->path, strlen(drive->path));
+        if (drive->domain.is_given)
+            memcpy(member->domain, drive->domain.name, strlen(drive->domain.name));
     }
     root->clock = set->clock;
     root->plan.former_tolerance = set->former_tolerance;
@@ -128,6 +135,9 @@ void root_load_members(const struct root *root, struct drive_set *set)
         memcpy(drive->retired, member->retired, sizeof drive->retired);
         memcpy(drive->serial, member->serial, sizeof drive->serial);
         memcpy(drive->path, member->path, sizeof drive->path);
+        domain_name(drive, member->domain);
+        drive->domain.number = member->domain_number;
+        drive->domain.is_covered = member->covered;
     }
 }
 

@@ -65,12 +65,14 @@ struct stored_member {
     uint8_t role, online, writes_back, leaving;
     le16 slot, former_span;
     uint8_t trouble, barred, strikes, vacant, shunned, displaced, retired_count;
-    uint8_t unused[5];
+    uint8_t domain_number, covered;
+    uint8_t unused[3];
     le32 retired[MAX_RETIRED_EXTENTS];
     char serial[64];
     char path[512];
+    char domain[64]; /* Empty unless it was given one. */
 };
-static_assert(sizeof(struct stored_member) == 888, "the format fixes a member");
+static_assert(sizeof(struct stored_member) == 952, "the format fixes a member");
 
 struct stored_cache {
     uint8_t write_back, unmirrored;

@@ -84,7 +84,9 @@ static bool member_is_sound(const struct stored_member *member, const struct sto
            (!member->writes_back || (member->role == DRIVE_CACHE && member->span == CACHE_SPAN)) &&
            member->trouble <= TROUBLE_DIVERGED && member->size_bytes >= 2 * DRIVE_RESERVED_BYTES &&
            member->size_bytes <= INT64_MAX && !member->path[DRIVE_PATH_MAX_BYTES] &&
-           !member->serial[DRIVE_SERIAL_MAX_BYTES] && retired_are_sound(member, plan->extent_bytes);
+           !member->serial[DRIVE_SERIAL_MAX_BYTES] && !member->domain[NAME_MAX_BYTES] &&
+           member->domain_number < POOL_MAX_DRIVES && member->covered <= 1 &&
+           retired_are_sound(member, plan->extent_bytes);
 }
 
 static bool members_are_sound(const struct root *root)

@@ -33,7 +33,8 @@ TASK_STATES = None, "waiting", "running", "paused", "done", "failed", "cancelled
 
 Label = collections.namedtuple("Label", "drive pool tag size role")
 Member = collections.namedtuple(
-    "Member", "tag missed_until drive span role writes_back slot former_span vacant path")
+    "Member",
+    "tag missed_until drive span role writes_back slot former_span vacant domain covered path")
 Volume = collections.namedtuple("Volume", "name size number family layer parent")
 Snapshot = collections.namedtuple("Snapshot", "name size number volume layer")
 Commit = collections.namedtuple(
@@ -211,7 +212,7 @@ def root_rank(root):
 
 
 def members_of(root):
-    return [Member(*unpack("Q16xQHHBxBxHH3xB328x512s", root, 5216 + 888 * index))
+    return [Member(*unpack("Q16xQHHBxBxHH3xB3xBB323x512s", root, 5216 + 952 * index))
             for index in range(unpack("B", root, 132))]
 
 
@@ -220,9 +221,14 @@ def is_data_drive(label, root):
                for member in members_of(root))
 
 
-def most_slots_in_a_span(places):
-    """Takes pairs of a span and a slot."""
-    return max(collections.Counter(span for span, _ in set(places)).values(), default=0)
+def are_covered_together(members):
+    return all(member.covered and member.domain == members[0].domain for member in members)
+
+
+def spans_can_spare(out, span_of, parities):
+    places = {(span_of(member), member.slot) for member in out}
+    slots_out = collections.Counter(span for span, _ in places)
+    return are_covered_together([member for member in out if slots_out[span_of(member)] > parities])
 
 
 def parse_volume(data, offset):
@@ -303,12 +309,13 @@ class Pool:
         absent = [member for member in members_of(self.root)
                   if member.drive not in self.drives or member.missed_until]
         out = [member for member in absent if member.role == DATA_ROLE and not member.vacant]
-        now = most_slots_in_a_span((member.span, member.slot) for member in out)
-        formerly = most_slots_in_a_span((member.former_span, member.slot) for member in out
-                                        if member.former_span != NO_FORMER_SPAN)
-        if now > unpack("I", self.root, 684) or formerly > unpack("I", self.root, 748):
+        former = [member for member in out if member.former_span != NO_FORMER_SPAN]
+        parities, former_parities = unpack("I", self.root, 684), unpack("I", self.root, 748)
+        if not (spans_can_spare(out, lambda member: member.span, parities) and
+                spans_can_spare(former, lambda member: member.former_span, former_parities)):
             raise Unreadable("too many drives are absent")
-        if 0 < unpack("B", self.root, 4898) <= sum(member.writes_back for member in absent):
+        ssds = [member for member in absent if member.writes_back]
+        if 0 < unpack("B", self.root, 4898) <= len(ssds) and not are_covered_together(ssds):
             raise Unreadable("the write-back cache is absent")
 
     def add_segment(self, data, offset):
