@@ -8,5 +8,6 @@ foreach name : ['balance', 'chaos', 'costs', 'damage', 'destaging', 'floor', 'ha
                 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
-  test(name, program, suite: 'sim', priority: 1, timeout: 1200)
+  # The longest start first, so that no core idles while the last one ends.
+  test(name, program, suite: 'sim', priority: name in ['chaos', 'sweeps'] ? 2 : 1, timeout: 1200)
 endforeach

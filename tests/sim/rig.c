@@ -321,7 +321,7 @@ bool slot_is_in_doubt(const struct slot *slot)
 
 static const struct volume_record *find_snapshot(const struct slot *slot, const char *name)
 {
-    if (!slot->of || !slot->of->model || !*name)
+    if (!slot->of->model)
         return NULL;
     AUTO_FREE char *whole = alloc_printf("%s@%s", slot->of->settings.name, name);
     return pool_find_volume(slot->rig->pool, whole);
@@ -330,8 +330,9 @@ static const struct volume_record *find_snapshot(const struct slot *slot, const 
 static const struct volume_record *find_record(const struct slot *slot, const char *name,
                                                struct volume_settings *found)
 {
-    const struct volume_record *record =
-        slot->of ? find_snapshot(slot, name) : pool_find_volume(slot->rig->pool, name);
+    const struct volume_record *record = NULL;
+    if (*name)
+        record = slot->of ? find_snapshot(slot, name) : pool_find_volume(slot->rig->pool, name);
     *found = record ? record->settings : (struct volume_settings){ 0 };
     if (record && slot->of) {
         *found = (struct volume_settings){ .size_bytes = found->size_bytes };

@@ -1,4 +1,6 @@
 /* What an aged, large or fragmented pool asks of its drives, in virtual time. */
+#include <stdlib.h>
+
 #include "pool/pool.h"
 #include "tests/support/costs.h"
 #include "tests/support/virtual_test.h"
@@ -36,9 +38,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_write_to_an_aged_pool_costs_less_than_one_request),
-        cmocka_unit_test(a_large_map_costs_hard_disks_few_seeks),
         cmocka_unit_test(an_idle_pool_on_hard_disks_defragments_and_then_rests),
         cmocka_unit_test(max_log_bounds_what_recovery_reads),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest long_tests[] = {
+        cmocka_unit_test(a_large_map_costs_hard_disks_few_seeks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("LUND_TEST_FULL") ? cmocka_run_group_tests(long_tests, NULL, NULL) : 0);
 }

@@ -550,15 +550,10 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(minimum_holds_against_deeper_queues_and_the_total_stays),
-        cmocka_unit_test(minimum_holds_against_sixty_floods),
-        cmocka_unit_test(minimum_of_reads_holds_against_writes_and_large_requests),
         cmocka_unit_test(minimum_of_writes_holds_against_reads_and_large_writes),
         cmocka_unit_test(minimum_holds_in_a_degraded_pool),
         cmocka_unit_test(minimum_holds_against_the_cleaner),
-        cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
-        cmocka_unit_test(minimum_of_writes_holds_when_the_cleaner_sets_the_pace),
         cmocka_unit_test(unused_minimum_goes_to_the_others_at_once),
-        cmocka_unit_test(sharing_costs_writers_little),
         cmocka_unit_test(beyond_minimums_volumes_share_equally_whatever_their_connections),
         cmocka_unit_test(oversubscribed_minimums_shrink_in_proportion_and_nobody_starves),
         cmocka_unit_test(change_takes_effect_within_100_ms_and_without_a_pause),
@@ -571,7 +566,15 @@ int main(int argc, char **argv)
         cmocka_unit_test(cache_hits_are_not_held_to_the_pace_of_the_disks),
         cmocka_unit_test(floods_leave_buffers_to_a_volume_with_a_minimum),
     };
+    const struct CMUnitTest long_tests[] = {
+        cmocka_unit_test(minimum_holds_against_sixty_floods),
+        cmocka_unit_test(minimum_of_reads_holds_against_writes_and_large_requests),
+        cmocka_unit_test(minimum_does_not_slow_the_cleaner_that_its_writes_wait_for),
+        cmocka_unit_test(minimum_of_writes_holds_when_the_cleaner_sets_the_pace),
+        cmocka_unit_test(sharing_costs_writers_little),
+    };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("LUND_TEST_FULL") ? cmocka_run_group_tests(long_tests, NULL, NULL) : 0);
 }

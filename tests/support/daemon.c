@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <poll.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,16 +106,36 @@ static pid_t start_child(void)
     return pid;
 }
 
-static pid_t start_shell(const char *command, int out_fd, int err_fd)
+static pid_t start_shell(const char *command)
 {
     pid_t pid = start_child();
     if (!pid) {
         dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-        dup2(out_fd, STDOUT_FILENO);
-        dup2(err_fd, STDERR_FILENO);
+        dup2(STDERR_FILENO, STDOUT_FILENO);
         execl("/bin/sh", "sh", "-c", command, NULL);
         _exit(127);
     }
+    return pid;
+}
+
+/* For a command that is awaited at once. It does not die with the test, but under the sanitizers a
+ * fork would cost more than most commands do. */
+static pid_t start_brief_shell(const char *command, int out_fd, int err_fd)
+{
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(&files, out_fd, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, err_fd, STDERR_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+    pid_t pid;
+    char *const words[] = { "sh", "-c", (char *)command, NULL };
+    assert_int_equal(posix_spawn(&pid, "/bin/sh", &files, &attributes, words, environ), 0);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&files);
     return pid;
 }
 
@@ -147,7 +168,7 @@ struct outcome run(struct daemon *daemon, const char *format, ...)
 {
     const char *command = FORMATTED(daemon, format);
     int out_fd = memfd_create("out", MFD_CLOEXEC), err_fd = memfd_create("err", MFD_CLOEXEC);
-    struct outcome outcome = { .status = await_exit(start_shell(command, out_fd, err_fd)) };
+    struct outcome outcome = { .status = await_exit(start_brief_shell(command, out_fd, err_fd)) };
     outcome.out = take_output(daemon, out_fd);
     outcome.err = take_output(daemon, err_fd);
     if (has_sanitizer_report(outcome.err)) {
@@ -216,7 +237,7 @@ static void release_process(void *process)
 pid_t spawn(struct daemon *daemon, const char *format, ...)
 {
     const char *command = format_text(daemon, "exec %s", FORMATTED(daemon, format));
-    pid_t pid = start_shell(command, STDERR_FILENO, STDERR_FILENO);
+    pid_t pid = start_shell(command);
     own(daemon, (void *)(intptr_t)pid, release_process);
     return pid;
 }

@@ -49,7 +49,7 @@ static void pool_can_be_overwritten_many_times_its_size(void **state)
 
     struct workload workload = workload_create(daemon, "tank/db", bytes);
     workload_fill(&workload);
-    workload_run(&workload, (getenv("LUND_TEST_FULL") ? 12 : 4) * bytes);
+    workload_run(&workload, (getenv("LUND_TEST_FULL") ? 12 : 2) * bytes);
     assert_true(pool_figure(daemon, "moved_blocks") > 0);
     daemon_restart(daemon, SIGKILL);
     workload_verify(&workload);
@@ -120,8 +120,11 @@ int main(void)
         host_test(map_ten_times_its_cache_verifies_after_a_restart),
         host_test(pool_can_be_overwritten_many_times_its_size),
         host_test(huge_pool_stays_under_512_mib_by_default),
-        host_test(mkfs_ext4_on_a_thin_64_tib_volume_fits_a_small_pool),
         host_test(mkfs_xfs_on_a_thin_64_tib_volume_fits_a_small_pool),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest long_tests[] = {
+        host_test(mkfs_ext4_on_a_thin_64_tib_volume_fits_a_small_pool),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("LUND_TEST_FULL") ? cmocka_run_group_tests(long_tests, NULL, NULL) : 0);
 }

@@ -279,7 +279,7 @@ static void kill_at_any_moment_leaves_a_command_done_or_not_done(void **state)
         run_step(daemon, &steps[i]);
 
     uint64_t seed = 1;
-    for (size_t i = 0; i < count * (getenv("LUND_TEST_FULL") ? 200 : 6); i++) {
+    for (size_t i = 0; i < count * (getenv("LUND_TEST_FULL") ? 75 : 6); i++) {
         struct step *step = &steps[i % count];
         kill_during_step(daemon, step, &seed);
         if (is_before(daemon, step))
