@@ -35,6 +35,7 @@ struct lookout {
     unsigned sought_count;
     uint64_t began_ns, next_look_ns;
     struct list refusals;
+    bool told_of_keys;
 };
 
 struct offer {
@@ -188,6 +189,17 @@ static struct pool_record list_awaited(const struct pool_record *record)
     return sought;
 }
 
+/* Such a drive would stay away for ever, although its server is back. */
+static void tell_of_keys(struct lookout *lookout, const struct sightings *found)
+{
+    const char *name = lookout->kept->record.name;
+    if (found->trouble != -EKEYREJECTED || lookout->told_of_keys)
+        return;
+    lookout->told_of_keys = true;
+    event_note(EVENT_DRIVE_REFUSED, name, NULL, "Pool %s cannot take back a drive. %s", name,
+               found->trouble_error.text);
+}
+
 static void WAITS look(struct lookout *lookout)
 {
     struct pool_record sought = list_awaited(&lookout->kept->record);
@@ -197,6 +209,7 @@ static void WAITS look(struct lookout *lookout)
 
     AUTO_SIGHTINGS struct sightings found = {};
     scan_absentees(lookout->kept->controller, &sought, &found);
+    tell_of_keys(lookout, &found);
     offer_all(lookout, &sought, &found);
     free(sought.members);
 
@@ -219,6 +232,7 @@ void WAITS returns_run(struct kept_pool *kept)
         uint64_t awaited_ns = first_awaited_ns(kept);
         if (awaited_ns > loop_now_ns()) {
             lookout.sought_count = lookout.next_look_ns = 0;
+            lookout.told_of_keys = false;
             forget_refusals(&lookout.refusals);
         }
         uint64_t due_ns = MAX(awaited_ns, lookout.next_look_ns);

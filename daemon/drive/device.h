@@ -46,6 +46,11 @@ struct device {
     void (*abort)(struct device *device);
     /* Brings `size_bytes` up to date. May wait. NULL if that is known only when it is opened. */
     void (*measure)(struct device *device);
+    /* True if it is the network that keeps silent, and not the drive. NULL if there is none. */
+    bool (*is_cut_off)(struct device *device);
+    /* Its holder may set this, to hear that it is gone without a request. It must not wait. */
+    void (*on_loss)(void *holder);
+    void *holder;
 
     uint64_t size_bytes;
     char path[DRIVE_PATH_MAX_BYTES + 1];

@@ -33,7 +33,8 @@ struct guard {
 
     struct timer tick;
     uint64_t clock_ns, ticked_at_ns;
-    uint64_t typical_ns, last_read_ns;
+    uint64_t typical_ns, last_read_ns, quickest_ns;
+    bool lost;
     uint64_t patience_ns;
     void (*look)(void *context);
     void *context;
@@ -193,6 +194,9 @@ static void land(struct device_io *io, int result)
     uint64_t took_ns = now_ns(guard) - flight->since_ns;
     if (device_io_has_data(io))
         guard->typical_ns = (7 * guard->typical_ns + took_ns) / 8;
+    if (result > 0)
+        guard->quickest_ns = MIN(guard->quickest_ns, took_ns);
+    guard->lost |= result == -ENODEV;
     if (io->operation == DEVICE_READ)
         guard->last_read_ns = took_ns;
     if (caller && flight->bounce && io->operation == DEVICE_READ && result > 0)
@@ -233,15 +237,26 @@ static void WAITS measure(struct device *device)
     device->size_bytes = inner->size_bytes;
 }
 
+static void note_loss(void *holder)
+{
+    struct guard *guard = holder;
+    guard->lost = true;
+    if (guard->look)
+        guard->look(guard->context);
+}
+
 struct device *guard_wrap(struct device *inner, struct bounce_pool *pool)
 {
     struct guard *guard = guard_of(inner);
     if (!guard) {
         guard = NEW(struct guard);
-        *guard = (struct guard){ .device = *inner, .inner = inner };
+        *guard = (struct guard){ .device = *inner, .inner = inner, .quickest_ns = NEVER };
+        inner->on_loss = note_loss;
+        inner->holder = guard;
         guard->device.submit = submit;
         guard->device.close = close_guard;
         guard->device.abort = NULL;
+        guard->device.is_cut_off = NULL;
         guard->device.measure = inner->measure ? measure : NULL;
     }
     if (pool && !guard->pool) {
@@ -283,7 +298,8 @@ void guard_watch(struct guard *guard, void (*look)(void *context), void *context
 struct guard_pace guard_pace(const struct guard *guard)
 {
     struct guard_pace pace = { !list_is_empty(&guard->flights), .typical_ns = guard->typical_ns,
-                               .last_read_ns = guard->last_read_ns };
+                               .last_read_ns = guard->last_read_ns,
+                               .quickest_ns = guard->quickest_ns, .lost = guard->lost };
     list_for_each(flight, &guard->flights, struct flight, link) {
         pace.longest_wait_ns = MAX(pace.longest_wait_ns, now_ns(guard) - flight->since_ns);
         if (device_io_has_data(&flight->io)) {

@@ -29,7 +29,7 @@ struct device *guard_inner(const struct guard *guard);
 void guard_set_patience(struct guard *guard, uint64_t patience_ns);
 
 /* In place of a patience: `look` runs many times a second while the inner device has requests, and
- * once more after the last. It must not wait. */
+ * once more after the last, and when it is lost. It must not wait. */
 void guard_watch(struct guard *guard, void (*look)(void *context), void *context);
 
 struct guard_pace {
@@ -38,6 +38,8 @@ struct guard_pace {
     uint64_t longest_transfer_ns; /* The same, without flushes. */
     uint64_t typical_ns;          /* Of recent transfers. */
     uint64_t last_read_ns;        /* NEVER if none has ended since guard_give_up. */
+    uint64_t quickest_ns;         /* Of all transfers. NEVER before the first. */
+    bool lost;                    /* The inner device is gone. */
 };
 
 struct guard_pace guard_pace(const struct guard *guard);

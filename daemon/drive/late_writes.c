@@ -5,6 +5,8 @@
 #include "drive/checksum.h"
 #include "drive/set.h"
 
+/* So that the entries of a drive that never returns come free in the end. */
+#define OUT_OF_TOUCH_NS (24 * 3600 * SECOND_NS)
 #define FULL_TABLE_RETRY_NS (10 * MILLISECOND_NS)
 
 void late_writes_inherit(struct late_writes *table)
@@ -12,12 +14,12 @@ void late_writes_inherit(struct late_writes *table)
     if (!table)
         return;
     /* This also cuts short the times of an earlier boot, and mends a file that holds nonsense. */
-    uint64_t latest_ns = loop_now_ns() + LATE_WRITE_NS;
+    uint64_t latest_ns = loop_now_ns() + OUT_OF_TOUCH_NS;
     if (table->limit > MAX_NOTED_WRITES)
         table->limit = MAX_NOTED_WRITES;
     for (uint64_t i = 0; i < table->limit; i++)
         table->entries[i].until_ns = MIN(table->entries[i].until_ns, latest_ns);
-    table->suspect_until_ns = MIN(table->suspect_until_ns, latest_ns);
+    table->suspect_until_ns = MIN(table->suspect_until_ns, loop_now_ns() + LATE_WRITE_NS);
 }
 
 void late_writes_suspect_all(struct late_writes *table)
@@ -58,10 +60,24 @@ static struct noted_write describe(const struct drive *drive, uint64_t offset, u
                                  .length = length };
 }
 
+static bool share_drive(const struct noted_write *a, const struct noted_write *b)
+{
+    return a->drive_tag == b->drive_tag || a->path_checksum == b->path_checksum;
+}
+
 static bool overlap(const struct noted_write *a, const struct noted_write *b)
 {
     return a->offset < b->offset + b->length && b->offset < a->offset + a->length &&
-           (a->drive_tag == b->drive_tag || a->path_checksum == b->path_checksum);
+           share_drive(a, b);
+}
+
+/* A server that was frozen carries out its old requests when it thaws, however late that is. */
+static void note_contact(struct late_writes *table, const struct noted_write *write)
+{
+    uint64_t latest_ns = loop_now_ns() + LATE_WRITE_NS;
+    for (struct noted_write *late = table->entries; late < table->entries + table->limit; late++)
+        if (late->until_ns != NEVER && late->until_ns > latest_ns && share_drive(late, write))
+            late->until_ns = latest_ns;
 }
 
 /* A cell of a segment only ever has one value, so a late write agrees with one that restores it. */
@@ -106,6 +122,7 @@ uint64_t late_writes_admit(struct drive_io *io)
 
     struct noted_write write = describe(io->drive, io->remainder.offset, io->remainder.length);
     write.segment_nonce = io->segment_nonce;
+    note_contact(table, &write);
     uint64_t end_ns = clear_ns(table, &write, io->restores);
     if (end_ns)
         return end_ns;
@@ -121,7 +138,7 @@ void late_writes_note_end(struct drive_io *io, int result)
 {
     if (io->note)
         io->note->until_ns =
-            result == -ENODEV || result == -ETIMEDOUT ? loop_now_ns() + LATE_WRITE_NS : 0;
+            result == -ENODEV || result == -ETIMEDOUT ? loop_now_ns() + OUT_OF_TOUCH_NS : 0;
     io->note = NULL;
 }
 

@@ -1,8 +1,9 @@
 /* Writes that a drive without a lock may carry out after their sender has died or lost touch.
  *
  * Each write to such a drive is noted here until it is answered. One that never is stays *late* for
- * LATE_WRITE_NS, and until then nothing else is written where it would land. That alone keeps data
- * safe. For speed, whoever can choose a place asks here first. */
+ * LATE_WRITE_NS from when the drive is next written to, and until then nothing else is written
+ * where it would land. That alone keeps data safe. For speed, whoever can choose a place asks here
+ * first. */
 #pragma once
 
 #include "common/base.h"

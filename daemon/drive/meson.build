@@ -11,6 +11,7 @@ daemon_sources += files(
 daemon_sources += files(
   'blame.c',
   'device.c',
+  'dial.c',
   'domain.c',
   'drive.c',
   'flush_size.c',

@@ -24,15 +24,27 @@ static int check_length(const char *name, struct error *error)
     return 0;
 }
 
+static bool starts_relative_path(const struct uri *uri, size_t offset)
+{
+    for (size_t i = 0; i < URI_PATHS; i++)
+        if (offset && uri->relative_offsets[i] == offset)
+            return true;
+    return false;
+}
+
 static char *absolute_uri(const char *text, const struct uri *uri, const char *directory)
 {
-    bool relative = *uri->socket_path && *uri->socket_path != '/';
-    AUTO_FREE char *base = paths_absolute(relative ? "." : "/", directory);
-    if (!base)
-        return NULL;
-    AUTO_FREE char *prefix = uri_escape(relative ? base : "");
-    char *joined = alloc_printf("%.*s%s%s%s", (int)uri->socket_offset, text, prefix,
-                                relative ? "/" : "", text + uri->socket_offset);
+    char *joined = alloc_printf("%s", text);
+    for (size_t offset = strlen(text); offset; offset--) {
+        if (!starts_relative_path(uri, offset))
+            continue;
+        AUTO_FREE char *before = joined;
+        AUTO_FREE char *base = paths_absolute(".", directory);
+        if (!base)
+            return NULL;
+        AUTO_FREE char *prefix = uri_escape(base);
+        joined = alloc_printf("%.*s%s/%s", (int)offset, before, prefix, before + offset);
+    }
     /* libnbd knows its schemes only in lower case. */
     for (char *at = joined; *at != ':'; at++)
         *at = tolower(*at);

@@ -11,8 +11,8 @@
 
 bool device_name_is_uri(const char *name);
 
-/* Gives the form in which a name is stored. A relative path, or the relative socket of a URI, is
- * taken from `directory`, or from the working directory if that is NULL. Symbolic links stay,
+/* Gives the form in which a name is stored. A relative path, also that of a URI's socket or keys,
+ * is taken from `directory`, or from the working directory if that is NULL. Symbolic links stay,
  * since /dev/disk/by-id/... outlasts what it points to. Looks at no file. */
 int device_name_absolute(const char *name, const char *directory,
                          char absolute[DRIVE_PATH_MAX_BYTES + 1], struct error *error);
@@ -27,7 +27,8 @@ enum device_access {
  *   -ENOENT  missing: no such file or device, or no server answers there
  *   -EBUSY   present, but locked, mounted or otherwise in use: never to be taken for missing.
  *            So is an NBD server that takes the connection, and then hangs up or stays silent.
- *   others   present, but unfit: read-only, a directory, odd sectors, no permission */
+ *   others   present, but unfit: read-only, a directory, odd sectors, no permission; and
+ *            -EKEYREJECTED for any trouble with TLS */
 int WAITS device_open(const char *name, enum device_access access, struct device **device,
                       struct error *error);
 

@@ -7,20 +7,15 @@
 
 #include <inttypes.h>
 #include <libnbd.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
+#include <sys/socket.h>
 
 #include "common/alloc.h"
-#include "drive/uri.h"
+#include "drive/dial.h"
 #include "runtime/ring.h"
 #include "runtime/sync.h"
 #include "runtime/worker.h"
-
-#define HANDSHAKE_NS (10 * SECOND_NS)
-enum { PROBE_INTERVAL_S = 15, LOST_HOST_MS = 60 * 1000 };
 
 /* A poll of the socket in one direction. */
 struct watch {
@@ -154,6 +149,8 @@ static void WAITS serve(void *argument)
             io->done(io, command_of(io)->result);
         if (!list_is_empty(&remote->submitted))
             continue;
+        if (is_lost(remote) && remote->device.on_loss)
+            remote->device.on_loss(remote->device.holder);
 
         if (wants(remote, LIBNBD_AIO_DIRECTION_READ))
             arm(&remote->readable, POLLIN);
@@ -187,10 +184,15 @@ static void WAITS close_remote(struct device *device)
     condition_signal(&remote->changed);
     latch_wait(&remote->serving);
 
-    if (nbd_aio_is_ready(remote->nbd))
-        nbd_aio_disconnect(remote->nbd, 0);
-    nbd_close(remote->nbd);
+    if (remote->nbd)
+        dial_hang_up(remote->nbd);
     free(remote);
+}
+
+static bool is_remote_cut_off(struct device *device)
+{
+    struct remote *remote = CONTAINER_OF(device, struct remote, device);
+    return !is_lost(remote) && dial_is_cut_off(remote->nbd);
 }
 
 struct connecting {
@@ -200,79 +202,6 @@ struct connecting {
     struct remote *remote;
     struct error *error;
 };
-
-/* A server that takes the connection and then stalls or hangs up may be serving another owner, as
- * qemu-nbd does past its number of clients. So that is "in use", and not "missing". */
-static int explain_failure(struct connecting *connecting, int code, const char *cause)
-{
-    switch (code) {
-    case EADDRNOTAVAIL:
-    case ECONNREFUSED:
-    case EHOSTDOWN:
-    case EHOSTUNREACH:
-    case ENETDOWN:
-    case ENETUNREACH:
-    case ENOENT:
-    case ENOTDIR:
-    case ETIMEDOUT:
-        return error_set(connecting->error, -ENOENT, "No server offers %s (%s).", connecting->uri,
-                         cause);
-    case 0:
-    case EAGAIN:
-    case ECONNRESET:
-    case EPIPE:
-        return error_set(connecting->error, -EBUSY,
-                         "%s may be in use: its server is there, but did not let lund in (%s).",
-                         connecting->uri, cause);
-    default:
-        return error_set(connecting->error, -code, "Cannot connect to %s (%s).", connecting->uri,
-                         cause);
-    }
-}
-
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / MILLISECOND_NS;
-}
-
-static int explain_silence(struct connecting *connecting, bool connected)
-{
-    if (connected && connecting->patience_ns != NEVER)
-        return error_set(connecting->error, -ETIMEDOUT,
-                         "%s does not answer: its server hangs, or is busy with another client.",
-                         connecting->uri);
-    return explain_failure(connecting, connected ? EAGAIN : ETIMEDOUT, "no answer in time");
-}
-
-static int shake_hands(struct connecting *connecting)
-{
-    struct nbd_handle *nbd = connecting->remote->nbd;
-    uint64_t patience_ns =
-        connecting->patience_ns == NEVER ? HANDSHAKE_NS : connecting->patience_ns;
-    int64_t deadline_ms = now_ms() + (int64_t)(patience_ns / MILLISECOND_NS);
-    int progress = nbd_aio_connect_uri(nbd, connecting->uri);
-    while (progress >= 0 && nbd_aio_is_connecting(nbd))
-        if (!(progress = nbd_poll(nbd, MAX(deadline_ms - now_ms(), 0))))
-            return explain_silence(connecting,
-                                   wants(connecting->remote, LIBNBD_AIO_DIRECTION_READ));
-    /* Its queue of connections is full. */
-    if (progress < 0 && nbd_get_errno() == EAGAIN)
-        return explain_silence(connecting, true);
-    if (!nbd_aio_is_ready(nbd))
-        return explain_failure(connecting, nbd_get_errno(), nbd_get_error() ?: "it hung up");
-    return 0;
-}
-
-/* Without these, requests to a host that lost power would wait for ever. */
-static void watch_for_lost_host(int fd)
-{
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){ PROBE_INTERVAL_S }, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ PROBE_INTERVAL_S }, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){ LOST_HOST_MS }, sizeof(int));
-}
 
 static int inspect_export(struct connecting *connecting)
 {
@@ -299,35 +228,20 @@ static int inspect_export(struct connecting *connecting)
 static int connect_blocking(void *argument)
 {
     struct connecting *connecting = argument;
-    struct nbd_handle *nbd = connecting->remote->nbd;
-    struct uri uri;
-    int err = uri_parse(connecting->uri, &uri, connecting->error);
-    if (err)
-        return err;
-    bool over_tcp = !*uri.socket_path;
-    if (over_tcp && !host_resolve(uri.host).count)
-        return explain_failure(connecting, ENOENT, "the host is unknown");
-
-    nbd_set_uri_allow_local_file(nbd, true); /* For the keys of TLS. */
-    nbd_set_pread_initialize(nbd, false);
-    if ((err = shake_hands(connecting)))
-        return err;
-    if (over_tcp)
-        watch_for_lost_host(nbd_aio_get_fd(nbd));
-    return inspect_export(connecting);
+    struct remote *remote = connecting->remote;
+    int err = dial(connecting->uri, connecting->patience_ns, &remote->nbd, connecting->error);
+    if (!err && connecting->exclusive)
+        dial_be_patient(remote->nbd);
+    return err ?: inspect_export(connecting);
 }
 
 int WAITS remote_open(const char *uri, enum device_access access, uint64_t patience_ns,
                       struct device **device, struct error *error)
 {
-    struct nbd_handle *nbd = nbd_create();
-    if (!nbd)
-        return error_set(error, -ENOMEM, "Cannot connect to %s (%s).", uri, nbd_get_error());
-
     struct remote *remote = NEW(struct remote);
     *remote = (struct remote){ .device = { submit_remote, close_remote, abort_remote,
-                                           .unfenced = true, .shared = true },
-                               .nbd = nbd,
+                                           .is_cut_off = is_remote_cut_off, .unfenced = true,
+                                           .shared = true },
                                .readable = { { fire_watch }, remote },
                                .writable = { { fire_watch }, remote } };
     struct connecting connecting = { uri, access == DEVICE_EXCLUSIVE, patience_ns, remote, error };

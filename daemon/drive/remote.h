@@ -1,4 +1,7 @@
-/* Exports of NBD servers, through libnbd. Nothing locks them, and a lost connection stays lost. */
+/* Exports of NBD servers, through libnbd. Nothing locks them.
+ *
+ * A device is one connection, and is gone with it. The server may have lost its cache meanwhile, so
+ * a flush on a new connection must not vouch for writes on the old: the drive has to return. */
 #pragma once
 
 #include "drive/open.h"

@@ -40,7 +40,7 @@ struct drive_set {
     /* None of these may wait, and each may be NULL. */
     /* A drive has just been taken out; or is online, but has missed a write. */
     void (*failed)(struct drive_set *set, struct drive *drive);
-    /* One that had stalled has answered. */
+    /* One that had stalled has answered, or one that nobody waits for has been lost. */
     void (*answered)(struct drive_set *set);
     /* True if the extent at `offset` is no longer used for new data. */
     bool (*retire)(struct drive *drive, uint64_t offset);

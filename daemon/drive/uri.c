@@ -40,6 +40,8 @@ char *uri_escape(const char *path)
 static bool parse_authority(const char *at, const char *end, struct uri *uri)
 {
     const char *user_end = memchr(at, '@', end - at);
+    if (user_end && !unescape(at, user_end - at, uri->user))
+        return false;
     if (user_end)
         at = user_end + 1;
 
@@ -65,15 +67,19 @@ static bool parse_authority(const char *at, const char *end, struct uri *uri)
 
 static bool parse_query(const char *text, const char *at, struct uri *uri)
 {
-    static const char key[] = "socket=";
-    while (*at && *at != '#') {
-        size_t length = strcspn(++at, "&;#");
-        if (!strncmp(at, key, strlen(key))) {
-            uri->socket_offset = at + strlen(key) - text;
-            if (!unescape(at + strlen(key), length - strlen(key), uri->socket_path))
+    static const char *const keys[URI_PATHS] = { "socket=", "tls-certificates=", "tls-psk-file=" };
+    char *paths[URI_PATHS] = { uri->socket_path, uri->certificates, uri->psk_file };
+    for (const char *end; *at && *at != '#'; at = end) {
+        at++;
+        end = at + strcspn(at, "&;#");
+        for (size_t i = 0; i < URI_PATHS; i++) {
+            if (strncmp(at, keys[i], strlen(keys[i])) != 0)
+                continue;
+            const char *value = at + strlen(keys[i]);
+            if (value == end || !unescape(value, end - value, paths[i]))
                 return false;
+            uri->relative_offsets[i] = *paths[i] == '/' ? 0 : value - text;
         }
-        at += length;
     }
     return true;
 }
@@ -89,6 +95,7 @@ static bool parse(const char *text, struct uri *uri)
     if (!over_unix && !has_scheme(text, "nbd://") && !has_scheme(text, "nbds://"))
         return false;
 
+    uri->tls = has_scheme(text, "nbds");
     const char *authority = strstr(text, "//") + 2;
     const char *path = authority + strcspn(authority, "/?#");
     const char *name = path + (*path == '/');
@@ -105,6 +112,10 @@ int uri_parse(const char *text, struct uri *uri, struct error *error)
         return error_set(error, -EINVAL,
                          "%s is not an NBD URI. Write nbd://HOST[:PORT]/EXPORT or "
                          "nbd+unix:///EXPORT?socket=PATH.",
+                         text);
+    if (!uri->tls && (*uri->certificates || *uri->psk_file))
+        return error_set(error, -EINVAL,
+                         "%s names keys, but would not be encrypted. Begin it with nbds, not nbd.",
                          text);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* The parts of an NBD URI that tell where it leads. Connecting is left to libnbd. */
+/* The parts of an NBD URI that tell where it leads, and with which keys. */
 #pragma once
 
 #include <netinet/in.h>
@@ -8,13 +8,20 @@
 
 enum { HOST_MAX_ADDRESSES = 8 };
 
-/* Percent escapes are decoded. */
+enum { URI_PATHS = 3 };
+
+/* Percent escapes are decoded. What the URI leaves out is empty. */
 struct uri {
     char export_name[DRIVE_PATH_MAX_BYTES + 1];
-    char socket_path[DRIVE_PATH_MAX_BYTES + 1]; /* Empty over TCP. */
-    size_t socket_offset;                       /* Where that path starts in the text. */
     char host[DRIVE_PATH_MAX_BYTES + 1];
     unsigned port;
+    bool tls;
+    char user[DRIVE_PATH_MAX_BYTES + 1];
+
+    char socket_path[DRIVE_PATH_MAX_BYTES + 1]; /* Empty over TCP. */
+    char certificates[DRIVE_PATH_MAX_BYTES + 1];
+    char psk_file[DRIVE_PATH_MAX_BYTES + 1];
+    size_t relative_offsets[URI_PATHS]; /* Where each that is relative starts in the text, or 0. */
 };
 
 int uri_parse(const char *text, struct uri *uri, struct error *error);

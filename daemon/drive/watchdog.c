@@ -35,6 +35,12 @@ static uint64_t sluggish_from_ns(const struct drive *drive)
     return count ? MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * times[(count - 1) / 2]) : NEVER;
 }
 
+/* No answer from the other end of a network can beat the round trip. */
+static uint64_t distance_ns(const struct drive *drive, struct guard_pace pace)
+{
+    return drive->device->unfenced && pace.quickest_ns != NEVER ? pace.quickest_ns : 0;
+}
+
 static bool can_read_without(const struct drive *drive)
 {
     bool out[POOL_MAX_DRIVES] = { 0 };
@@ -97,17 +103,37 @@ static void look_at_online(struct drive *drive, struct guard_pace pace)
 
     if (drive->sluggish_ns || pace.longest_transfer_ns < NEVER_SLUGGISH_BELOW_NS || !set->stall_ns)
         return;
-    uint64_t from_ns = sluggish_from_ns(drive);
+    uint64_t from_ns = MAX(sluggish_from_ns(drive), SLUGGISH_TIMES * distance_ns(drive, pace));
     if (pace.longest_transfer_ns >= from_ns && can_read_without(drive)) {
         drive->sluggish_ns = from_ns;
         guard_give_up(guard_of(drive->device), true);
     }
 }
 
+static bool is_cut_off(const struct drive *drive)
+{
+    const struct guard *guard = guard_of(drive->device);
+    struct device *device = guard && drive->state != DRIVE_FAILED ? guard_inner(guard) : NULL;
+    return device && device->is_cut_off && device->is_cut_off(device);
+}
+
+/* TCP tries ever more seldom, so a new connection gets through sooner than the old. Those behind
+ * one switch go together: a root that had only some of them out would put those out of date. */
+static void drop_cut_off_drives(struct drive_set *set)
+{
+    drive_set_for_each(drive, set)
+        if (2 * pace_of(drive).longest_wait_ns >= set->stall_ns && is_cut_off(drive))
+            drive_take_out(drive, TROUBLE_VANISHED, "its host cannot be reached");
+}
+
 static void look(void *context)
 {
     struct drive *drive = context;
     struct guard_pace pace = pace_of(drive);
+    if (watchdog_has_lost(drive) && drive->set->answered)
+        drive->set->answered(drive->set);
+    if (has_passed(pace.longest_wait_ns, drive->set->stall_ns) && is_cut_off(drive))
+        drop_cut_off_drives(drive->set);
     if (drive->state == DRIVE_ONLINE)
         look_at_online(drive, pace);
     if (drive->state == DRIVE_ONLINE)
@@ -153,5 +179,11 @@ bool watchdog_is_held_up(const struct drive_set *set)
 
 bool watchdog_has_answered(const struct drive *drive)
 {
-    return drive->trouble == TROUBLE_STALLED && drive->device && !pace_of(drive).busy;
+    struct guard_pace pace = pace_of(drive);
+    return drive->trouble == TROUBLE_STALLED && drive->device && !pace.busy && !pace.lost;
+}
+
+bool watchdog_has_lost(const struct drive *drive)
+{
+    return drive->state != DRIVE_FAILED && pace_of(drive).lost;
 }

@@ -4,7 +4,10 @@
  *     the stall time               missing: nothing waits for it, and it returns when it answers
  *     the fail time                failed
  *
- * If more drives hang than the pool can do without, it is the cable: none is taken out. */
+ * If more drives hang than the pool can do without, it is the cable: none is taken out.
+ *
+ * One whose network is silent has vanished after the stall time, whether it can be spared or not.
+ */
 #pragma once
 
 #include "drive/set.h"
@@ -20,3 +23,6 @@ bool watchdog_is_held_up(const struct drive_set *set);
 
 /* True if a drive that stalled has since answered all that it was asked. */
 bool watchdog_has_answered(const struct drive *drive);
+
+/* True if its device is gone, and no request has failed the drive for that. */
+bool watchdog_has_lost(const struct drive *drive);

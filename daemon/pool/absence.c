@@ -14,18 +14,31 @@
 enum { FREE_ABSENCES = 8, MAX_STRIKES = 3 };
 #define STRIKE_WAIT_NS (2 * SECOND_NS)
 #define FORGIVEN_AFTER_NS (600 * SECOND_NS)
+/* Across a network the wait stays short. It is longer for one that holds up writes when it goes. */
+#define REMOTE_WAIT_NS (8 * SECOND_NS)
+#define REMOTE_HANG_WAIT_NS (30 * SECOND_NS)
 
-static void hold_back(struct drive *drive)
+static uint64_t longest_wait_ns(const struct drive *drive, const struct device *device)
+{
+    if (!device || !device->unfenced || drive->trouble == TROUBLE_ERRORS)
+        return FORGIVEN_AFTER_NS;
+    bool hung = drive->trouble == TROUBLE_STALLED || drive->trouble == TROUBLE_HUNG;
+    return hung ? REMOTE_HANG_WAIT_NS : REMOTE_WAIT_NS;
+}
+
+static void hold_back(struct drive *drive, uint64_t longest_ns)
 {
     unsigned excess = drive->recent_absences - MIN(drive->recent_absences, FREE_ABSENCES);
     drive->recent_absences++;
     drive->retry_at_ns = loop_now_ns() + drive->strikes * STRIKE_WAIT_NS +
-                         MIN(((UINT64_C(1) << MIN(excess, 10)) - 1) * SECOND_NS, FORGIVEN_AFTER_NS);
+                         MIN(((UINT64_C(1) << MIN(excess, 10)) - 1) * SECOND_NS, longest_ns);
 }
 
+/* Behind a tunnel or a proxy, an outage of the network looks like a server that hangs. */
 static bool is_at_fault(const struct drive *drive)
 {
-    return drive->trouble == TROUBLE_ERRORS || drive->trouble == TROUBLE_HUNG;
+    return drive->trouble == TROUBLE_ERRORS ||
+           (drive->trouble == TROUBLE_HUNG && !drive->device->unfenced);
 }
 
 static void note_absence(struct drive *drive)
@@ -34,7 +47,7 @@ static void note_absence(struct drive *drive)
         drive->recent_absences = drive->strikes = 0;
     drive->strikes += is_at_fault(drive) && drive->strikes < MAX_STRIKES;
     drive->barred |= is_at_fault(drive) && (drive->strikes == MAX_STRIKES || drive->leaving);
-    hold_back(drive);
+    hold_back(drive, longest_wait_ns(drive, drive->device));
 }
 
 void absence_stop_if_too_many(struct pool *pool)
@@ -177,9 +190,10 @@ static int WAITS take_back(struct pool *pool, struct candidate *candidate, struc
     candidate_mark_behind(candidate, drive);
     if (pool_store_root(pool))
         return pool_explain_failure(pool, error);
+    uint64_t longest_ns = longest_wait_ns(drive, candidate->device);
     struct device *device = try_out(pool, candidate, drive);
     if (!device) {
-        hold_back(drive);
+        hold_back(drive, longest_ns);
         return error_set(
             error, -EIO,
             "Drive %u is there, but does not keep what is written to it, or may still carry out "

@@ -139,6 +139,9 @@ void pool_list_casualties(const struct pool *pool, struct error *error);
 
 /* Replays the log into the map, mends its unflushed tail, and gives the next sequence. */
 int WAITS pool_recover(struct pool *pool, uint64_t *sequence, struct error *error);
+/* mend_rows, for a pool that is being opened. */
+uint32_t WAITS pool_mend_rows(struct pool *pool, struct segment *segment, uint32_t first,
+                              uint32_t end);
 
 /* Takes back a segment that the log names, or gives NULL for a descriptor of none.
  *   -EBADMSG  it clashes with another */
@@ -148,7 +151,7 @@ int pool_adopt_logged(struct pool *pool, const struct segment_descriptor *descri
 /* What can stand in for the log of an assembled pool, or NULL. */
 struct digest *takeover_find_digest(struct pool *pool);
 /* Does in memory what replaying that log would. */
-int takeover_apply(struct pool *pool, struct digest *digest, struct error *error);
+int WAITS takeover_apply(struct pool *pool, struct digest *digest, struct error *error);
 
 /* Empties segments for as long as the pool runs. */
 void WAITS mover_run(void *pool);

@@ -16,6 +16,7 @@ struct unproven_commit {
     struct link link;
     struct segment *segment;
     bool answered;
+    bool surveyed, mended; /* Along with its neighbours. */
     struct header header;
 };
 
@@ -183,10 +184,38 @@ static int WAITS verify_commit(struct replay *replay, struct segment *segment,
     return raid->set->read_only ? 0 : stripe_mend(raid, stripe);
 }
 
+uint32_t WAITS pool_mend_rows(struct pool *pool, struct segment *segment, uint32_t first,
+                              uint32_t end)
+{
+    CLEANUP(mender_rest)
+    struct mender mender = { pool->raid, pool->options.budget.mend_bytes, healer_list_checksums };
+    return mend_rows(&mender, segment, first, end);
+}
+
+/* One at a time, each commit would cost several round trips to the drives. That is left for those
+ * from the first that is torn to the end of its segment. */
+static void WAITS survey_stretch(struct replay *replay, const struct unproven_commit *first)
+{
+    struct segment *segment = first->segment;
+    uint32_t end = 0;
+    list_for_each(commit, &replay->unproven, struct unproven_commit, link)
+        if (commit->segment == segment)
+            end = commit_end_row(segment, &commit->header.head);
+    end = pool_mend_rows(replay->pool, segment, first->header.head.row, end);
+    list_for_each(commit, &replay->unproven, struct unproven_commit, link) {
+        if (commit->segment == segment) {
+            commit->surveyed = true;
+            commit->mended = commit_end_row(segment, &commit->header.head) <= end;
+        }
+    }
+}
+
 static int WAITS verify_with_bypassed(struct replay *replay, struct unproven_commit *commit,
                                       struct stripe *stripe)
 {
-    int err = verify_commit(replay, commit->segment, &commit->header, stripe);
+    if (!commit->surveyed)
+        survey_stretch(replay, commit);
+    int err = commit->mended ? 0 : verify_commit(replay, commit->segment, &commit->header, stripe);
     for (const struct record *record = NULL;
          !err && (record = header_next_record(&commit->header, record));) {
         if (record->type != RECORD_BYPASS)

@@ -62,6 +62,12 @@ static uint64_t shunning_due_ns(const struct pool *pool, const struct drive *dri
 static bool WAITS see_to_device(struct round *round, struct drive *drive)
 {
     struct pool *pool = round->pool;
+    if (watchdog_has_lost(drive)) {
+        drive_set_for_each(other, &pool->set)
+            if (watchdog_has_lost(other))
+                drive_take_out(other, TROUBLE_VANISHED, "its connection is lost");
+        return true;
+    }
     if (drive->state == DRIVE_FAILED && drive->device) {
         absence_release_device(pool, drive);
         return true;

@@ -53,21 +53,25 @@ static void copy_out(const struct tail *tail, uint64_t position, size_t bytes, v
     memcpy((char *)data + first, tail->ring, bytes - first);
 }
 
+bool tail_next(const struct tail *tail, uint64_t *position, struct header *header)
+{
+    if (!tail || (*position = MAX(*position, tail->start)) >= tail->end)
+        return false;
+    *header = (struct header){ 0 };
+    copy_out(tail, *position, FIXED_BYTES, header);
+    if (header->record_bytes > sizeof header->records)
+        return false;
+    copy_out(tail, *position + FIXED_BYTES, header->record_bytes, header->records);
+    *position += FIXED_BYTES + header->record_bytes;
+    return true;
+}
+
 bool tail_find(const struct tail *tail, uint64_t *position, uint64_t sequence,
                struct header *header)
 {
-    if (!tail)
-        return false;
-    for (*position = MAX(*position, tail->start); *position < tail->end;
-         *position += FIXED_BYTES + header->record_bytes) {
-        *header = (struct header){ 0 };
-        copy_out(tail, *position, FIXED_BYTES, header);
-        if (header->sequence > sequence || header->record_bytes > sizeof header->records)
-            return false;
-        if (header->sequence == sequence) {
-            copy_out(tail, *position + FIXED_BYTES, header->record_bytes, header->records);
-            return header->head.checksum == stored_checksum(header, BLOCK_BYTES);
-        }
-    }
+    for (uint64_t next = *position; tail_next(tail, &next, header); *position = next)
+        if (header->sequence >= sequence)
+            return header->sequence == sequence &&
+                   header->head.checksum == stored_checksum(header, BLOCK_BYTES);
     return false;
 }

@@ -31,3 +31,6 @@ void tail_forget(struct tail *tail, uint64_t mark);
 /* Looks from `*position` on, which starts at 0, for sequences that never fall. */
 bool tail_find(const struct tail *tail, uint64_t *position, uint64_t sequence,
                struct header *header);
+
+/* Gives the headers one by one, from a `*position` of 0. */
+bool tail_next(const struct tail *tail, uint64_t *position, struct header *header);

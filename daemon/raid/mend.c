@@ -23,7 +23,7 @@ struct mend {
     uint64_t began_ns;
 
     struct latch windows;
-    uint32_t solved_rows;
+    uint32_t solved_rows, first_damaged_row;
     struct condition solved;
     struct row_solver solver;
 };
@@ -105,7 +105,10 @@ static uint32_t next_run(const struct window *window, unsigned column, uint32_t 
     while (*row < count && !has(window->wrong[*row], column))
         ++*row;
     uint32_t end = *row;
-    for (uint32_t i = end; i < count && !has(window->written[i] & ~window->wrong[i], column); i++)
+    /* Nothing is known of a row that could not be solved, so a run does not cross it. */
+    for (uint32_t i = end;
+         i < count && window->written[i] && !has(window->written[i] & ~window->wrong[i], column);
+         i++)
         if (has(window->wrong[i], column))
             end = i + 1;
     return end - *row;
@@ -196,6 +199,9 @@ static void WAITS mend_window(void *argument)
     while (mend->solved_rows != window->rows.first)
         condition_wait(&mend->solved);
     rows_solve(&mend->solver, &window->rows);
+    for (uint32_t i = 0; i < window->rows.count; i++)
+        if (!window->written[i])
+            mend->first_damaged_row = MIN(mend->first_damaged_row, window->rows.first + i);
     mend->solved_rows += window->rows.count;
     condition_broadcast(&mend->solved);
 
@@ -233,17 +239,18 @@ static bool is_worth_going_on(const struct mend *mend)
            !(mend->findings->bad_extents & mend->in_place);
 }
 
-static void WAITS start_windows(struct mend *mend)
+static void WAITS start_windows(struct mend *mend, uint32_t first, uint32_t end)
 {
     struct mender *mender = mend->mender;
     uint32_t fit = window_blocks(mender) / rows_columns(&mend->segment->geometry);
-    uint32_t end = mend->segment->use.rows_used;
-    uint32_t step = end ? divide_up(end, divide_up(end, MIN(fit, MAX_WINDOW_ROWS))) : 0;
+    uint32_t count = end - first;
+    uint32_t step = count ? divide_up(count, divide_up(count, MIN(fit, MAX_WINDOW_ROWS))) : 0;
+    mend->solved_rows = mend->solver.commit_end_row = first;
 
     WITH_MUTEX(&mender->reading);
-    for (uint32_t row = 0; row < end && is_worth_going_on(mend); row += step) {
+    for (uint32_t row = first; row < end && is_worth_going_on(mend); row += step) {
         latch_wait_below(&mender->windows, WINDOWS);
-        if (!mender->await_turn(mender)) {
+        if (mender->await_turn && !mender->await_turn(mender)) {
             mend->incomplete = true;
             return;
         }
@@ -273,12 +280,13 @@ static bool was_lacking(const struct mend *mend)
     return false;
 }
 
-int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
-                       struct mend_findings *findings)
+static struct mend *mend_create(struct mender *mender, struct relocation *relocation,
+                                struct mend_findings *findings)
 {
     struct raid *raid = mender->raid;
     struct segment *segment = relocation->segment;
-    AUTO_FREE struct mend *mend = NEW(struct mend);
+    struct mend *mend = NEW(struct mend);
+    mend->first_damaged_row = UINT32_MAX;
     mend->mender = mender;
     mend->began_ns = loop_now_ns();
     mend->relocation = relocation;
@@ -293,8 +301,16 @@ int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
         if (drive->state == DRIVE_ONLINE && !has(relocation->moving, column))
             mend->in_place |= UINT32_C(1) << column;
     }
+    return mend;
+}
 
-    start_windows(mend);
+int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
+                       struct mend_findings *findings)
+{
+    struct raid *raid = mender->raid;
+    struct segment *segment = relocation->segment;
+    AUTO_FREE struct mend *mend = mend_create(mender, relocation, findings);
+    start_windows(mend, 0, segment->use.rows_used);
     latch_wait(&mend->windows);
     while (relocation->moving && segment->repairs)
         condition_wait(&raid->repaired);
@@ -313,6 +329,19 @@ int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
     segment->mendings += !mend->only_looks;
     relocation_finish(raid, relocation);
     return 0;
+}
+
+uint32_t WAITS mend_rows(struct mender *mender, struct segment *segment, uint32_t first,
+                         uint32_t end)
+{
+    struct relocation in_place = relocation_begin(segment);
+    struct mend_findings findings;
+    AUTO_FREE struct mend *mend = mend_create(mender, &in_place, &findings);
+    start_windows(mend, first, end);
+    latch_wait(&mend->windows);
+    return mend->incomplete || findings.bad_extents
+               ? first
+               : MIN(mend->solved_rows, mend->first_damaged_row);
 }
 
 void mender_rest(struct mender *mender)

@@ -14,7 +14,7 @@ struct mender {
     struct raid *raid;
     size_t memory_bytes;
     typeof(((struct row_solver *)0)->list_checksums) list_checksums;
-    /* Runs before each window. False ends the mending. */
+    /* Runs before each window. False ends the mending. May be NULL. */
     bool WAITS (*await_turn)(struct mender *mender);
 
     struct mutex reading;
@@ -36,6 +36,11 @@ struct mend_findings {
  *   -EAGAIN   a drive has failed, an extent is bad, or `await_turn` said so */
 int WAITS mend_segment(struct mender *mender, struct relocation *relocation,
                        struct mend_findings *findings);
+
+/* Mends in place the commits from row `first` up to `end`, and nothing else of the segment. Returns
+ * the row up to which all is now right on the drives that are online. */
+uint32_t WAITS mend_rows(struct mender *mender, struct segment *segment, uint32_t first,
+                         uint32_t end);
 
 /* Frees the memory that is not in use. */
 void mender_rest(struct mender *mender);

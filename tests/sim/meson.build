@@ -4,8 +4,8 @@ simulator = static_library('simulator',
   dependencies: support)
 
 foreach name : ['balance', 'chaos', 'costs', 'damage', 'destaging', 'floor', 'hangs', 'healing',
-                'keys', 'late_writes', 'mishaps', 'ownership', 'pacing', 'reshape', 'scrub', 'snapshots',
-                'space', 'sweeps', 'takeover', 'write_back']
+                'keys', 'late_writes', 'mishaps', 'ownership', 'pacing', 'remote', 'reshape',
+                'scrub', 'snapshots', 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   # The longest start first, so that no core idles while the last one ends.

@@ -11,6 +11,7 @@ support_sources = files(
   'host.c',
   'network.c',
   'paced_device.c',
+  'rack.c',
   'scatter.c',
   'tenants.c',
   'sim_drive.c',

@@ -286,7 +286,9 @@ static void submit(struct device *device, struct device_io *io)
     uint64_t longest_ns = drive->latency_ns * (io->operation == DEVICE_FLUSH ? 8 : 2);
     if (one_in(50))
         longest_ns *= 20;
-    timer_start(&pending->timer, loop_now_ns() + 1 + loop_random() % (longest_ns + 1), complete);
+    timer_start(&pending->timer,
+                loop_now_ns() + drive->distance_ns + 1 + loop_random() % (longest_ns + 1),
+                complete);
 }
 
 static void close_handle(struct device *device)
@@ -306,6 +308,13 @@ static void abort_requests(struct device *device)
         sim_drive_disconnect(handle->drive);
 }
 
+static bool is_cut_off(struct device *device)
+{
+    const struct sim_faults *faults =
+        &CONTAINER_OF(device, struct sim_handle, device)->drive->faults;
+    return faults->is_link_down && loop_now_ns() < faults->hung_until_ns;
+}
+
 static void measure(struct device *device)
 {
     device->size_bytes = CONTAINER_OF(device, struct sim_handle, device)->drive->size_bytes;
@@ -319,6 +328,7 @@ static struct sim_handle *create_handle(struct sim_drive *drive)
     handle->device.close = close_handle;
     handle->device.abort = drive->faults.cannot_abort ? NULL : abort_requests;
     handle->device.measure = measure;
+    handle->device.is_cut_off = is_cut_off;
     handle->device.size_bytes = drive->size_bytes;
     handle->device.unfenced = drive->faults.late_by_ns;
     handle->device.shared = drive->shared;

@@ -23,6 +23,7 @@ struct sim_faults {
     uint64_t bad_from, bad_until; /* Reads and writes that touch these bytes give -EIO. */
     enum sim_room room;
     uint64_t hung_until_ns; /* Nothing is answered before then. */
+    bool is_link_down;      /* And it says that its network is the cause. */
     /* If set when it is opened, the drive has no fence: the writes in flight when it is
      * disconnected are carried out this much later. */
     uint64_t late_by_ns;
@@ -32,7 +33,8 @@ struct sim_faults {
 struct sim_drive {
     /* These may be changed at any time. */
     struct sim_faults faults;
-    uint64_t latency_ns; /* Typical. A few requests take far longer, and so do flushes. */
+    uint64_t latency_ns;  /* Typical. A few requests take far longer, and so do flushes. */
+    uint64_t distance_ns; /* Each takes this much more. */
     /* Runs just before a request takes effect. It may disconnect any drive, or cut its power. */
     void (*observe)(struct sim_drive *drive, const struct device_io *io);
     void *context;

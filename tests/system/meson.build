@@ -39,6 +39,8 @@ system_tests = [
   'qos',
   'read_only',
   'refusals',
+  'remote',
+  'remote_tls',
   'restart',
   'returns',
   'schedules',

@@ -16,6 +16,10 @@ static void names_are_stored_absolute(struct daemon *daemon)
         { "NBD://Host/Disk", "nbd://Host/Disk" },
         { "nbd://[::1]:99/a", "nbd://[::1]:99/a" },
         { "nbd+unix:///a?socket=%2Fs", "nbd+unix:///a?socket=%2Fs" },
+        { "nbds+unix://u@/?tls-psk-file=k&socket=s",
+          "nbds+unix://u@/?tls-psk-file=/my%20pool/k&socket=/my%20pool/s" },
+        { "NBDS://host/?tls-certificates=pki", "nbds://host/?tls-certificates=/my%20pool/pki" },
+        { "nbds://host/?tls-certificates=/pki", "nbds://host/?tls-certificates=/pki" },
         { "nbd+unix:///a?x=1&socket=s&y=2", "nbd+unix:///a?x=1&socket=/my%20pool/s&y=2" },
     };
     char absolute[DRIVE_PATH_MAX_BYTES + 1];
@@ -40,6 +44,8 @@ static void bad_names_are_refused_with_the_cause(struct daemon *daemon)
         { "nbd://host/a%00", "not an NBD URI" },
         { "nbd://host/a?socket=s", "not an NBD URI" },
         { "nbd://host:65536/", "not an NBD URI" },
+        { "nbd://u@host/?tls-psk-file=k", "would not be encrypted" },
+        { "nbds://host/?tls-certificates=", "not an NBD URI" },
         { "nbd://host:x/", "not an NBD URI" },
         { "nbd://[::1", "not an NBD URI" },
         { "nbd+ssh://host/", "not an NBD URI" },

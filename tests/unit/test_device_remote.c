@@ -1,5 +1,6 @@
 /* Drives that are exports of an NBD server. */
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -152,6 +153,21 @@ static int find_connection(void)
     return fd;
 }
 
+static void small_requests_do_not_wait_for_company(struct daemon *daemon)
+{
+    unsigned port;
+    int reservation = reserve_port(&port), is_prompt = false;
+    spawn(daemon, "nbdkit -f -i 127.0.0.1 -p %u -P pid null 1G", port);
+    await_true(!access("pid", F_OK));
+    struct device *device =
+        open_device(format_text(daemon, "nbd://127.0.0.1:%u", port), DEVICE_EXCLUSIVE);
+    getsockopt(find_connection(), IPPROTO_TCP, TCP_NODELAY, &is_prompt,
+               &(socklen_t){ sizeof(int) });
+    assert_true(is_prompt);
+    device->close(device);
+    close(reservation);
+}
+
 static void flush_unanswered(void *device)
 {
     assert_int_equal(submit_once(device, DEVICE_FLUSH, 0, 0), -ENODEV);
@@ -197,6 +213,7 @@ int main(void)
         device_test(server_that_never_greets_is_busy),
         device_test(only_a_refused_write_means_full),
         device_test(dead_server_fails_pending_and_later_requests),
+        device_test(small_requests_do_not_wait_for_company),
         device_test(large_write_outlasts_a_wake_up_without_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,253 @@
+#include "drive/dial.h"
+
+#include <libnbd.h>
+#include <linux/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/alloc.h"
+#include "drive/uri.h"
+#include "runtime/loop.h"
+
+#define DEFAULT_CERTIFICATES "/etc/pki/libnbd"
+
+enum {
+    HANDSHAKE_MS = 10 * 1000,
+    /* The kernel would knock ever more seldom, and miss a host's return by many seconds. */
+    REDIAL_MS = 2 * 1000,
+    KEEPALIVE_S = 1,
+    SILENT_MS = 3 * KEEPALIVE_S * 1000,
+    IMPATIENT_MS = 4 * 1000,
+    PATIENT_MS = 60 * 1000,
+};
+
+enum { UNANSWERED = 1 };
+
+struct call {
+    const char *text;
+    struct uri uri;
+    bool is_hurried;
+    int64_t deadline_ms;
+    struct nbd_handle *nbd;
+    struct error *error;
+};
+
+static int64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / MILLISECOND_NS;
+}
+
+/* Where libnbd 1.14 finds no ca-cert.pem, it accepts any server at all. */
+static int check_certificates(struct call *call)
+{
+    struct uri *uri = &call->uri;
+    bool is_named = *uri->certificates;
+    if (!is_named)
+        snprintf(uri->certificates, sizeof uri->certificates, DEFAULT_CERTIFICATES);
+    AUTO_FREE char *authority = alloc_printf("%s/ca-cert.pem", uri->certificates);
+    if (!access(authority, R_OK))
+        return 0;
+    return error_set(call->error, -EKEYREJECTED,
+                     "The server of %s cannot be verified without %s (%s). %s", call->text,
+                     authority, strerror(errno),
+                     is_named ? "Put the certificate of its authority there."
+                              : "Add tls-certificates=FOLDER or tls-psk-file=FILE to the URI.");
+}
+
+static int check_keys(struct call *call)
+{
+    const struct uri *uri = &call->uri;
+    if (!*uri->psk_file)
+        return uri->tls ? check_certificates(call) : 0;
+    if (*uri->certificates)
+        return error_set(call->error, -EKEYREJECTED,
+                         "%s names both certificates and a pre-shared key. Leave one out.",
+                         call->text);
+    if (!*uri->user)
+        return error_set(call->error, -EKEYREJECTED,
+                         "%s does not say whose key to use. Put USER@ after its //, where USER "
+                         "begins a line of %s.",
+                         call->text, uri->psk_file);
+    if (access(uri->psk_file, R_OK))
+        return error_set(call->error, -EKEYREJECTED,
+                         "The key of %s cannot be read from %s (%s). Put a copy of the server's "
+                         "key file there.",
+                         call->text, uri->psk_file, strerror(errno));
+    return 0;
+}
+
+/* NULL if TLS is not the cause. libnbd tells these apart only in words. */
+static const char *find_tls_remedy(const struct uri *uri, const char *cause)
+{
+    if (strstr(cause, "server requires TLS"))
+        return "Its server requires TLS: begin the URI with nbds, and add tls-certificates=FOLDER "
+               "or tls-psk-file=FILE.";
+    if (strstr(cause, "server refused TLS"))
+        return "Its server does not offer TLS, and lund does not fall back to plain text. Start "
+               "the server with TLS.";
+    if (!strstr(cause, "gnutls_") && !strstr(cause, "PSK file") && !strstr(cause, "getline"))
+        return NULL;
+    if (*uri->psk_file)
+        return "Check that the key file has a line USER:HEX for the URI's user, and that the "
+               "server has the same line.";
+    if (strstr(cause, "certificate verification"))
+        return "Check that the server's certificate is signed by ca-cert.pem, has not expired, and "
+               "names the host as the URI spells it.";
+    return "Check that the server uses certificates, and that it trusts client-cert.pem and "
+           "client-key.pem if it asks for them.";
+}
+
+/* A server that takes the connection and then stalls or hangs up may be serving another owner, as
+ * qemu-nbd does past its number of clients. So that is "in use", and not "missing". */
+static int explain_failure(struct call *call, int code, const char *cause)
+{
+    const char *remedy = find_tls_remedy(&call->uri, cause);
+    if (remedy)
+        return error_set(call->error, -EKEYREJECTED, "Cannot connect to %s (%s). %s", call->text,
+                         cause, remedy);
+    switch (code) {
+    case EADDRNOTAVAIL:
+    case ECONNREFUSED:
+    case EHOSTDOWN:
+    case EHOSTUNREACH:
+    case ENETDOWN:
+    case ENETUNREACH:
+    case ENOENT:
+    case ENOTDIR:
+    case ETIMEDOUT:
+        return error_set(call->error, -ENOENT, "No server offers %s (%s).", call->text, cause);
+    case 0:
+    case EAGAIN:
+    case ECONNRESET:
+    case EPIPE:
+        return error_set(call->error, -EBUSY,
+                         "%s may be in use: its server is there, but did not let lund in (%s).",
+                         call->text, cause);
+    default:
+        return error_set(call->error, -code, "Cannot connect to %s (%s).", call->text, cause);
+    }
+}
+
+static int explain_silence(struct call *call, bool connected)
+{
+    if (connected && call->is_hurried)
+        return error_set(call->error, -ETIMEDOUT,
+                         "%s does not answer: its server hangs, or is busy with another client.",
+                         call->text);
+    return explain_failure(call, connected ? EAGAIN : ETIMEDOUT, "no answer in time");
+}
+
+/* Each of these options fails on a Unix socket, or does nothing there. */
+static void set_tcp_option(struct nbd_handle *nbd, int option, int value)
+{
+    setsockopt(nbd_aio_get_fd(nbd), IPPROTO_TCP, option, &value, sizeof value);
+}
+
+static void drop_unsent_on_close(struct nbd_handle *nbd, bool drops)
+{
+    setsockopt(nbd_aio_get_fd(nbd), SOL_SOCKET, SO_LINGER, &(struct linger){ drops },
+               sizeof(struct linger));
+}
+
+static void tune(struct nbd_handle *nbd)
+{
+    setsockopt(nbd_aio_get_fd(nbd), SOL_SOCKET, SO_KEEPALIVE, &(int){ true }, sizeof(int));
+    set_tcp_option(nbd, TCP_KEEPIDLE, KEEPALIVE_S);
+    set_tcp_option(nbd, TCP_KEEPINTVL, KEEPALIVE_S);
+    set_tcp_option(nbd, TCP_USER_TIMEOUT, IMPATIENT_MS);
+    set_tcp_option(nbd, TCP_NODELAY, true);
+}
+
+/* libnbd is given the parts and not the text, so that it uses the very files that were checked. */
+static int begin(struct nbd_handle *nbd, const struct uri *uri)
+{
+    AUTO_FREE char *port = alloc_printf("%u", uri->port);
+    if (nbd_set_pread_initialize(nbd, false) || nbd_set_export_name(nbd, uri->export_name))
+        return -1;
+    if (uri->tls && (nbd_set_tls(nbd, LIBNBD_TLS_REQUIRE) || nbd_set_tls_verify_peer(nbd, true)))
+        return -1;
+    if (*uri->psk_file &&
+        (nbd_set_tls_psk_file(nbd, uri->psk_file) || nbd_set_tls_username(nbd, uri->user)))
+        return -1;
+    if (*uri->certificates && nbd_set_tls_certificates(nbd, uri->certificates))
+        return -1;
+    return *uri->socket_path ? nbd_aio_connect_unix(nbd, uri->socket_path)
+                             : nbd_aio_connect_tcp(nbd, uri->host, port);
+}
+
+/* UNANSWERED if the host has neither taken the connection nor refused it, and there is time left.
+ */
+static int shake_hands(struct call *call)
+{
+    struct nbd_handle *nbd = call->nbd;
+    int progress = begin(nbd, &call->uri);
+    int64_t redial_ms = MIN(now_ms() + REDIAL_MS, call->deadline_ms);
+    for (bool connected = false; progress >= 0 && nbd_aio_is_connecting(nbd);) {
+        if (!connected && nbd_aio_get_direction(nbd) & LIBNBD_AIO_DIRECTION_READ) {
+            connected = true;
+            tune(nbd);
+        }
+        int64_t until_ms = connected ? call->deadline_ms : redial_ms;
+        if (!(progress = nbd_poll(nbd, MAX(until_ms - now_ms(), 0))))
+            return until_ms < call->deadline_ms ? UNANSWERED : explain_silence(call, connected);
+    }
+    /* Its queue of connections is full. */
+    if (progress < 0 && nbd_get_errno() == EAGAIN)
+        return explain_silence(call, true);
+    if (!nbd_aio_is_ready(nbd))
+        return explain_failure(call, nbd_get_errno(), nbd_get_error() ?: "it hung up");
+    tune(nbd);
+    drop_unsent_on_close(nbd, true);
+    return 0;
+}
+
+int dial(const char *uri, uint64_t patience_ns, struct nbd_handle **nbd, struct error *error)
+{
+    struct call call = { uri, .is_hurried = patience_ns != NEVER, .error = error };
+    int err = uri_parse(uri, &call.uri, error) ?: check_keys(&call);
+    if (err)
+        return err;
+    if (!*call.uri.socket_path && !host_resolve(call.uri.host).count)
+        return explain_failure(&call, ENOENT, "the host is unknown");
+
+    call.deadline_ms =
+        now_ms() + (call.is_hurried ? (int64_t)(patience_ns / MILLISECOND_NS) : HANDSHAKE_MS);
+    do {
+        if (!(call.nbd = nbd_create()))
+            return error_set(error, -ENOMEM, "Cannot connect to %s (%s).", uri, nbd_get_error());
+        if ((err = shake_hands(&call)))
+            nbd_close(call.nbd);
+    } while (err == UNANSWERED);
+    *nbd = err ? NULL : call.nbd;
+    return err;
+}
+
+void dial_be_patient(struct nbd_handle *nbd)
+{
+    set_tcp_option(nbd, TCP_USER_TIMEOUT, PATIENT_MS);
+}
+
+bool dial_is_cut_off(struct nbd_handle *nbd)
+{
+    struct tcp_info tcp = { 0 };
+    if (getsockopt(nbd_aio_get_fd(nbd), IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){ sizeof tcp }))
+        return false;
+    /* A host whose window is closed is asked ever more seldom, so its silence says nothing. */
+    bool is_silent =
+        tcp.tcpi_snd_wnd && MIN(tcp.tcpi_last_ack_recv, tcp.tcpi_last_data_recv) >= SILENT_MS;
+    return is_silent || tcp.tcpi_retransmits > 1 || tcp.tcpi_probes > 1;
+}
+
+void dial_hang_up(struct nbd_handle *nbd)
+{
+    if (nbd_aio_is_ready(nbd)) {
+        drop_unsent_on_close(nbd, false);
+        nbd_aio_disconnect(nbd, 0);
+    }
+    nbd_close(nbd);
+}
