@@ -65,13 +65,18 @@ static int open_connection(const struct paths *paths, unsigned patience_seconds,
     return err;
 }
 
-/* A failure shows in the answer: a lund that hangs up may have said why. */
-static void send_request(int fd, const struct client_request *call)
+/* NULL if it holds text that is not UTF-8, which JSON cannot carry. */
+static char *request_line(const struct client_request *call)
 {
     json_auto_t *request = json_pack("{ss sO* ss*}", "operation", operations[call->id].name,
                                      "arguments", call->arguments, "user", call->user);
     AUTO_FREE char *text = json_dumps(request, JSON_COMPACT);
-    AUTO_FREE char *line = alloc_printf("%s\n", text);
+    return text ? alloc_printf("%s\n", text) : NULL;
+}
+
+/* A failure shows in the answer: a lund that hangs up may have said why. */
+static void send_line(int fd, const char *line)
+{
     for (const char *rest = line; *rest;) {
         ssize_t sent = send(fd, rest, strlen(rest), MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR)
@@ -113,11 +118,15 @@ static int explain_end(const struct client_request *call, FILE *stream, struct e
 static int begin_once(const struct paths *paths, const struct client_request *call, FILE **answer,
                       struct error *error)
 {
+    AUTO_FREE char *line = request_line(call);
+    if (!line)
+        return error_set(error, -EILSEQ,
+                         "An argument is not UTF-8. Nothing was changed. Give it in UTF-8.");
     FILE *stream = NULL;
     int err = open_connection(paths, patience_of(call), &stream, error);
     if (err)
         return err;
-    send_request(fileno(stream), call);
+    send_line(fileno(stream), line);
     while (call->watcher && !poll(&(struct pollfd){ fileno(stream), POLLIN }, 1, WATCH_MS))
         call->watcher->look(call->watcher);
 

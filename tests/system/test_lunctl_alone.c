@@ -145,6 +145,8 @@ static void bad_value_is_refused_before_any_request(void **state)
         { "pool create p --level 4 d0", "not a RAID level" },
         { "pool create p --level 0 ''", "name is empty" },
         { "pool create p --level 0 \"$(printf 'd\\377')\"", "not UTF-8" },
+        { "pool handover p \"$(printf 'b\\377')\"", "not UTF-8" },
+        { "volume disconnect a/b \"$(printf 'h\\377')\"", "not UTF-8" },
         { "pool create p --level 0 $(seq 200)", "at most 128" },
         { "cache add p --mode write-around d0", "Use write-through or write-back." },
         { "status --dir $(printf %0100d 0)", "too long" },
