@@ -13,7 +13,7 @@ static int read_order(struct command *command, const char *text, struct snapshot
     int err = name_parse_snapshot(text, &name, &command->error);
     if (err)
         return err;
-    if (strcmp(name.pool, command->volume.pool) != 0)
+    if (!command_is_about_pool(command, name.pool))
         return error_set(&command->error, -EXDEV,
                          "Only volumes of one pool can be taken at one instant, and %s is not in "
                          "pool %s. Nothing was changed. Give a command for each pool.",
@@ -96,7 +96,7 @@ int WAITS command_volume_clone(struct command *command)
     struct volume_name clone;
     int err =
         name_parse_volume(argument_text(command->arguments, "volume"), &clone, &command->error);
-    if (!err && strcmp(clone.pool, command->volume.pool) != 0)
+    if (!err && !command_is_about_pool(command, clone.pool))
         return error_set(
             &command->error, -EXDEV,
             "A clone shares its snapshot's blocks, and so stays in pool %s. Nothing "

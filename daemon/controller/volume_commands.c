@@ -70,6 +70,13 @@ struct lun *WAITS command_hold_settled_lun(struct command *command)
     return command_hold_lun(command);
 }
 
+bool command_is_about_pool(const struct command *command, const char *name)
+{
+    struct pool_report report;
+    pool_describe(command->kept->service.pool, &report);
+    return strcmp(name, report.name) == 0 || strcasecmp(name, pool_id_text(report.id).text) == 0;
+}
+
 int WAITS command_succeed_with_volume(struct command *command, const char *name)
 {
     command->result = report_volume(&command->kept->service, name);
@@ -231,7 +238,7 @@ int WAITS command_volume_rename(struct command *command)
         name_parse_volume(argument_text(command->arguments, "new_name"), &target, &command->error);
     if (err)
         return err;
-    if (strcmp(target.pool, command->volume.pool) != 0)
+    if (!command_is_about_pool(command, target.pool))
         return error_set(&command->error, -EXDEV,
                          "A volume cannot move to another pool. Nothing was changed. Create "
                          "%s/%s, and copy the data with nbdcopy.",

@@ -9,6 +9,9 @@ struct lun *command_hold_lun(struct command *command);
 /* For a change that a device bears on: it may not have been picked up yet. */
 struct lun *WAITS command_hold_settled_lun(struct command *command);
 
+/* Whether a second name in the arguments is the command's pool too: its name, or its id. */
+bool command_is_about_pool(const struct command *command, const char *name);
+
 /* Changes those settings that the arguments name. */
 int command_apply_settings(struct command *command, struct volume_settings *settings);
 

@@ -65,6 +65,17 @@ static void snapshot_holds_the_answered_writes_and_is_read_only(void **state)
                      1);
 }
 
+static void pool_is_the_same_by_its_name_and_by_its_id(void **state)
+{
+    struct daemon *daemon = start(state);
+    const char *id = json_text_at(lunctl_json(daemon, "pool show tank"), "id");
+    mark_volume(daemon, "tank/db", 1);
+    run_ok(daemon, "lunctl snapshot create tank/logs@a %s/db@a", id);
+    run_ok(daemon, "lunctl volume clone tank/db@a %s/copy", id);
+    run_ok(daemon, "lunctl volume rename %s/copy tank/test", id);
+    assert_marked(daemon, "tank/test", 1);
+}
+
 /* As a database does: the log first, and then the data. */
 static void count_in_both(void *daemon)
 {
@@ -348,6 +359,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(snapshot_holds_the_answered_writes_and_is_read_only),
+        daemon_test(pool_is_the_same_by_its_name_and_by_its_id),
         daemon_test(volumes_under_load_are_taken_at_one_instant),
         daemon_test(rollback_keeps_later_snapshots_and_is_refused_in_use),
         daemon_test(clones_outlive_their_snapshot_and_its_volume),
