@@ -5,9 +5,9 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "cli/screen.h"
 #include "common/alloc.h"
 #include "common/client.h"
 #include "common/limits.h"
@@ -37,13 +37,6 @@ struct probe {
     struct error error;
     int result;
 };
-
-static uint64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND_NS + now.tv_nsec;
-}
 
 /* Version 0 is all zeros. */
 static void make_block(uint64_t *words, unsigned block, uint64_t version)
@@ -78,7 +71,7 @@ static int issue(struct probe *probe, struct lane *lane, bool is_write, unsigned
 static void note_answer(struct probe *probe, const struct lane *lane)
 {
     uint64_t before_ns = probe->answered_ns;
-    probe->answered_ns = now_ns();
+    probe->answered_ns = screen_now_ns();
     if (probe->answered_ns - before_ns > probe->longest_gap_ns)
         probe->longest_gap_ns = probe->answered_ns - before_ns;
     probe->answers++;
@@ -146,7 +139,7 @@ static void *run(void *argument)
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
 
-    probe->answered_ns = now_ns();
+    probe->answered_ns = screen_now_ns();
     probe->result = walk(probe, true) ?: walk(probe, false);
     probe->ended = true;
     return NULL;

@@ -30,5 +30,6 @@ enum screen_event {
     SCREEN_QUIT,      /* The user has pressed q. */
 };
 
+/* The monotonic clock. */
 uint64_t screen_now_ns(void);
 enum screen_event screen_wait(uint64_t deadline_ns);

@@ -39,11 +39,11 @@ static int parse_interval(const char *text, double *seconds, struct error *error
     char *end, unit[4] = "s", rest;
     *seconds = strtod(text, &end);
     int words = sscanf(end, "%3s %c", unit, &rest);
-    if (!strcasecmp(unit, "ms"))
+    bool is_ms = !strcasecmp(unit, "ms");
+    bool has_valid_unit = words < 2 && (is_ms || !strcasecmp(unit, "s"));
+    if (is_ms)
         *seconds /= 1000;
-    else if (strcasecmp(unit, "s") != 0)
-        words = 2;
-    if (words < 2 && *seconds >= MIN_INTERVAL_SECONDS && *seconds <= MAX_INTERVAL_SECONDS)
+    if (has_valid_unit && *seconds >= MIN_INTERVAL_SECONDS && *seconds <= MAX_INTERVAL_SECONDS)
         return 0;
     return error_set(error, -EINVAL,
                      "--interval: \"%s\" is not a time from %g to %g seconds. Write it like 2, 0.5 "

@@ -8,8 +8,8 @@
  *         {},
  *     };
  *     CLEANUP(settings_close) struct settings_file *file = NULL;
- *     int err = settings_open(path, &file, error) ?: settings_read(settings_root(file), keys,
- * error);
+ *     int err = settings_open(path, &file, error)
+ *                   ?: settings_read(settings_root(file), keys, error);
  *
  * Every message starts with "FILE:LINE: ". What is read lasts until the file is closed. Numbers
  * never pass through libconfig's integers, which wrap silently, so get values only from here.

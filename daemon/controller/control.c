@@ -111,7 +111,8 @@ static bool is_blank(const char *line, size_t length)
     return !length;
 }
 
-/* Goes by the text, since the line may not be valid JSON. */
+/* Whether the name is there as a key, and not just as a value. Goes by the text, since the line may
+ * not be valid JSON. */
 static bool has_parameter(const char *line, size_t length, const char *quoted_name)
 {
     const char *end = line + length;

@@ -13,7 +13,7 @@
 
 enum { MAX_FORMER_DRIVES = 2 * POOL_MAX_DRIVES };
 
-struct kept_pool *roster_by_name(const struct roster *roster, const char *name)
+static struct kept_pool *find_by_name(const struct roster *roster, const char *name)
 {
     list_for_each(kept, &roster->pools, struct kept_pool, link)
         if (strcmp(kept->record.name, name) == 0)
@@ -230,7 +230,7 @@ static int check_vacancy(const struct controller *controller, struct pool_id id,
     if (roster_by_id(roster, id))
         return error_set(error, -EALREADY, "Pool %s is already imported.",
                          roster_by_id(roster, id)->record.name);
-    if (roster_by_name(roster, name))
+    if (find_by_name(roster, name))
         return error_set(error, -EEXIST, "There is already a pool named %s. Nothing was written.",
                          name);
 
@@ -271,7 +271,7 @@ bool WAITS roster_rename(struct kept_pool *kept, const char *name)
     struct roster *roster = &kept->controller->roster;
     WITH_BOARD(&roster->board);
     roster_refresh(roster);
-    if (roster_by_name(roster, name))
+    if (find_by_name(roster, name))
         return false;
     snprintf(kept->record.name, sizeof kept->record.name, "%s", name);
     roster_publish(kept);
@@ -362,7 +362,7 @@ int roster_hold(struct roster *roster, const char *name, struct kept_pool **held
                 struct error *error)
 {
     roster_refresh(roster);
-    struct kept_pool *found = roster_by_name(roster, name);
+    struct kept_pool *found = find_by_name(roster, name);
     list_for_each(kept, &roster->pools, struct kept_pool, link)
         if (!found && strcasecmp(pool_id_text(kept->record.id).text, name) == 0)
             found = kept;

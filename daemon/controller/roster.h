@@ -63,7 +63,7 @@ struct roster {
 
     struct pair_watcher watcher;
     struct latch keepers, departures;
-    struct latch starting; /* Counts the pools that are. */
+    struct latch starting; /* Counts the pools that are still `starting`. */
 
     char *saved_text;
     bool unsaved; /* The last save failed. */
@@ -108,8 +108,7 @@ bool roster_is_open(const struct kept_pool *kept);
 
 unsigned roster_count(const struct roster *roster);
 
-/* These find unlisted pools too, and give NULL if there is none. */
-struct kept_pool *roster_by_name(const struct roster *roster, const char *name);
+/* Finds an unlisted pool too. NULL if there is none. */
 struct kept_pool *roster_by_id(const struct roster *roster, struct pool_id id);
 
 /* Holds the listed pool of this name or id, whichever controller has it. */
@@ -127,7 +126,7 @@ struct held_pools {
     unsigned count;
 };
 
-/* Holds every listed pool, by name. */
+/* Holds every listed pool, in the order of their names. */
 struct held_pools roster_hold_all(struct roster *roster);
 void roster_drop_all(struct held_pools *held);
 
@@ -141,7 +140,8 @@ enum whereabouts {
  * that finds a pool closed should ask again: it may have begun to move. */
 enum whereabouts WAITS roster_locate(struct kept_pool *kept, uint64_t deadline_ns);
 
+enum { POOL_ELSEWHERE = -EREMOTE };
+
 /* Says that the pool is not open, and why. Gives SERVICE_CLOSED, or if it is not in this
  * controller's custody, POOL_ELSEWHERE. */
-enum { POOL_ELSEWHERE = -EREMOTE };
 int roster_explain_closed(const struct kept_pool *kept, struct error *error);

@@ -15,6 +15,7 @@
 
 #include "common/alloc.h"
 #include "common/names.h"
+#include "common/operations.h"
 #include "controller/keeper.h"
 #include "export/nbd/offers.h"
 
@@ -46,11 +47,6 @@ static struct nbd_export read_export(const json_t *fields)
     return export;
 }
 
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static void write_initiator(json_t *request, const struct initiator *initiator)
 {
     if (initiator->kind == INITIATOR_NETWORK)
@@ -60,7 +56,7 @@ static void write_initiator(json_t *request, const struct initiator *initiator)
 
 static struct initiator read_initiator(const json_t *request)
 {
-    const char *address = text_of(request, "address");
+    const char *address = argument_text(request, "address");
     struct initiator initiator = { address ? INITIATOR_NETWORK : INITIATOR_LOCAL };
     if (address)
         address_parse(address, &initiator.address, &(struct error){});
@@ -72,8 +68,8 @@ static json_t *list_on_worker(struct service *service, const json_t *request)
     struct initiator initiator = read_initiator(request);
     AUTO_FREE struct nbd_page *page = NEW(struct nbd_page);
     page->initiator = &initiator;
-    page->snapshots_of = text_of(request, "snapshots_of");
-    page->after = text_of(request, "after");
+    page->snapshots_of = argument_text(request, "snapshots_of");
+    page->after = argument_text(request, "after");
     nbd_offers_list(service->pool, page);
 
     json_t *names = json_array();
@@ -87,9 +83,9 @@ static json_t *find_on_worker(struct service *service, const json_t *request)
     struct initiator initiator = read_initiator(request);
     struct nbd_export base_for = read_export(json_object_get(request, "base_for"));
     struct nbd_query query = { .initiator = &initiator,
-                               .name = text_of(request, "name"),
-                               .opens = json_is_true(json_object_get(request, "opens")),
-                               .reads_only = json_is_true(json_object_get(request, "reads_only")),
+                               .name = argument_text(request, "name"),
+                               .opens = argument_flag(request, "opens"),
+                               .reads_only = argument_flag(request, "reads_only"),
                                .base_for = *base_for.name ? &base_for : NULL };
     struct nbd_export export = {};
     struct error error = {};
@@ -101,13 +97,15 @@ static json_t *find_on_worker(struct service *service, const json_t *request)
 static int run_on_worker(struct service *service, void *argument)
 {
     struct errand *errand = argument;
-    uint64_t id = json_integer_value(json_object_get(errand->request, "id"));
-    uint64_t token = json_integer_value(json_object_get(errand->request, "token"));
-    if (id)
-        nbd_server_receive(service->nbd, id, token);
-    errand->answer = id                                 ? json_array()
-                     : text_of(errand->request, "name") ? find_on_worker(service, errand->request)
-                                                        : list_on_worker(service, errand->request);
+    uint64_t id = argument_number(errand->request, "id", 0);
+    if (id) {
+        nbd_server_receive(service->nbd, id, argument_number(errand->request, "token", 0));
+        errand->answer = json_array();
+    } else if (argument_text(errand->request, "name")) {
+        errand->answer = find_on_worker(service, errand->request);
+    } else {
+        errand->answer = list_on_worker(service, errand->request);
+    }
     return 0;
 }
 
@@ -128,7 +126,7 @@ static json_t *WAITS answer_peer(void *context, const json_t *request)
     struct controller *controller = context;
     HELD struct kept_pool *kept = NULL;
     struct error error;
-    if (roster_hold(&controller->roster, text_of(request, "pool"), &kept, &error))
+    if (roster_hold(&controller->roster, argument_text(request, "pool"), &kept, &error))
         return json_string(error.text);
     return answer_here(kept, request);
 }
@@ -204,7 +202,7 @@ static int WAITS find_in_pool(const struct route *route, struct kept_pool *kept,
         return error_set(error, SERVICE_CLOSED, "%s", json_string_value(answer));
     *export = read_export(json_object_get(answer, "export"));
     return error_set(error, json_integer_value(json_object_get(answer, "result")), "%s",
-                     text_of(answer, "message"));
+                     argument_text(answer, "message"));
 }
 
 int WAITS router_find(const struct route *route, const struct nbd_query *query,

@@ -94,7 +94,8 @@ int WAITS command_volume_revoke(struct command *command)
 int WAITS command_volume_disconnect(struct command *command)
 {
     const char *who = argument_text(command->arguments, "user");
-    if (!who == !argument_flag(command->arguments, "all"))
+    bool all = argument_flag(command->arguments, "all");
+    if ((who && all) || (!who && !all))
         return error_set(&command->error, -EINVAL,
                          "Either name a user, as `lunctl %s show %s` lists them, or give --all.",
                          name_of_snapshot(command->volume.volume) ? "snapshot" : "volume",

@@ -15,8 +15,8 @@ int WAITS host_changes_deliver(struct kept_pool *kept, struct host_file *file, s
  * The delivery that follows reports any failure, and takes the changes off the file. */
 void WAITS host_changes_catch_up(struct service *service, struct pool_id id);
 
-/* Has both controllers do that for their open pools. Adds to `closed_pools` the names of those
- * that get it when they open. */
+/* Has both controllers deliver to their open pools. Adds to `closed_pools` the names of those
+ * that get the change to `host` when they open. */
 int WAITS host_changes_spread(struct controller *controller, const char *host, json_t *closed_pools,
                               struct error *error);
 

@@ -22,7 +22,8 @@ enum { LULL_SECONDS = 300 };
  * there are this many like events before the last begins to count. */
 enum { REPEATS_TOLD_APART = 5 };
 
-enum { TYPE, CONTROLLER, POOL, SUBJECT, MESSAGE, TEXTS };
+/* The order of an event's texts. */
+enum { TYPE, CONTROLLER, POOL, SUBJECT, MESSAGE };
 
 static const uint8_t event_magic[8] = "LUNDEVNT";
 
@@ -210,6 +211,7 @@ int event_file_store(struct event_file *file, const struct event *events, size_t
     return err;
 }
 
+/* It takes no lock, so that no writer waits for the disk. */
 int event_file_sync(const struct event_file *file)
 {
     AUTO_CLOSE int fd = open_locked(file, O_RDONLY, LOCK_UN);
