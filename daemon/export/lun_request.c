@@ -26,6 +26,7 @@ static int WAITS carry_out(struct lun *lun, struct request *request)
     return volume_execute(lun->volume, request);
 }
 
+/* While the pool is without its drives, a host gets no error: the next owner runs the request. */
 static int WAITS hold(struct lun_table *table, const struct request *request)
 {
     while (!table->closing && !request->cancelled)

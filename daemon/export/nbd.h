@@ -102,5 +102,5 @@ struct nbd_connection *nbd_reclaim(struct nbd_server *server, uint64_t device_to
 /* Shuts the socket down and cancels what waits, answering nothing more. `ended` follows later. */
 void nbd_disconnect(struct nbd_connection *connection);
 
-/* The NBD_FLAG_ bits of linux/nbd.h that a connection without structured replies has. */
+/* The NBD_FLAG_ bits of linux/nbd.h that an export is offered with. */
 uint16_t nbd_transmission_flags(bool read_only);

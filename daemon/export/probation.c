@@ -11,6 +11,7 @@ static bool marks_match(const struct request_mark *a, const struct request_mark 
     return !memcmp(a, b, sizeof *a);
 }
 
+/* Doubles it for each unexplained crash after the first. */
 static uint64_t stretch(const struct crash_evidence *evidence, uint64_t duration_ns)
 {
     return duration_ns << MIN(MAX(evidence->unexplained_count, 1) - 1, MAX_DOUBLINGS);

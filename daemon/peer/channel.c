@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/thread_lock.h"
 #include "runtime/loop.h"
-#include "runtime/worker.h"
 
 #define BACKLOG_POLL_NS (2 * MILLISECOND_NS)
 

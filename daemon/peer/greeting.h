@@ -1,7 +1,7 @@
 /* How a newcomer and the running controller become a pair:
  *
- *     newcomer -> "lund pair 4\n"     The hello: one packet of text, with PAIR_VERSION. Its form
- *     running  -> "lund pair 4\n"     never changes. If the two differ, both hang up.
+ *     newcomer -> "lund pair N\n"     The hello: one packet of text. N is PAIR_VERSION. Its form
+ *     running  -> "lund pair N\n"     never changes. If the two differ, both hang up.
  *     newcomer -> introduction
  *     running  -> introduction        If the names are the same, both hang up.
  *

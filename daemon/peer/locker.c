@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/thread_lock.h"
 #include "peer/mirror.h"
 #include "runtime/log.h"
 #include "runtime/loop.h"
-#include "runtime/worker.h"
 
 struct item {
     struct link link;

@@ -177,7 +177,7 @@ static void WAITS see_off(struct pair *pair)
             watcher->left(watcher);
 }
 
-/* False if there was nothing more to do than read. */
+/* True if the peer has gone, so that there is more to do before the next wait. */
 static bool WAITS follow_peer(struct pair *pair)
 {
     /* In this order, nothing that it sent is missed. */

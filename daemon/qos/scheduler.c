@@ -184,6 +184,7 @@ static void start_first_job(struct share *share, bool in_turn)
     scheduler->starting = false;
 }
 
+/* Reserved jobs fill at most the window, unless their volume has the pool to itself. */
 static struct share *next_reserved(const struct scheduler *scheduler)
 {
     if (scheduler->reserved_load >= WINDOW && scheduler->active_count > 1)
@@ -194,6 +195,12 @@ static struct share *next_reserved(const struct scheduler *scheduler)
     return NULL;
 }
 
+static bool is_starving(const struct scheduler *scheduler, const struct job *job)
+{
+    return scheduler->passed_operations >= TRICKLE_OPERATIONS * pieces_of(job, TRICKLE_BYTES) ||
+           scheduler->passed_ticks >= TRICKLE_TICKS;
+}
+
 static bool may_share(const struct share *share, const struct job *job)
 {
     const struct scheduler *scheduler = share->scheduler;
@@ -201,8 +208,7 @@ static bool may_share(const struct share *share, const struct job *job)
     /* A large job may overrun the room, unless most of the window is for minimums. */
     uint64_t needed = room > WINDOW / 2 ? 1 : price_of(share, job);
     return scheduler->shared_load + needed <= room || scheduler->active_count == 1 ||
-           scheduler->passed_operations >= TRICKLE_OPERATIONS * pieces_of(job, TRICKLE_BYTES) ||
-           scheduler->passed_ticks >= TRICKLE_TICKS;
+           is_starving(scheduler, job);
 }
 
 /* One that is due waits for the reserved line, or oversubscribed minimums would get out of

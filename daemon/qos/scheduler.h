@@ -83,7 +83,7 @@ void share_set_minimum(struct share *share, uint64_t min_iops);
 void share_submit(struct share *share, struct job *job, const struct request *request);
 
 /* The job has ended, is to wait for something other than the drives, or is withdrawn before it has
- * started. Does nothing the second time. */
+ * started. It may be called again; for a change, that only counts as progress of the log. */
 void share_finish(struct share *share, struct job *job);
 
 /* It has no jobs, and may then be freed. */

@@ -3,9 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/thread_lock.h"
 #include "runtime/log.h"
 #include "runtime/loop.h"
-#include "runtime/worker.h"
 
 const struct event_traits event_traits[EVENT_TYPES] = {
     [EVENT_DRIVE_ABSENT] = { "drive.absent", LOG_WARNING },

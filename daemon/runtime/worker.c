@@ -179,6 +179,7 @@ static uint64_t cpu_ns_of(pthread_t thread)
     return used.tv_sec * SECOND_NS + used.tv_nsec;
 }
 
+/* An odd pulse means that it is in its ring. One that takes no more calls counts as that. */
 static struct stall look_at(struct worker *worker)
 {
     WITH_THREAD_LOCK(&worker->lock);

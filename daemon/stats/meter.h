@@ -10,7 +10,7 @@
 
 struct meter {
     uint64_t started_ns;
-    unsigned in_flight, held; /* Requests under way, and those of them that a limit holds back. */
+    unsigned in_flight, held; /* Requests under way, and meter_holds not yet released. */
     struct tally total, newer, older;
 };
 
@@ -22,7 +22,7 @@ void meter_resume(struct meter *meter);
 /* A request has arrived. Gives the time, for meter_end. */
 uint64_t meter_begin(struct meter *meter);
 
-/* A request that has begun waits for its volume's limits, and then no longer does. */
+/* The volume's limits hold requests back from the first of these until the second. */
 void meter_hold(struct meter *meter);
 void meter_release(struct meter *meter);
 

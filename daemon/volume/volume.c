@@ -257,8 +257,8 @@ static int WAITS prefetch(struct volume *volume, const struct request *request)
     return 0;
 }
 
-/* A base that was shrunk to within a block still shares all of that block, but shows only a part.
- */
+/* A base that ends within a block may share all of that block and show only a part, so that block
+ * counts as changed. */
 static int WAITS compare(struct volume *volume, const struct volume_record *base,
                          struct block_range *range, bool *changed)
 {

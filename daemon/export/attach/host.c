@@ -10,12 +10,14 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "export/attach.h"
 
 /* udev opens a device for a moment after each writer closes it, and that is no reason to refuse. */
 enum { USE_CHECKS = 3, USE_CHECK_INTERVAL_US = 300 * 1000 };
@@ -39,15 +41,26 @@ int host_read_attribute(const char *device, const char *attribute, char *text, s
     return read_line(path, text, size);
 }
 
-int host_write_attribute(const char *device, const char *attribute, const char *text)
+static int write_text(const char *path, const char *text)
 {
-    AUTO_FREE char *path = alloc_printf("/sys/block/%s/%s", device, attribute);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd < 0)
         return -errno;
     int err = write(fd, text, strlen(text)) < 0 ? -errno : 0;
     close(fd);
     return err;
+}
+
+int host_write_attribute(const char *device, const char *attribute, const char *text)
+{
+    AUTO_FREE char *path = alloc_printf("/sys/block/%s/%s", device, attribute);
+    return write_text(path, text);
+}
+
+void attach_prepare_process(void)
+{
+    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
+    write_text("/proc/self/oom_score_adj", "-1000");
 }
 
 int host_device_number(const char *device, dev_t *number)

@@ -292,7 +292,7 @@ static int WAITS resume(struct attach_context *context, const struct attach_reco
     struct kernel_nbd *device = new_device(context, record, lun);
     device->connection =
         nbd_reclaim(context->nbd, record->token, &(struct nbd_hooks){ replace_connection, device });
-    int err = device->connection ? 0 : open_connection(device, lun) ?: hand_over(device);
+    int err = device->connection ? 0 : (open_connection(device, lun) ?: hand_over(device));
     return keep(device, err, attachment);
 }
 

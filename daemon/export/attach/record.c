@@ -142,7 +142,7 @@ static bool load(const char *path, struct attach_record *record)
     record->options.via = !strcmp(via, "ublk")  ? ATTACH_VIA_UBLK
                           : !strcmp(via, "nbd") ? ATTACH_VIA_NBD
                                                 : ATTACH_VIA_ANY;
-    /* An earlier version, whose devices this one may pick up, wrote no last field. */
+    /* A record without LUND_UNFINISHED is that of a finished device. */
     return fields >= 9;
 }
 

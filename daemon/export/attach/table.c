@@ -1,10 +1,7 @@
 /* The attached devices of one pool: picking up paused devices, attaching, and detaching. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <unistd.h>
 
 #include "common/alloc.h"
 #include "export/attach/apart.h"
@@ -32,16 +29,6 @@ struct attach_table {
     size_t paused_count;
     struct latch watching_claims;
 };
-
-void attach_prepare_process(void)
-{
-    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
-    FILE *score = fopen("/proc/self/oom_score_adj", "we");
-    if (score) {
-        fputs("-1000", score);
-        fclose(score);
-    }
-}
 
 static const struct attach_driver *driver_of(const struct attach_record *record)
 {
@@ -83,6 +70,7 @@ static int WAITS await_device(struct attach_table *table, const struct attach_re
     }
 }
 
+/* The message is only the cause, for pick_up to build on. */
 static int WAITS resume(struct attach_table *table, const struct attach_record *record,
                         struct lun *lun, struct attachment **attachment, struct error *error)
 {
@@ -476,7 +464,7 @@ struct attach_table *WAITS attach_table_create(struct pool *pool, struct lun_tab
     table->context = (struct attach_context){ luns, server, paths, report.id,
                                               .ublk_bytes = MAX(ublk_bytes, BUFFER_MAX_BYTES) };
     claim_paused(table);
-    /* Until this returns, nobody else could say so. */
+    /* The caller has no table to call attach_table_give_up on until this returns. */
     if (pool_has_lost_its_drives(pool))
         attach_table_give_up(table);
     latch_spawn(&table->restoring, restore_all, table);

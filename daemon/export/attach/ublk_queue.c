@@ -234,6 +234,7 @@ static void WAITS run_queue(void *argument)
     lun_leave(&queue->user);
 }
 
+/* Writeback must not have to find memory for these, so they are resident from the start. */
 static int create_buffers(void *argument)
 {
     struct attach_context *context = argument;
@@ -251,7 +252,6 @@ static int create_buffers(void *argument)
     return 0;
 }
 
-/* Writeback must not have to find memory for these, so they are resident from the start. */
 void WAITS ublk_queue_prepare(struct attach_context *context)
 {
     WITH_MUTEX(&context->ublk_preparing);

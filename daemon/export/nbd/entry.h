@@ -8,7 +8,6 @@
 #pragma once
 
 #include <stdalign.h>
-#include <stdatomic.h>
 
 #include "common/relay.h"
 #include "export/nbd/ledger.h"
@@ -60,9 +59,3 @@ struct nbd_entry {
     };
 };
 static_assert(sizeof(struct nbd_handshake_state) <= NBD_OWN_PIECE_BYTES, "it takes no room");
-
-/* Keeps the stores before it and those after it in that order, as a successor will see them. */
-static inline void nbd_order_stores(void)
-{
-    atomic_signal_fence(memory_order_seq_cst);
-}

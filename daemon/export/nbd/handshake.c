@@ -201,9 +201,9 @@ static void publish(struct session *session)
 {
     struct nbd_handshake_state *state = session->state;
     state->progress[!state->current] = session->progress;
-    nbd_order_stores();
+    IN_ORDER();
     state->current = !state->current;
-    nbd_order_stores();
+    IN_ORDER();
 }
 
 static int WAITS negotiate(struct session *session)

@@ -14,11 +14,11 @@ static void copy_ledger(struct nbd_ledger *to, const struct nbd_ledger *from)
 void nbd_ledger_publish(struct nbd_connection *connection)
 {
     struct nbd_entry *entry = connection->entry;
-    unsigned idle = entry->published == 1;
+    unsigned idle = entry->published == 1 ? 1 : 0; /* `published` counts from 1. */
     copy_ledger(&entry->ledgers[idle], &connection->ledger);
-    nbd_order_stores();
+    IN_ORDER();
     entry->published = 1 + idle;
-    nbd_order_stores();
+    IN_ORDER();
 
     connection->room_made |= connection->account.returned_count;
     nbd_account_settle(&connection->account);

@@ -106,7 +106,8 @@ bool nbd_borrow(struct nbd_account *account, size_t bytes, size_t overhead_bytes
     size_t volume_bytes = account->volume->held_bytes + cost;
     size_t withheld_bytes =
         lun_record(account->volume->lun)->settings.limits.min_iops ? 0 : memory->protected_bytes;
-    if ((ssize_t)(connection_bytes + volume_bytes + cost + withheld_bytes) > memory->free_bytes)
+    ssize_t left_bytes = memory->free_bytes - (ssize_t)(cost + withheld_bytes);
+    if ((ssize_t)(connection_bytes + volume_bytes) > left_bytes)
         return false;
 
     uint32_t block = 0;

@@ -52,6 +52,7 @@ static void receive_more(struct nbd_connection *connection, struct iovec missing
         nbd_note_failure(connection, received);
         nbd_abandon(connection);
     }
+    /* Only a receive that filled all its room can have left more in the socket. */
     if (received == (ssize_t)(missing.iov_len + inbox_bytes))
         connection->socket.receives_left--;
     else
@@ -148,8 +149,9 @@ static bool find_room(struct nbd_connection *connection, size_t *bytes, struct n
 static bool cut_context(const struct nbd_terms *terms, struct nbd_command *command,
                         struct nbd_piece *piece)
 {
-    piece->context_id =
-        NBD_FIRST_BASE_CONTEXT_ID - terms->base_allocation + command->contexts_cut++;
+    unsigned first_id =
+        terms->base_allocation ? NBD_ALLOCATION_CONTEXT_ID : NBD_FIRST_BASE_CONTEXT_ID;
+    piece->context_id = first_id + command->contexts_cut++;
     return command->error || command->contexts_cut == terms->base_allocation + terms->base_count;
 }
 
@@ -183,8 +185,10 @@ static struct nbd_piece *cut_piece(struct nbd_connection *connection)
         command->cut_bytes += length;
     command->unfinished++;
     if (nbd_replies_in_order(connection, command)) {
-        *(command->first == NBD_NO_SLOT ? &command->first : &ledger->pieces[command->last].next) =
-            slot;
+        if (command->first == NBD_NO_SLOT)
+            command->first = slot;
+        else
+            ledger->pieces[command->last].next = slot;
         command->last = slot;
     }
     return &ledger->pieces[slot];

@@ -1,6 +1,7 @@
 #include "export/nbd/registry.h"
 
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -205,6 +206,15 @@ static void drop_stray_sockets(struct nbd_registry *registry)
     }
 }
 
+/* True if its controller has gone, or has let go of it. */
+static bool is_orphan(const struct nbd_registry *registry, uint64_t holder, uint64_t peer_token)
+{
+    enum tenure tenure = holder % TENURES;
+    if (tenure == FREE || tenure == POOL || holder == holder_of(tenure, registry->token))
+        return false;
+    return !peer_token || holder != holder_of(tenure, peer_token);
+}
+
 size_t nbd_registry_inherit(struct nbd_registry *registry, uint64_t peer_token, uint64_t **ids)
 {
     size_t count = 0;
@@ -213,9 +223,7 @@ size_t nbd_registry_inherit(struct nbd_registry *registry, uint64_t peer_token, 
         struct tag *tag = tag_of(registry, index);
         uint64_t holder = tag->holder;
         enum tenure tenure = holder % TENURES;
-        if (tenure == FREE || tenure == POOL ||
-            (peer_token && holder == holder_of(tenure, peer_token)) ||
-            holder == holder_of(tenure, registry->token) ||
+        if (!is_orphan(registry, holder, peer_token) ||
             !change_holder(tag, holder, holder_of(tenure, registry->token)))
             continue;
 

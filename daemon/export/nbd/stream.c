@@ -1,7 +1,5 @@
 #include "export/nbd/stream.h"
 
-#include <stdatomic.h>
-
 static struct mmsghdr *prepare_call(struct nbd_stream *stream, struct iovec *parts, size_t count)
 {
     unsigned idle = !stream->current;
@@ -9,7 +7,7 @@ static struct mmsghdr *prepare_call(struct nbd_stream *stream, struct iovec *par
         .base = nbd_stream_position(stream),
         .header.msg_hdr = { .msg_iov = parts, .msg_iovlen = count },
     };
-    atomic_signal_fence(memory_order_seq_cst);
+    IN_ORDER();
     stream->current = idle;
     return &stream->slots[idle].header;
 }
