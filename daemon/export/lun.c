@@ -243,6 +243,19 @@ uint64_t lun_burst_credit(const struct lun *lun)
     return bucket_credit(lun->throttle.max, loop_now_ns());
 }
 
+/* For a change that no host's cache may outlast. A paused device is no user, but may be mounted. */
+static int check_no_hosts(const struct lun *lun, const char *deed, struct error *error)
+{
+    if (!list_is_empty(&lun->users))
+        return lun_refuse_in_use(lun, lun, deed, error);
+    if (lun->device_claims)
+        return error_set(error, -EBUSY,
+                         "%s cannot be %s while it has a paused device. Nothing was changed. First "
+                         "run: lunctl detach %s",
+                         lun->name, deed, lun->name);
+    return 0;
+}
+
 /* On 0, nobody joins who would be in the change's way. */
 static int begin_change(struct lun *lun, const struct volume_settings *settings,
                         struct error *error)
@@ -250,8 +263,8 @@ static int begin_change(struct lun *lun, const struct volume_settings *settings,
     const struct volume_settings *current = &lun_record(lun)->settings;
     bool shrinks = settings->size_bytes < current->size_bytes;
     bool renames = strcmp(settings->name, current->name) != 0;
-    if (shrinks && !list_is_empty(&lun->users))
-        return lun_refuse_in_use(lun, lun, "shrunk", error);
+    if (shrinks && check_no_hosts(lun, "shrunk", error))
+        return -EBUSY;
     if (renames && lun_is_in_use(lun))
         return lun_refuse_in_use(lun, lun_find_used(lun), "renamed", error);
     if (current->shared && !settings->shared && lun_check_one_writer(lun, error))
@@ -288,13 +301,8 @@ int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, st
 int WAITS lun_roll_back(struct lun *snapshot, struct error *error)
 {
     struct lun *lun = snapshot->snapshot_of;
-    if (!list_is_empty(&lun->users))
-        return lun_refuse_in_use(lun, lun, "rolled back", error);
-    if (lun->device_claims)
-        return error_set(error, -EBUSY,
-                         "%s cannot be rolled back while it has a paused device. Nothing was "
-                         "changed. First run: lunctl detach %s",
-                         lun->name, lun->name);
+    if (check_no_hosts(lun, "rolled back", error))
+        return -EBUSY;
 
     lun->state = LUN_RESHAPING;
     latch_raise(&lun->table->holders);

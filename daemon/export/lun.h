@@ -70,8 +70,8 @@ uint64_t lun_burst_credit(const struct lun *lun);
 
 /* volume_change, for a volume. New limits and grants then apply, to its snapshots too, as with
  * lun_table_recheck, and users hear of a new size. These are refused with -EBUSY, and the message
- * names the users: shrinking while it has any, renaming while it or a snapshot has, and ending
- * `shared` while several hosts write. */
+ * names the users: shrinking while it has any, or a claim; renaming while it or a snapshot has any;
+ * and ending `shared` while several hosts write. */
 int WAITS lun_change(struct lun *lun, const struct volume_settings *settings, struct error *error);
 
 /* Destroys a snapshot, or a volume with its snapshots, and is refused in the same way while any of

@@ -366,6 +366,24 @@ VIRTUAL_TEST(paused_device_counts_as_a_writer)
     rig_end(&rig);
 }
 
+VIRTUAL_TEST(volume_with_a_paused_device_grows_but_does_not_shrink)
+{
+    struct rig rig;
+    rig_start(&rig, 0);
+    assert_int_equal(lun_claim_for_device(rig.lun, &rig.error), 0);
+    rig.settings.size_bytes += MIB;
+    assert_int_equal(lun_change(rig.lun, &rig.settings, &rig.error), 0);
+
+    rig.settings.size_bytes -= MIB;
+    assert_int_equal(lun_change(rig.lun, &rig.settings, &rig.error), -EBUSY);
+    assert_non_null(strstr(rig.error.text, "cannot be shrunk while it has a paused device"));
+    assert_int_equal(lun_record(rig.lun)->settings.size_bytes, rig.settings.size_bytes + MIB);
+
+    lun_end_claim(rig.lun);
+    assert_int_equal(lun_change(rig.lun, &rig.settings, &rig.error), 0);
+    rig_end(&rig);
+}
+
 static void WAITS reopen_locked(struct rig *rig)
 {
     lun_table_destroy(rig->table);
@@ -429,6 +447,7 @@ int main(void)
         cmocka_unit_test(promise_to_write_does_not_outlast_the_grant),
         cmocka_unit_test(of_hosts_that_arrive_together_one_writes),
         cmocka_unit_test(paused_device_counts_as_a_writer),
+        cmocka_unit_test(volume_with_a_paused_device_grows_but_does_not_shrink),
         cmocka_unit_test(requests_wait_while_the_pool_is_locked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
