@@ -1,5 +1,6 @@
 #include "cli/apply.h"
 
+#include "cli/domains.h"
 #include "cli/output.h"
 #include "cli/plan.h"
 #include "cli/reports.h"
@@ -92,6 +93,10 @@ void apply_print(const struct invocation *invocation, json_t *result)
         if (json_object_get(item, "layout")) {
             fputs("  ", stdout);
             print_layout(json_object_get(item, "layout"));
+        }
+        if (has_named_domains(json_object_get(item, "layout"))) {
+            fputs("  ", stdout);
+            print_domain_verdict(json_object_get(item, "layout"), false);
         }
     }
     if (!json_array_size(changes))

@@ -10,12 +10,13 @@
 #include "common/units.h"
 #include "qos/limits.h"
 
-enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 10 };
+enum { MAX_POOLS = 64, MAX_OTHER_KEYS = 11 };
 
 bool array_file_has_key(const struct parameter *parameter)
 {
     return !parameter->positional && parameter->type != PARAMETER_SECRET &&
-           strcmp(parameter->name, "force") != 0 && strcmp(parameter->name, "dry_run") != 0;
+           parameter->type != PARAMETER_DOMAINS && strcmp(parameter->name, "force") != 0 &&
+           strcmp(parameter->name, "dry_run") != 0;
 }
 
 json_t *reported_value(const json_t *report, const struct parameter *parameter)
@@ -155,6 +156,57 @@ static struct wanted part_of(const struct wanted *pool)
                             json_pack("{ss}", "pool", text_of(pool->arguments, "pool")) };
 }
 
+static bool has_drive(const struct wanted *part, const char *path)
+{
+    return drives_find(json_object_get(part->arguments, "drives"), path) >= 0;
+}
+
+static int read_domain(const config_setting_t *group, const struct wanted_pool *pool,
+                       struct wanted *domain, json_t *named, struct error *error)
+{
+    *domain = (struct wanted){ group, part_of(&pool->pool).arguments };
+    const char *name = "";
+    const config_setting_t *drives = NULL;
+    const struct settings_key keys[] = {
+        { "name", SETTINGS_TEXT, .text = &name, .required = true },
+        { "drives", SETTINGS_TEXTS, .setting = &drives, .required = true },
+        {},
+    };
+    const struct parameter *parameter =
+        operation_parameter(&operations[OPERATION_DRIVE_SET], "domain");
+    int err = settings_read(group, keys, error);
+    err = err ?: store(domain, "name", parameter, json_string_nocheck(name), error);
+    err = err ?: read_drives(drives, POOL_MAX_DRIVES, domain, named, error);
+    if (err || !json_object_get(pool->pool.arguments, "drives"))
+        return err;
+    size_t i;
+    json_t *drive;
+    json_array_foreach(json_object_get(domain->arguments, "drives"), i, drive) {
+        const char *path = json_string_value(drive);
+        if (!has_drive(&pool->pool, path) && !has_drive(&pool->spares, path) &&
+            !has_drive(&pool->cache, path))
+            return settings_refuse(
+                group, "drives", error,
+                "%s is not among the pool's drives, spares or cache drives. List it there too.",
+                path);
+    }
+    return 0;
+}
+
+static int read_domains(const config_setting_t *list, struct wanted_pool *pool, struct error *error)
+{
+    if (settings_length(list) > POOL_MAX_DRIVES)
+        return settings_refuse(list, NULL, error, "A pool has at most %d domains.",
+                               POOL_MAX_DRIVES);
+    json_auto_t *named = json_array();
+    pool->domain_count = settings_length(list);
+    pool->domains = NEW_ARRAY(struct wanted, pool->domain_count);
+    int err = 0;
+    for (unsigned i = 0; i < pool->domain_count && !err; i++)
+        err = read_domain(settings_at(list, i), pool, &pool->domains[i], named, error);
+    return err;
+}
+
 static int read_upkeep(struct wanted *upkeep, const char *key, const char *text,
                        struct error *error)
 {
@@ -272,10 +324,12 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
 {
     const char *name = "", *rebuild_share = NULL, *scrub_days = NULL, *discard = NULL;
     const config_setting_t *drives = NULL, *spares = NULL, *cache = NULL, *volumes = NULL;
+    const config_setting_t *domains = NULL;
     const struct settings_key keys[MAX_OTHER_KEYS + 1] = {
         { "name", SETTINGS_TEXT, .text = &name, .required = true },
         { "drives", SETTINGS_TEXTS, .setting = &drives },
         { "spares", SETTINGS_TEXTS, .setting = &spares },
+        { "domains", SETTINGS_GROUPS, .setting = &domains },
         { "rebuild_share", SETTINGS_WORD, .text = &rebuild_share },
         { "scrub_days", SETTINGS_WORD, .text = &scrub_days },
         { "discard", SETTINGS_WORD, .text = &discard },
@@ -300,6 +354,7 @@ static int read_pool(const config_setting_t *group, struct wanted_pool *pool, js
     }
     if (!err && cache)
         err = read_cache(cache, pool, named_drives, error);
+    err = err ?: read_domains(domains, pool, error);
 
     pool->volume_count = settings_length(volumes);
     pool->volumes = NEW_ARRAY(struct wanted, pool->volume_count);
@@ -384,6 +439,7 @@ void array_file_release(struct array_file *file)
         struct wanted_pool *pool = &file->pools[i];
         release_all(pool->volumes, pool->volume_count);
         release_all(pool->grants, pool->grant_count);
+        release_all(pool->domains, pool->domain_count);
         json_decref(pool->cache.arguments);
         json_decref(pool->spares.arguments);
         json_decref(pool->upkeep.arguments);

@@ -21,6 +21,8 @@ struct wanted_pool {
     unsigned volume_count;
     struct wanted *grants; /* Of all its volumes. */
     unsigned grant_count;
+    struct wanted *domains; /* For `drive set`, with the paths as "drives". */
+    unsigned domain_count;
     bool encrypted;
     const char *key_file; /* Only read if the pool is created. May be NULL. */
 };
@@ -37,7 +39,7 @@ struct array_file {
 int array_file_read(const char *path, struct array_file *file, struct error *error);
 void array_file_release(struct array_file *file);
 
-/* Whether a parameter is a key of the file, besides `name` and `drives`. */
+/* Whether a parameter is a key of the file, besides `name`, `drives` and `domains`. */
 bool array_file_has_key(const struct parameter *parameter);
 
 /* That key's value in a POOL, CACHE or VOLUME. */

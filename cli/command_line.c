@@ -11,6 +11,7 @@
 struct option {
     char *name;        /* "--size" */
     const char *value; /* NULL if none was given. */
+    size_t place;      /* How many words came before it. */
 };
 
 /* The arguments, sorted into their two kinds. */
@@ -86,6 +87,7 @@ static struct line split(int argc, char **argv)
             size_t length = strcspn(text, "=");
             struct option *option = &line.options[line.option_count++];
             option->name = alloc_printf("%.*s", (int)length, text);
+            option->place = line.word_count;
             if (text[length])
                 option->value = text + length + 1;
             else if (takes_value(text) && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
@@ -214,7 +216,7 @@ static int take_option(const struct option *option, struct invocation *invocatio
         json_object_set_new(values, parameter->name, json_string_nocheck(both));
         return 0;
     }
-    if (earlier && !json_equal(earlier, value))
+    if (earlier && !json_equal(earlier, value) && parameter->type != PARAMETER_DOMAINS)
         return error_set(error, -EINVAL, "%s is given twice, with different values.", option->name);
     json_object_set(values, parameter->name, value);
     return 0;
@@ -255,6 +257,44 @@ static int take_operands(struct line *line, struct invocation *invocation, struc
         if (parameter->required && !json_object_get(invocation->arguments, parameter->name))
             return error_set(error, -EINVAL, "%s is missing.", parameter_spelling(parameter).text);
     }
+    return 0;
+}
+
+static bool is_domain(const struct option *option)
+{
+    return !strcmp(option->name, "--domain");
+}
+
+/* Each --domain is for the drives that follow it, which are the last words. If there is only one,
+ * it may also stand after them all. */
+static int deal_domains(const struct line *line, json_t *arguments, struct error *error)
+{
+    if (!json_object_get(arguments, "domain"))
+        return 0;
+    size_t first = line->word_count - json_array_size(json_object_get(arguments, "drives"));
+    size_t count = 0, next = first;
+    for (size_t i = 0; i < line->option_count; i++)
+        count += is_domain(&line->options[i]);
+
+    json_auto_t *domains = json_array();
+    const struct option *current = NULL;
+    for (size_t i = 0; i <= line->option_count; i++) {
+        const struct option *option = i < line->option_count ? &line->options[i] : NULL;
+        if (option && !is_domain(option))
+            continue;
+        size_t end = option ? MAX(option->place, first) : line->word_count;
+        if (option && count == 1 && (end == first || end == line->word_count))
+            return 0;
+        if (current && end == next)
+            return error_set(error, -EINVAL,
+                             "No drive follows --domain %s. Put each --domain before its drives.",
+                             name_printable(current->value).text);
+        for (; next < end; next++)
+            json_array_append_new(domains,
+                                  json_string_nocheck(current ? current->value : DEFAULT_DOMAIN));
+        current = option;
+    }
+    json_object_set(arguments, "domain", domains);
     return 0;
 }
 
@@ -309,7 +349,10 @@ static enum verdict take_arguments(struct line *line, struct invocation *invocat
     int err = 0;
     for (size_t i = 0; i < line->option_count && !err; i++)
         err = take_option(&line->options[i], invocation, error);
-    if (err || take_operands(line, invocation, error)) {
+    err = err ?: take_operands(line, invocation, error);
+    if (!err && operation_parameter(invocation->command->operation, "drives"))
+        err = deal_domains(line, invocation->arguments, error);
+    if (err) {
         help_append_usage(invocation->command, error);
         return VERDICT_BAD_USAGE;
     }

@@ -81,6 +81,7 @@ const struct command commands[COMMAND_COUNT] = {
     { OPERATION(POOL_SET), print_pool_set },
     { OPERATION(POOL_CHECK), pool_check_print, pool_check_run },
     { OPERATION(DRIVE_LIST), print_drives },
+    { OPERATION(DRIVE_SET), print_drives_set },
     { OPERATION(DRIVE_FAIL), print_drive_failed },
     { OPERATION(DRIVE_ONLINE), print_drive_online },
     { OPERATION(DRIVE_REPLACE), print_drive_replaced },

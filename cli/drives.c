@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "cli/domains.h"
 #include "cli/health.h"
 #include "cli/tasks.h"
 #include "common/units.h"
@@ -16,6 +17,7 @@ static const struct field drive_columns[] = {
     { "WRITTEN", "write_bytes", FIELD_SIZE },
     { "ERRORS R/W/C", "errors", FIELD_NUMBER },
     { "P99", "stats.total.latency_us.p99", FIELD_MICROSECONDS },
+    { "DOMAIN", "domain" },
     { "SERIAL", "serial" },
     { "PATH", "path" },
     {},
@@ -34,8 +36,13 @@ static const struct field smart_columns[] = {
 };
 
 static const struct field spare_columns[] = {
-    { "FOR", "serves" },    { "STATE", "state" }, { "SIZE", "size_bytes", FIELD_SIZE },
-    { "SERIAL", "serial" }, { "PATH", "path" },   {},
+    { "FOR", "serves" },
+    { "STATE", "state" },
+    { "SIZE", "size_bytes", FIELD_SIZE },
+    { "DOMAIN", "domain" },
+    { "SERIAL", "serial" },
+    { "PATH", "path" },
+    {},
 };
 
 static const struct field upkeep_fields[] = {
@@ -79,7 +86,7 @@ void print_drives(const struct invocation *invocation, json_t *drives)
         if (json_is_object(json_object_get(drive, "smart")))
             json_array_append(with_smart, drive);
     }
-    output_list(drives, drive_columns, NO_POOLS);
+    output_drives(drives, drive_columns, NO_POOLS);
     if (json_array_size(with_smart)) {
         putchar('\n');
         output_table(with_smart, smart_columns);
@@ -93,15 +100,15 @@ void print_spares(const struct invocation *invocation, json_t *spares)
     json_array_foreach(spares, i, spare)
         json_object_set_new(spare, "serves",
                             json_string(argument_text(spare, "pool") ?: "any pool"));
-    output_list(spares, spare_columns,
-                "There are no spares. Add one with: lunctl spare add [--pool POOL] DRIVE");
+    output_drives(spares, spare_columns,
+                  "There are no spares. Add one with: lunctl spare add [--pool POOL] DRIVE");
 }
 
 void print_spares_added(const struct invocation *invocation, json_t *result)
 {
     if (argument_flag(result, "dry_run")) {
         puts("Nothing was written. These would become spares:");
-        output_table(json_object_get(result, "drives"), planned_drive_columns);
+        output_drives(json_object_get(result, "drives"), planned_drive_columns, "");
     }
     size_t i;
     json_t *spare;
@@ -127,6 +134,19 @@ static void print_outlook(const json_t *pool)
     health_advise(pool);
 }
 
+void print_drives_set(const struct invocation *invocation, json_t *pool)
+{
+    const char *domain = argument_domain(invocation->arguments, 0);
+    bool several = json_array_size(json_object_get(invocation->arguments, "members")) > 1;
+    if (*domain)
+        printf("%s in failure domain %s.\n", several ? "The drives are" : "The drive is", domain);
+    else
+        puts(several ? "The drives are in their default failure domains."
+                     : "The drive is in its default failure domain.");
+    print_layout(pool);
+    print_outlook(pool);
+}
+
 void print_drive_failed(const struct invocation *invocation, json_t *pool)
 {
     output_line(stdout, "Drive %s is out of service.", text_of(invocation->arguments, "member"));
@@ -139,11 +159,32 @@ void print_drive_online(const struct invocation *invocation, json_t *pool)
     print_outlook(pool);
 }
 
+/* A new drive in the bay of an old one is easily taken to have its domain. */
+static void warn_of_forgotten_domains(const json_t *pool)
+{
+    const json_t *drives = json_object_get(pool, "drives");
+    size_t i, j;
+    json_t *heir, *old;
+    json_array_foreach(drives, i, heir) {
+        json_array_foreach(drives, j, old) {
+            if (json_equal(json_object_get(heir, "replacing"), json_object_get(old, "id")) &&
+                argument_flag(old, "domain_given") &&
+                text_is(heir, "domain", text_of(heir, "path")))
+                output_line(stdout,
+                            "%s is a failure domain by itself. If it is in %s too, run: lunctl "
+                            "drive set %s %" PRIu64 " --domain %s",
+                            text_of(heir, "path"), text_of(old, "domain"), text_of(pool, "name"),
+                            number_of(heir, "id"), text_of(old, "domain"));
+        }
+    }
+}
+
 void print_drive_replaced(const struct invocation *invocation, json_t *pool)
 {
     output_line(stdout, "%s takes the place of drive %s.",
                 argument_text(invocation->arguments, "new") ?: "A spare",
                 text_of(invocation->arguments, "old"));
+    warn_of_forgotten_domains(pool);
     print_outlook(pool);
 }
 
@@ -179,7 +220,9 @@ void print_pool_migrated(const struct invocation *invocation, json_t *pool)
     printf(dry_run ? "Nothing was changed. Pool %s would become:\n" : "Pool %s becomes:\n",
            text_of(pool, "name"));
     print_layout(pool);
-    if (!dry_run)
+    if (dry_run)
+        print_domain_verdict(pool, false);
+    else
         print_outlook(pool);
 }
 

@@ -64,6 +64,27 @@ static json_t *describe_hosts(struct dump *dump, const json_t *hosts)
     return groups;
 }
 
+/* Only those that were given: the others follow from the paths. */
+static json_t *describe_domains(const json_t *pool)
+{
+    json_t *groups = json_array(), *drive;
+    size_t i;
+    json_array_foreach(json_object_get(pool, "drives"), i, drive) {
+        if (!argument_flag(drive, "domain_given") || argument_flag(drive, "leaving"))
+            continue;
+        const char *name = text_of(drive, "domain");
+        size_t place = 0;
+        while (place < json_array_size(groups) &&
+               strcasecmp(text_of(json_array_get(groups, place), "name"), name) != 0)
+            place++;
+        if (place == json_array_size(groups))
+            json_array_append_new(groups, json_pack("{ss s[]}", "name", name, "drives"));
+        json_array_append(json_object_get(json_array_get(groups, place), "drives"),
+                          json_object_get(drive, "path"));
+    }
+    return groups;
+}
+
 static json_t *describe_pool(struct dump *dump, const json_t *pool)
 {
     const char *name = text_of(pool, "name");
@@ -74,6 +95,9 @@ static json_t *describe_pool(struct dump *dump, const json_t *pool)
     json_auto_t *spares = reported_drives(pool, "spare");
     if (json_array_size(spares))
         json_object_set(group, "spares", spares);
+    json_auto_t *domains = describe_domains(pool);
+    if (json_array_size(domains))
+        json_object_set(group, "domains", domains);
     add_settings(group, OPERATION_POOL_SET, pool);
 
     const json_t *cache = json_object_get(pool, "cache");

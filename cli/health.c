@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "cli/domains.h"
 #include "cli/output.h"
 #include "cli/tasks.h"
 #include "common/units.h"
@@ -180,6 +181,8 @@ void health_advise(const json_t *pool)
         printf("%s: It is locked, and its hosts wait. Give it its key: lunctl pool unlock %s\n",
                name, name);
     advise_on_protection(pool);
+    if (has_named_domains(pool) && !*text_of(pool, "reason"))
+        print_domain_verdict(pool, true);
     advise_on_drives(pool);
     advise_on_space(pool);
     if (number_of(pool, "lost_blocks"))

@@ -5,6 +5,7 @@
 
 #include "cli/keys.h"
 #include "cli/plan_access.h"
+#include "cli/plan_domains.h"
 #include "common/alloc.h"
 #include "common/limits.h"
 #include "common/units.h"
@@ -177,9 +178,10 @@ static void plan_upkeep(const struct wanted *upkeep, const json_t *report, struc
                                                        differences.text + 1)));
 }
 
-static int plan_spares(const struct paths *paths, const struct wanted *spares, const json_t *report,
-                       struct plan *plan, struct error *error)
+static int plan_spares(const struct paths *paths, const struct wanted_pool *pool,
+                       const json_t *report, struct plan *plan, struct error *error)
 {
+    const struct wanted *spares = &pool->spares;
     const char *name = text_of(report, "name");
     json_auto_t *present = reported_drives(report, "spare"),
                 *data = reported_drives(report, "data");
@@ -204,6 +206,7 @@ static int plan_spares(const struct paths *paths, const struct wanted *spares, c
         return 0;
 
     json_auto_t *arguments = json_pack("{ss sO}", "pool", name, "drives", added), *result = NULL;
+    plan_name_domains(pool, arguments);
     json_array_append_new(
         plan->changes,
         plan_change(OPERATION_SPARE_ADD, arguments,
@@ -255,6 +258,7 @@ static int plan_cache(const struct paths *paths, const struct wanted_pool *pool,
 
     json_auto_t *arguments = json_copy(pool->cache.arguments), *result = NULL;
     json_object_set(arguments, "drives", added);
+    plan_name_domains(pool, arguments);
     json_array_append_new(
         plan->changes,
         plan_change(OPERATION_CACHE_ADD, arguments,
@@ -416,14 +420,17 @@ int plan_make(const struct paths *paths, const struct array_file *file, struct p
         const char *name = text_of(pool->pool.arguments, "pool");
         json_auto_t *report = json_incref(json_object_get(unnamed, name));
         json_object_del(unnamed, name);
-        if (report)
+        if (report) {
             err = check_pool(&pool->pool, report, plan, error)
                       ?: check_encryption(pool, report, error);
-        else
+            plan_domains(pool, report, plan);
+        } else {
+            plan_name_domains(pool, pool->pool.arguments);
             err = add_key(pool, error) ?: plan_new_pool(paths, &pool->pool, &report, plan, error);
+        }
         if (!err)
             plan_upkeep(&pool->upkeep, report, plan);
-        err = err ?: plan_spares(paths, &pool->spares, report, plan, error);
+        err = err ?: plan_spares(paths, pool, report, plan, error);
         err = err ?: plan_cache(paths, pool, report, plan, error);
         err = err ?: plan_volumes(paths, pool, report, plan, error);
         err = err ?: plan_grants(pool, report, hosts, plan, error);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/access.h"
+#include "cli/domains.h"
 #include "cli/drives.h"
 #include "cli/health.h"
 #include "cli/tasks.h"
@@ -46,6 +47,7 @@ static const struct field pool_fields[] = {
     { "Width", "width", FIELD_NUMBER },
     { "Spans", "spans", FIELD_NUMBER },
     { "Drives it may lose now", "survives_drives", FIELD_NUMBER },
+    { "Survives losing a domain", "survives_domain_loss" },
     { "Read-only", "read_only" },
     { "Encrypted", "encrypted" },
     { "Raw", "raw_bytes", FIELD_SIZE },
@@ -73,6 +75,7 @@ static const struct field candidate_columns[] = {
 
 const struct field planned_drive_columns[] = {
     { "SIZE", "size_bytes", FIELD_SIZE },
+    { "DOMAIN", "domain" },
     { "PATH", "path" },
     {},
 };
@@ -329,11 +332,13 @@ void print_pool_created(const struct invocation *invocation, json_t *pool)
 {
     if (argument_flag(pool, "dry_run")) {
         printf("Nothing was written. Pool %s would be made of:\n", text_of(pool, "name"));
-        output_table(json_object_get(pool, "drives"), planned_drive_columns);
+        output_drives(json_object_get(pool, "drives"), planned_drive_columns, "");
     } else {
         printf("Created pool %s.\n", text_of(pool, "name"));
     }
     print_layout(pool);
+    if (argument_flag(pool, "dry_run") || has_named_domains(pool))
+        print_domain_verdict(pool, false);
 }
 
 #define NO_LOSSES "No block is recorded as lost."
@@ -476,7 +481,7 @@ void print_cache_changed(const struct invocation *invocation, json_t *cache)
         print_warnings(pool, cache);
     } else if (json_object_get(cache, "drives")) {
         printf("Nothing was written. The cache of pool %s would gain:\n", pool);
-        output_table(json_object_get(cache, "drives"), planned_drive_columns);
+        output_drives(json_object_get(cache, "drives"), planned_drive_columns, "");
     } else {
         puts("Nothing was written. The change would be accepted.");
     }

@@ -145,6 +145,53 @@ static int check_addresses(const json_t *value, json_t **checked, struct error *
     return err;
 }
 
+static int check_domain(const char *text, json_t **checked, struct error *error)
+{
+    bool is_default = !strcasecmp(text, DEFAULT_DOMAIN);
+    int err = name_check_domain(text, error);
+    if (!err)
+        *checked = json_string(is_default ? DEFAULT_DOMAIN : text);
+    return err;
+}
+
+static int append_domains(json_t *domains, const json_t *list, struct error *error)
+{
+    if (!json_is_string(list))
+        return error_set(error, -EINVAL, "It must be a string, or an array of strings.");
+    AUTO_FREE char *words = alloc_printf("%s", json_string_value(list));
+    for (char *rest = words, *word; (word = strsep(&rest, ","));) {
+        json_t *domain;
+        int err = check_domain(word + strspn(word, " "), &domain, error);
+        if (err)
+            return err;
+        json_array_append_new(domains, domain);
+    }
+    return 0;
+}
+
+static int check_domains(const json_t *value, json_t **checked, struct error *error)
+{
+    json_auto_t *domains = json_array();
+    int err = json_array_size(value) ? 0 : append_domains(domains, value, error);
+    for (size_t i = 0; i < json_array_size(value) && !err; i++)
+        err = append_domains(domains, json_array_get(value, i), error);
+    if (!err)
+        *checked = json_incref(domains);
+    return err;
+}
+
+static int check_domain_count(const json_t *arguments, struct error *error)
+{
+    size_t domains = json_array_size(json_object_get(arguments, "domain"));
+    size_t drives = json_array_size(json_object_get(arguments, "drives"));
+    if (!domains || domains == drives || (domains == 1 && drives))
+        return 0;
+    return error_set(
+        error, -EINVAL,
+        "%zu domain%s given for %zu drive%s. Give one for all the drives, or one for each.",
+        domains, domains == 1 ? " is" : "s are", drives, drives == 1 ? "" : "s");
+}
+
 int keep_check(uint64_t count, struct error *error)
 {
     if (count < VOLUME_MAX_SNAPSHOTS)
@@ -232,6 +279,8 @@ static int check_text(const struct parameter *parameter, const char *text, json_
         return check_level(text, checked, error);
     case PARAMETER_CHOICE:
         return check_choice(parameter->choices, text, checked, error);
+    case PARAMETER_DOMAIN:
+        return check_domain(text, checked, error);
     case PARAMETER_COUNT:
         return check_number(units_parse_count, text, checked, error);
     case PARAMETER_KEEP:
@@ -292,6 +341,8 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
     enum parameter_type type = parameter->type;
     if (type == PARAMETER_ADDRESSES)
         return check_addresses(value, checked, error);
+    if (type == PARAMETER_DOMAINS)
+        return check_domains(value, checked, error);
     if (type == PARAMETER_FLAG || type == PARAMETER_MEMBER || parameter_is_list(parameter)) {
         int err = 0;
         if (type == PARAMETER_SNAPSHOTS)
@@ -357,8 +408,10 @@ int operation_check(const struct operation *operation, json_t *arguments, json_t
             return error_set(error, -EINVAL, "%s needs the argument \"%s\".", operation->name,
                              parameter->name);
     }
-    *checked = json_incref(result);
-    return 0;
+    int err = check_domain_count(result, error);
+    if (!err)
+        *checked = json_incref(result);
+    return err;
 }
 
 bool argument_flag(const json_t *arguments, const char *name)
@@ -375,6 +428,13 @@ uint64_t argument_number(const json_t *arguments, const char *name, uint64_t oth
 {
     const json_t *value = json_object_get(arguments, name);
     return value ? (uint64_t)json_integer_value(value) : otherwise;
+}
+
+const char *argument_domain(const json_t *arguments, size_t index)
+{
+    const json_t *value = json_object_get(arguments, "domain");
+    const char *name = json_string_value(json_array_get(value, index) ?: json_array_get(value, 0) ?: value);
+    return name && strcmp(name, DEFAULT_DOMAIN) != 0 ? name : "";
 }
 
 json_t *text_to_json(const char *text)

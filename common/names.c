@@ -30,6 +30,14 @@ int name_check(const char *kind, const char *name, struct error *error)
     return 0;
 }
 
+int name_check_domain(const char *name, struct error *error)
+{
+    if (*name && strlen(name) <= NAME_MAX_BYTES && strchr(name, ':') &&
+        !name[strspn(name, "0123456789abcdefABCDEF:.")])
+        return 0;
+    return name_check("domain", name, error);
+}
+
 static int split_volume(const char *text, struct volume_name *name, struct error *error)
 {
     const char *slash = strchr(text, '/');

@@ -10,6 +10,9 @@
 /* `kind` is for the message: "pool", "volume", "controller". */
 int name_check(const char *kind, const char *name, struct error *error);
 
+/* A failure domain is named like that, or by an IPv6 address. Case does not matter. */
+int name_check_domain(const char *name, struct error *error);
+
 struct volume_name {
     char pool[NAME_MAX_BYTES + 1], volume[VOLUME_NAME_MAX_BYTES + 1];
 };

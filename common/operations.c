@@ -27,6 +27,9 @@
 #define SECRET(name, ...) PARAMETER(name, PARAMETER_SECRET, __VA_ARGS__)
 #define DRIVES                                                                                     \
     OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A block device, an existing file or an NBD URI")
+#define DOMAINS                                                                                    \
+    PARAMETER("domain", PARAMETER_DOMAINS, "NAME",                                                 \
+              "The shelf or host of the drives that follow; or one for each, with commas")
 #define FORCE FLAG("force", "Erase drives that hold a file system or an exported pool")
 
 #define MEMBER(name, placeholder)                                                                  \
@@ -80,6 +83,7 @@ const struct operation operations[OPERATION_COUNT] = {
         DRIVES,
         LEVEL(.required = true),
         LAYOUT,
+        DOMAINS,
         FORCE,
         FLAG("dry_run", "Show the layout, and write nothing"),
         SECRET("key"),
@@ -126,6 +130,7 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_POOL_GROW] = { "pool.grow", "Add drives, or take in the space of those that grew", {
         POOL,
         OPTIONAL_OPERAND("drives", PARAMETER_DRIVES, "DRIVE", "A new drive, or a member that grew"),
+        DOMAINS,
         FORCE,
     } },
     [OPERATION_POOL_MIGRATE] = { "pool.migrate", "Change a pool's level, width or strip size", {
@@ -153,6 +158,12 @@ const struct operation operations[OPERATION_COUNT] = {
     } },
 
     [OPERATION_DRIVE_LIST] = { "drive.list", "List the drives", { ANY_POOL }, ONLY_READS },
+    [OPERATION_DRIVE_SET] = { "drive.set", "Say which drives can fail together", {
+        POOL,
+        OPERAND("members", PARAMETER_MEMBERS, "DRIVE", "Its path, id or serial number"),
+        PARAMETER("domain", PARAMETER_DOMAIN, "NAME", "Their shelf or host, or \"default\"",
+                  .required = true),
+    } },
     [OPERATION_DRIVE_FAIL] = { "drive.fail", "Take a drive out of service", {
         POOL,
         MEMBER("member", "DRIVE"),
@@ -165,6 +176,7 @@ const struct operation operations[OPERATION_COUNT] = {
         POOL,
         MEMBER("old", "OLD"),
         OPTIONAL_OPERAND("new", PARAMETER_MEMBER, "NEW", "A new drive, or a spare; by default any"),
+        PARAMETER("domain", PARAMETER_DOMAIN, "NAME", "The shelf or host of the new drive"),
         FORCE,
     } },
     [OPERATION_DRIVE_REMOVE] = { "drive.remove", "Move drives' data to the rest, and release them", {
@@ -175,6 +187,7 @@ const struct operation operations[OPERATION_COUNT] = {
     [OPERATION_SPARE_ADD] = { "spare.add", "Keep drives ready to take over from one that fails", {
         DRIVES,
         PARAMETER("pool", PARAMETER_POOL, "POOL", "For this pool alone; by default for any"),
+        DOMAINS,
         FORCE,
         FLAG("dry_run", "Check the drives, and write nothing"),
     } },
@@ -271,6 +284,7 @@ const struct operation operations[OPERATION_COUNT] = {
         DRIVES,
         CACHE_MODE(),
         RISK_DATA_LOSS,
+        DOMAINS,
         FORCE,
         FLAG("dry_run", "Check the drives, and write nothing"),
     } },
@@ -285,6 +299,7 @@ const struct operation operations[OPERATION_COUNT] = {
         POOL,
         OPERAND("old", PARAMETER_MEMBER, "OLD", "The cache drive's path, id or serial number"),
         OPERAND("drives", PARAMETER_DRIVES, "NEW", "A block device, an existing file or an NBD URI"),
+        DOMAINS,
         FORCE,
     } },
     [OPERATION_CACHE_REMOVE] = { "cache.remove", "Release some or all of a pool's cache drives", {

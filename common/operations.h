@@ -14,6 +14,9 @@ enum { CONTROL_MAX_REQUEST_BYTES = 256 * 1024 };
 /* In place of a request, this makes the connection one to the NBD server. */
 #define CONTROL_NBD_LINE "nbd\n"
 
+/* In place of a failure domain's name: the one that follows from the drive's path. */
+#define DEFAULT_DOMAIN "default"
+
 /* What a request may hold, and what operation_check turns that into. */
 enum parameter_type {
     PARAMETER_FLAG,    /* A boolean. */
@@ -40,6 +43,9 @@ enum parameter_type {
     PARAMETER_KEEP,      /* A count that keep_check takes. */
     PARAMETER_ADDRESSES, /* A string of ranges with commas or spaces between, or an array of such,
                           * as a sorted array of 1 to HOST_MAX_RANGES from address_format. */
+    PARAMETER_DOMAIN,    /* The name of a failure domain, or DEFAULT_DOMAIN. */
+    PARAMETER_DOMAINS,   /* One of those for all of "drives", or one for each: with commas between,
+                          * or in an array. As an array. */
     PARAMETER_SECRET,    /* A passphrase_text. It is never shown, logged or typed as an option. */
 };
 
@@ -86,6 +92,7 @@ enum operation_id {
     OPERATION_POOL_SET,
     OPERATION_POOL_CHECK,
     OPERATION_DRIVE_LIST,
+    OPERATION_DRIVE_SET,
     OPERATION_DRIVE_FAIL,
     OPERATION_DRIVE_ONLINE,
     OPERATION_DRIVE_REPLACE,
@@ -182,6 +189,9 @@ void operation_append_command(enum operation_id id, const json_t *arguments, str
 bool argument_flag(const json_t *arguments, const char *name);
 const char *argument_text(const json_t *arguments, const char *name);
 uint64_t argument_number(const json_t *arguments, const char *name, uint64_t otherwise);
+
+/* The failure domain that they give the drive at this index, or "" for its default. */
+const char *argument_domain(const json_t *arguments, size_t index);
 
 /* A JSON string. Where `text` is not UTF-8, the bytes outside ASCII become '?'. */
 json_t *text_to_json(const char *text);

@@ -29,6 +29,11 @@ _lunctl() {
 
     if ! grep -qxF -- "$command" <<<"$commands"; then
         choices=$(awk -v noun="$command" 'noun == "" { print $1 } $1 == noun { print $2 }' <<<"$commands")
+    elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --domain ]]; then
+        choices=$(
+            echo default
+            timeout 2 lunctl --json drive list 2>/dev/null | grep -o '"domain": *"[^"/]*"' | cut -d '"' -f 4
+        )
     elif [[ $current == -* ]]; then
         # shellcheck disable=SC2086 # A command has one word or two.
         choices=$(lunctl $command --help | sed -En 's/^  (--[a-z-]+).*/\1/p')

@@ -113,6 +113,7 @@ static const struct handler {
     [OPERATION_POOL_SET] = { command_pool_set, NEEDS_LOCK },
     [OPERATION_POOL_CHECK] = { command_pool_check },
     [OPERATION_DRIVE_LIST] = { list_drives, NEEDS_POOL },
+    [OPERATION_DRIVE_SET] = { command_drive_set, NEEDS_LOCK },
     [OPERATION_DRIVE_FAIL] = { command_drive_fail, NEEDS_LOCK },
     [OPERATION_DRIVE_ONLINE] = { command_drive_online, NEEDS_LOCK },
     [OPERATION_DRIVE_REPLACE] = { command_drive_replace, NEEDS_LOCK },

@@ -33,6 +33,8 @@ int WAITS command_lock(struct command *command);
 
 /* Fills `names` with the "drives" argument, and returns how many there are. */
 unsigned command_drives(const struct command *command, const char *names[POOL_MAX_DRIVES]);
+/* The same into an intake, with their failure domains. */
+void command_list_drives(const struct command *command, struct intake *intake);
 
 /* Takes those drives for formatting, as intake_take does. */
 int WAITS command_take_drives(struct command *command, uint64_t min_bytes, struct intake *intake);
@@ -64,6 +66,7 @@ int WAITS command_pool_kill_owner(struct command *command);
 int WAITS command_pool_grow(struct command *command);
 int WAITS command_pool_migrate(struct command *command);
 int WAITS command_pool_set(struct command *command);
+int WAITS command_drive_set(struct command *command);
 int WAITS command_drive_fail(struct command *command);
 int WAITS command_drive_replace(struct command *command);
 int WAITS command_drive_remove(struct command *command);

@@ -1,8 +1,11 @@
 #include "controller/intake.h"
 
+#include <stdio.h>
+
 #include "common/units.h"
 #include "controller/probe.h"
 #include "controller/scan.h"
+#include "controller/upkeep/domain_report.h"
 #include "controller/watch/spares.h"
 #include "drive/open.h"
 #include "runtime/worker.h"
@@ -125,6 +128,8 @@ static int WAITS take_one(struct kept_pool *kept, struct intake *intake, unsigne
     roster_refresh(roster);
     if (err)
         return explain_refusal(kept->controller, name, err, error);
+    snprintf(intake->devices[index]->domain, sizeof intake->devices[index]->domain, "%s",
+             intake->domains[index] ?: "");
 
     if (inspection.size_bytes < intake->min_bytes)
         return error_set(error, -EINVAL,
@@ -189,7 +194,9 @@ json_t *intake_describe(const struct kept_pool *kept, const struct intake *intak
 {
     json_t *drives = json_array();
     for (unsigned i = 0; i < intake->count; i++)
-        json_array_append_new(drives, json_pack("{ss sI}", "path", intake->names[i], "size_bytes",
-                                                (json_int_t)intake->devices[i]->size_bytes));
+        json_array_append_new(
+            drives, json_pack("{ss sI so}", "path", intake->names[i], "size_bytes",
+                              (json_int_t)intake->devices[i]->size_bytes, "domain",
+                              report_domain_at(intake->names[i], intake->devices[i]->domain)));
     return json_pack("{sb ss so}", "dry_run", true, "name", kept->record.name, "drives", drives);
 }

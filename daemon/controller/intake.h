@@ -6,6 +6,7 @@
 struct intake {
     /* The caller sets these. */
     const char *names[POOL_MAX_DRIVES];
+    const char *domains[POOL_MAX_DRIVES]; /* Each may be NULL or empty, for its default. */
     unsigned count;
     uint64_t min_bytes;
     bool force; /* Take a drive that holds a file system, or a pool that is not kept here. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/alloc.h"
 #include "controller/command.h"
 #include "controller/custody.h"
 #include "controller/keeper.h"
@@ -10,6 +11,7 @@
 #include "controller/report.h"
 #include "controller/suspension.h"
 #include "controller/unlocking.h"
+#include "controller/upkeep/domain_report.h"
 #include "runtime/event.h"
 
 int WAITS command_add_pool(struct command *command, struct pool_id id, const char *name)
@@ -51,28 +53,31 @@ void WAITS command_finish_pool(struct command *command)
         custody_await_standby(kept);
 }
 
+void command_list_drives(const struct command *command, struct intake *intake)
+{
+    intake->count = command_drives(command, intake->names);
+    for (unsigned i = 0; i < intake->count; i++)
+        intake->domains[i] = argument_domain(command->arguments, i);
+}
+
 int WAITS command_take_drives(struct command *command, uint64_t min_bytes, struct intake *intake)
 {
     *intake = (struct intake){ .min_bytes = min_bytes,
                                .force = argument_flag(command->arguments, "force") };
-    intake->count = command_drives(command, intake->names);
+    command_list_drives(command, intake);
     return intake_take(command->kept, intake, &command->error);
 }
 
 static int plan_pool(struct command *command, const struct intake *intake, struct pool_shape *shape,
-                     struct pool_plan *plan)
+                     struct pool_plan *plan, struct exposure *exposure)
 {
     const json_t *arguments = command->arguments;
     *shape = (struct pool_shape){ .strip_bytes = argument_number(arguments, "strip", 0),
                                   .width = argument_number(arguments, "width", 0),
                                   .spans = argument_number(arguments, "spans", 0) };
-    uint64_t sizes[POOL_MAX_DRIVES];
-    for (unsigned i = 0; i < intake->count; i++)
-        sizes[i] = intake->devices[i]->size_bytes;
-
     int err = level_parse(argument_text(arguments, "level"), &shape->level, &command->error);
     if (!err)
-        err = pool_plan(shape, sizes, intake->count, plan, &command->error);
+        err = pool_foresee(shape, intake->devices, intake->count, plan, exposure, &command->error);
     if (err)
         error_append(&command->error, " Nothing was written.");
     return err;
@@ -92,10 +97,12 @@ static int WAITS create_pool(struct command *command)
 
     struct pool_shape shape;
     struct pool_plan plan;
-    err = plan_pool(command, &intake, &shape, &plan);
+    AUTO_FREE struct exposure *exposure = NEW(struct exposure);
+    err = plan_pool(command, &intake, &shape, &plan, exposure);
     if (!err && argument_flag(command->arguments, "dry_run")) {
         command->result = intake_describe(kept, &intake);
         json_object_update_new(command->result, report_plan(&plan));
+        report_exposure(command->result, exposure);
     } else if (!err) {
         kept->record.level = shape.level;
         for (unsigned i = 0; i < intake.count; i++)

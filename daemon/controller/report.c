@@ -12,6 +12,7 @@
 #include "controller/custody.h"
 #include "controller/forwarding.h"
 #include "controller/gateway.h"
+#include "controller/upkeep/domain_report.h"
 #include "controller/upkeep/drive_report.h"
 #include "controller/upkeep/task_report.h"
 #include "controller/volume_report.h"
@@ -215,6 +216,7 @@ static json_t *closed_pool_json(const struct kept_pool *kept)
                    kept->open || kept->gone || kept->controller->stopping;
     json_t *json =
         pool_json(kept->controller, &report, passing ? "suspended" : "failed", kept->reason.text);
+    report_exposure(json, NULL);
     put(json, "drives", report_recorded_drives(record));
     put(json, "tasks", json_array());
     put(json, "cache", json_null());
@@ -245,6 +247,9 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     struct pool_report report;
     pool_describe(service->pool, &report);
     inquiry->json = open_pool_json(controller, &report);
+    AUTO_FREE struct exposure *exposure = NEW(struct exposure);
+    pool_describe_exposure(service->pool, exposure);
+    report_exposure(inquiry->json, exposure);
     put(inquiry->json, "drives", report_drives(controller, service->pool, inquiry->detail));
     put(inquiry->json, "tasks", report_tasks(service->pool));
     put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));

@@ -4,11 +4,15 @@
 
 #include "common/alloc.h"
 #include "common/units.h"
+#include "drive/domain.h"
+#include "pool/domains.h"
 #include "pool/internal.h"
 
 #define ROOM_WAIT_NS (60 * SECOND_NS)
 /* A change may take this much of the mover's reserve. The mover wins it back first of all. */
 enum { LENT_SEGMENTS = 2 };
+/* Narrower stripes are worth their moves only if they will not soon be full. */
+enum { SHUN_UP_TO_PERCENT = 90 };
 
 struct drive *formation_add(struct formation *formation, const struct drive *drive)
 {
@@ -51,7 +55,8 @@ static struct plan_drives list_drives(const struct drive_set *set, enum listing 
         if (drive->role != DRIVE_DATA || drive->leaving || (drive->shunned && listing == WORKING))
             continue;
         struct plan_drive *item = &drives.items[drives.count++];
-        *item = (struct plan_drive){ drive->size_bytes, drive->span, drive->retired_count };
+        *item = (struct plan_drive){ drive->size_bytes, drive->span, drive->retired_count,
+                                     drive->domain.number };
         drive_set_for_each(old, set)
             if (listing != AT_FULL_SIZE && old->role == DRIVE_DATA && old->slot == drive->slot)
                 item->size_bytes = MIN(item->size_bytes, old->size_bytes);
@@ -74,20 +79,69 @@ struct pool_plan formation_stored_working_plan(const struct pool *pool)
     return fit_at_width(pool->plan, &pool->set, pool->root->plan.working_width);
 }
 
+bool formation_has_room_to_shun(const struct pool *pool, const struct pool_plan *working)
+{
+    return space_promised_blocks(pool) * BLOCK_BYTES <=
+           working->usable_bytes / 100 * SHUN_UP_TO_PERCENT;
+}
+
+/* The roomiest width; but one that still survives a domain goes first, if the volumes fit it. */
+static struct pool_plan choose_working_plan(const struct formation *formation, bool plan_is_spread)
+{
+    const struct pool_plan *plan = &formation->plan;
+    struct plan_drives drives = list_drives(&formation->set, WORKING);
+    struct pool_plan roomiest = { 0 }, spread = { 0 };
+    for (unsigned width = plan->shape.width; width > plan->parity_columns; width--) {
+        struct pool_plan trial = fit_at_width(*plan, &formation->set, width);
+        if (width == plan->shape.width || trial.usable_bytes > roomiest.usable_bytes)
+            roomiest = trial;
+        if (plan_is_spread && trial.usable_bytes > spread.usable_bytes &&
+            !plan_is_exposed(&trial, &drives))
+            spread = trial;
+    }
+    return spread.usable_bytes && formation_has_room_to_shun(formation->pool, &spread) ? spread
+                                                                                       : roomiest;
+}
+
 static void fit_plans(struct formation *formation)
 {
+    struct pool_plan *plan = &formation->plan;
     struct plan_drives drives = list_drives(&formation->set, WITH_SHUNNED);
-    plan_fit(&formation->plan, &drives);
+    plan_fit(plan, &drives);
     bool shuns = false;
     drive_set_for_each(drive, &formation->set)
         shuns |= drive->shunned;
+    formation->working =
+        shuns ? choose_working_plan(formation, !plan_is_exposed(plan, &drives)) : *plan;
+}
 
-    unsigned width = formation->plan.shape.width;
-    formation->working = fit_at_width(formation->plan, &formation->set, width);
-    while (shuns && --width > formation->plan.parity_columns) {
-        struct pool_plan narrower = fit_at_width(formation->plan, &formation->set, width);
-        if (narrower.usable_bytes > formation->working.usable_bytes)
-            formation->working = narrower;
+static bool is_new_to_data(const struct formation *formation, const struct drive *copy)
+{
+    const struct drive *drive = formation->pool->set.drives[copy->id];
+    return copy->role == DRIVE_DATA && (!drive || drive->role != DRIVE_DATA);
+}
+
+static void number_newcomers(struct formation *formation)
+{
+    drive_set_for_each(copy, &formation->set)
+        if (is_new_to_data(formation, copy))
+            copy->domain.number = NO_DOMAIN;
+    drive_set_for_each(copy, &formation->set)
+        if (is_new_to_data(formation, copy))
+            domain_join(&formation->set, copy);
+}
+
+/* A drive that has no column, and can get none before the new layout counts, is covered at once. */
+static void review_cover(struct formation *formation)
+{
+    const struct placement *placement = &formation->pool->raid->placement;
+    bool uncoverable[POOL_MAX_DRIVES] = { 0 };
+    domains_find_uncoverable(&formation->set, &formation->plan, &formation->working, uncoverable);
+    drive_set_for_each(copy, &formation->set) {
+        bool is_blank =
+            !placement->stocks[copy->id].held && placement->seating.spans[copy->id] == NO_SPAN;
+        copy->domain.is_covered = copy->role == DRIVE_DATA && !uncoverable[copy->domain.number] &&
+                                  (copy->domain.is_covered || is_blank);
     }
 }
 
@@ -119,9 +173,8 @@ static void refresh(struct formation *formation)
     }
 }
 
-static int check_drives(const struct formation *formation, struct error *error)
+static int check_count(const struct formation *formation, struct error *error)
 {
-    const struct pool *pool = formation->pool;
     unsigned count = 0;
     drive_set_for_each(drive, &formation->set)
         count += drive->role == DRIVE_DATA && !drive->leaving;
@@ -130,6 +183,12 @@ static int check_drives(const struct formation *formation, struct error *error)
             error, -E2BIG,
             "A pool has at most %d drives, and this would make %u. Nothing was changed.",
             POOL_MAX_DATA_DRIVES, count);
+    return 0;
+}
+
+static int check_drives(const struct formation *formation, struct error *error)
+{
+    const struct pool *pool = formation->pool;
     if (drive_set_margin(&formation->set) >= 0)
         return 0;
     error_set(error, 0, "As level %s, pool %s would lack too many drives: ",
@@ -179,10 +238,14 @@ int formation_check(struct formation *formation, struct error *error)
 {
     const struct pool *pool = formation->pool;
     refresh(formation);
-    int err = pool_check_changeable(pool, error) ?: check_drives(formation, error);
+    int err = pool_check_changeable(pool, error) ?: check_count(formation, error);
     if (err)
         return err;
+    number_newcomers(formation);
     fit_plans(formation);
+    review_cover(formation);
+    if ((err = check_drives(formation, error)))
+        return err;
     struct pool_plan final = formation->plan;
     struct plan_drives drives = list_drives(&formation->set, AT_FULL_SIZE);
     plan_fit(&final, &drives);
@@ -211,6 +274,7 @@ static void take_seat(struct pool *pool, struct drive *drive, const struct drive
     drive->vacant = copy->vacant;
     drive->shunned = copy->shunned;
     drive->displaced = copy->displaced;
+    drive->domain = copy->domain;
     note_vitality(drive, was_vital, pool->set.clock);
 }
 

@@ -52,6 +52,9 @@ int WAITS formation_order(struct formation *formation, struct porch *newcomers,
 /* The working plan of a pool that has just been assembled. */
 struct pool_plan formation_stored_working_plan(const struct pool *pool);
 
+/* Whether the volumes leave enough of such a working plan free. */
+bool formation_has_room_to_shun(const struct pool *pool, const struct pool_plan *working);
+
 /* Stops shunning drives, if the pool can bear that. It takes the mutex itself. */
 void WAITS formation_widen(struct pool *pool);
 

@@ -129,8 +129,11 @@ static bool place_columns(struct pool *pool, struct relocation *relocation)
         struct drive *drive = relocation_find_heir(raid, segment, column);
         if (!drive && relocation_has_heir(raid, segment, column))
             continue;
-        if (!drive && space_admits_segment(pool))
-            drive = relocation_find_room(raid, relocation, column);
+        if (drive && !relocation_keeps_spread(raid, relocation, column, drive))
+            drive = NULL;
+        if (!drive && space_admits_segment(pool) &&
+            geometry_equal(&segment->geometry, &raid->layout.geometry))
+            drive = relocation_find_room(raid, relocation, column, NULL);
         if (!drive || !raid->placement.stocks[drive->id].free)
             return false;
         relocation_add(raid, relocation, column, drive);

@@ -172,8 +172,11 @@ int WAITS spares_turn_round(struct pool *pool, const struct drive *only, struct 
 int WAITS reshape_take_growth(struct pool *pool, struct error *error);
 int WAITS reshape_turn_round(struct pool *pool, struct error *error);
 
-/* The smallest online spare that could stand in for the drive, or NULL. */
-struct drive *spares_find(const struct pool *pool, const struct drive *drive);
+/* Of the online spares that could stand in for the drive and rank below `limit`, the best and then
+ * the smallest; or NULL. See pool_rank_spare. */
+struct drive *spares_find(const struct pool *pool, const struct drive *drive, unsigned limit);
+/* Whether `heir` is a spare that should give its place back, for the pool to survive a domain. */
+bool spares_should_yield(const struct pool *pool, const struct drive *heir);
 /* An online drive that `heir` is replacing, or NULL. */
 struct drive *spares_find_predecessor(const struct drive_set *set, const struct drive *heir);
 uint64_t pool_wanted_spare_bytes(const struct pool *pool);

@@ -3,10 +3,12 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "drive/domain.h"
 #include "drive/guard.h"
 #include "pool/catalog.h"
 #include "pool/catch_up.h"
 #include "pool/digest.h"
+#include "pool/domains.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
 #include "pool/keys.h"
@@ -152,10 +154,8 @@ static int WAITS hand_over(struct pool *pool, int err, struct pool **result)
 static int WAITS create(struct pool *pool, const struct pool_shape *shape, struct device **devices,
                         unsigned count, struct error *error)
 {
-    AUTO_FREE uint64_t *sizes = NEW_ARRAY(uint64_t, count);
-    for (unsigned i = 0; i < count; i++)
-        sizes[i] = devices[i]->size_bytes;
-    int err = pool_plan(shape, sizes, count, &pool->plan, error) ?: keys_create(pool, error);
+    int err =
+        pool_foresee(shape, devices, count, &pool->plan, NULL, error) ?: keys_create(pool, error);
     if (err) {
         for (unsigned i = 0; i < count; i++)
             devices[i]->close(devices[i]);
@@ -166,6 +166,11 @@ static int WAITS create(struct pool *pool, const struct pool_shape *shape, struc
     for (unsigned i = 0; i < count; i++)
         porch_enlist(&pool->set, i, DRIVE_DATA, devices[i])->span =
             i / (count / pool->plan.shape.spans);
+    bool uncoverable[POOL_MAX_DRIVES] = { 0 };
+    domains_renumber(&pool->set, DRIVE_DATA);
+    domains_find_uncoverable(&pool->set, &pool->plan, &pool->plan, uncoverable);
+    drive_set_for_each(drive, &pool->set)
+        drive->domain.is_covered = !uncoverable[drive->domain.number];
     root_set_plan(pool->root, &pool->plan);
     pool->root->upkeep =
         (struct stored_upkeep){ POOL_DEFAULT_UPKEEP.share_percent,

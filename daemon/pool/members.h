@@ -34,9 +34,22 @@ int WAITS pool_remove_spare(struct pool *pool, unsigned id, struct error *error)
  * 0 if it has gone. */
 uint64_t pool_spare_bytes_for(const struct pool *pool, unsigned id);
 
+/* How well a spare at `path` would suit, in the failure domain `given` or else its default, as a
+ * stand-in for data drive `id`. Lower is better. An `id` of POOL_MAX_DRIVES stands for the drives
+ * that want a spare, and gives SPARE_NEEDLESS if one of the pool's own suits them as well. */
+unsigned pool_rank_spare(const struct pool *pool, unsigned id, const char *path, const char *given);
+
+/* From the first on, the pool would no longer survive the loss of some domain. */
+enum { SPARE_EXPOSES = 1000, SPARE_NEEDLESS = 2000 };
+
+/* Puts drives in the failure domain `name`, or in their default ones if that is empty. Data that is
+ * then in the wrong place moves in the background. Refusals are those of reshape.h. */
+int WAITS pool_set_domain(struct pool *pool, const unsigned *ids, unsigned count, const char *name,
+                          struct error *error);
+
 /* Formats `device`, and moves all that data drive `id` holds to it in the background. That drive
  * stays, `leaving`, until it is empty; then it is removed and its labels are erased. It need not be
- * online. With a NULL `device`, the smallest of the pool's spares that will do is taken: -ENOENT if
+ * online. With a NULL `device`, the spare of the pool that suits best is taken: -ENOENT if
  * there is none. */
 int WAITS pool_replace_drive(struct pool *pool, unsigned id, struct device *device,
                              struct error *error);

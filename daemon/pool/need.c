@@ -1,8 +1,10 @@
 #include "pool/need.h"
 
 #include <limits.h>
+#include <string.h>
 
 #include "pool/catch_up.h"
+#include "pool/domains.h"
 #include "pool/internal.h"
 
 /* With less than this part of it live, moving a segment is less work than mending it, even on a
@@ -37,7 +39,8 @@ static bool fits_plan(const struct pool *pool, const struct pool_plan *plan,
 bool need_moves_column(const struct raid *raid, const struct segment *segment, unsigned column)
 {
     return raid->placement.seating.spans[segment->columns[column].drive_id] == NO_SPAN ||
-           placement_is_retired(raid, segment->columns[column]);
+           placement_is_retired(raid, segment->columns[column]) ||
+           placement_is_crowded(raid, segment, column);
 }
 
 struct diagnosis {
@@ -203,25 +206,39 @@ uint64_t needs_stranded_segments(const struct pool *pool, const struct prospect 
     return pool->working.segment_count - MIN(pool->working.segment_count, held);
 }
 
+/* Of the columns that have no bit in `tried`, the one whose drive lacks room most; or -1. */
+static int find_tightest_column(const struct raid *raid, const struct prospect *prospect,
+                                const struct segment *segment, uint32_t tried)
+{
+    uint64_t least = UINT64_MAX;
+    int column = -1;
+    for (unsigned i = 0; i < geometry_width(&segment->geometry); i++) {
+        const struct extent_stock *stock = &raid->placement.stocks[segment->columns[i].drive_id];
+        if (!(tried >> i & 1) && prospect->worth[segment->columns[i].drive_id] > 0 &&
+            stock->free + stock->vacated < least) {
+            least = stock->free + stock->vacated;
+            column = (int)i;
+        }
+    }
+    return column;
+}
+
 /* Finds a column that would make room on a drive that lacks it, by going to one that has too much.
- */
+ * Only domains can make that drive refuse one column and take another. */
 static bool find_uneven_column(const struct raid *raid, const struct prospect *prospect,
                                struct segment *segment, struct needs *needs)
 {
-    uint64_t least = UINT64_MAX;
-    for (unsigned i = 0; i < geometry_width(&segment->geometry); i++) {
-        const struct extent_stock *stock = &raid->placement.stocks[segment->columns[i].drive_id];
-        if (prospect->worth[segment->columns[i].drive_id] > 0 &&
-            stock->free + stock->vacated < least) {
-            least = stock->free + stock->vacated;
-            needs->column = i;
-        }
-    }
     struct relocation relocation = relocation_begin(segment);
-    needs->receiver =
-        least == UINT64_MAX ? NULL : relocation_find_room(raid, &relocation, needs->column);
-    if (needs->receiver && prospect->worth[needs->receiver->id] > 0)
-        needs->receiver = NULL;
+    bool is_rationed = memchr(raid->placement.seating.is_rationed, true, POOL_MAX_DRIVES);
+    uint32_t tried = 0;
+    do {
+        int column = find_tightest_column(raid, prospect, segment, tried);
+        if (column < 0)
+            return false;
+        tried |= UINT32_C(1) << column;
+        needs->column = column;
+        needs->receiver = relocation_find_room(raid, &relocation, column, prospect->has_surplus);
+    } while (!needs->receiver && is_rationed);
     return needs->receiver;
 }
 
@@ -270,6 +287,7 @@ void needs_survey(const struct pool *pool, struct needs *needs)
                                         tasks_is_under_way(pool, TASK_SCRUB);
     }
     needs->tasks[TASK_REBUILD].due |= pool_is_rebuilding(pool);
+    needs->tasks[TASK_RESHAPE].due |= domains_await_cover(pool);
     needs->tasks[TASK_SCRUB].due |= needs->scrub_cursor != UINT32_MAX;
 
     uint64_t other_bytes = 0;

@@ -2,6 +2,7 @@
 
 #include "common/units.h"
 #include "pool/catalog.h"
+#include "raid/spread.h"
 
 enum {
     DEFAULT_MAX_WIDTH = 16,
@@ -176,19 +177,52 @@ static uint64_t extents_of(const struct pool_plan *plan, const struct plan_drive
     return extents - MIN(extents, drive->retired_extents);
 }
 
+/* Without `stock_of`, it gets no stocks. */
+static void list_span(const struct pool_plan *plan, const struct plan_drives *drives, unsigned span,
+                      stock_of_drive *stock_of, struct spread *spread)
+{
+    spread->count = 0;
+    for (const struct plan_drive *drive = drives->items; drive < drives->items + drives->count;
+         drive++) {
+        if (drive->span != span)
+            continue;
+        spread->stocks[spread->count] = stock_of ? stock_of(plan, drive) : 0;
+        spread->domains[spread->count++] = drive->domain;
+    }
+    spread_set_shape(spread, plan->shape.width, plan->parity_columns);
+}
+
 static uint64_t capacity_of_spans(const struct pool_plan *plan, const struct plan_drives *drives,
                                   stock_of_drive *stock_of)
 {
     uint64_t capacity = 0;
     for (unsigned span = 0; span < plan->shape.spans; span++) {
-        uint64_t stocks[POOL_MAX_DATA_DRIVES];
-        unsigned count = 0;
-        for (unsigned i = 0; i < drives->count; i++)
-            if (drives->items[i].span == span)
-                stocks[count++] = stock_of(plan, &drives->items[i]);
-        capacity += layout_capacity(stocks, count, plan->shape.width);
+        struct spread spread;
+        list_span(plan, drives, span, stock_of, &spread);
+        capacity += spread_capacity(&spread);
     }
     return capacity;
+}
+
+bool plan_find_exposed(const struct pool_plan *plan, const struct plan_drives *drives,
+                       bool exposed[POOL_MAX_DRIVES])
+{
+    bool any = false;
+    for (unsigned span = 0; span < plan->shape.spans; span++) {
+        struct spread spread;
+        list_span(plan, drives, span, NULL, &spread);
+        for (unsigned i = 0; spread.limit > plan->parity_columns && spread.count >= spread.width &&
+                             i < spread.count;
+             i++)
+            if (spread_count_in(&spread, spread.domains[i]) > plan->parity_columns)
+                any = exposed[spread.domains[i]] = true;
+    }
+    return any;
+}
+
+bool plan_is_exposed(const struct pool_plan *plan, const struct plan_drives *drives)
+{
+    return plan_find_exposed(plan, drives, (bool[POOL_MAX_DRIVES]){ 0 });
 }
 
 static void choose_extent(struct pool_plan *plan, const struct plan_drives *drives)
@@ -293,8 +327,8 @@ int plan_check_drive_size(uint64_t bytes, struct error *error)
     return 0;
 }
 
-int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsigned drive_count,
-              struct pool_plan *plan, struct error *error)
+int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, const uint8_t *domains,
+              unsigned drive_count, struct pool_plan *plan, struct error *error)
 {
     assert(shape->level >= RAID_0 && shape->level < ARRAY_COUNT(rules_of));
     *plan = (struct pool_plan){ .shape = *shape };
@@ -303,7 +337,8 @@ int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsig
     struct plan_drives drives = { drive_count };
     for (unsigned i = 0; i < drive_count && !err; i++) {
         drives.items[i] =
-            (struct plan_drive){ drive_bytes[i], i / (drive_count / plan->shape.spans) };
+            (struct plan_drive){ drive_bytes[i], i / (drive_count / plan->shape.spans),
+                                 .domain = domains ? domains[i] : i };
         err = plan_check_drive_size(drive_bytes[i], error);
     }
     if (err)

@@ -30,12 +30,18 @@ struct plan_drives {
     unsigned count;
     struct plan_drive {
         uint64_t size_bytes;
-        unsigned span, retired_extents;
+        unsigned span, retired_extents, domain;
     } items[POOL_MAX_DATA_DRIVES];
 };
 
 /* Works out the sizes of a plan that has its shape, its columns and its extent. */
 void plan_fit(struct pool_plan *plan, const struct plan_drives *drives);
+
+/* Marks, by number, the domains in which a new segment could get more columns than it has parities.
+ * True if there are any. */
+bool plan_find_exposed(const struct pool_plan *plan, const struct plan_drives *drives,
+                       bool exposed[POOL_MAX_DRIVES]);
+bool plan_is_exposed(const struct pool_plan *plan, const struct plan_drives *drives);
 
 /* The usable size, if so many more segments have to stay free. */
 uint64_t plan_usable_bytes(const struct pool_plan *plan, int64_t extra_segments);

@@ -233,7 +233,8 @@ static enum pool_state state_of(const struct pool *pool)
 uint64_t pool_wanted_spare_bytes(const struct pool *pool)
 {
     drive_set_for_each(drive, &pool->set)
-        if (steward_spare_due_ns(pool, drive) <= loop_now_ns() && !spares_find(pool, drive))
+        if (steward_spare_due_ns(pool, drive) <= loop_now_ns() &&
+            !spares_find(pool, drive, SPARE_EXPOSES))
             return pool_spare_bytes_for(pool, drive->id);
     return 0;
 }

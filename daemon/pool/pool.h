@@ -35,9 +35,10 @@ struct pool_plan {
     uint64_t raw_bytes, nominal_bytes, usable_bytes;
 };
 
-/* Works out a pool on drives of these sizes, each at least DRIVE_MIN_BYTES, or says why not. */
-int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, unsigned drive_count,
-              struct pool_plan *plan, struct error *error);
+/* Works out a pool on drives of these sizes, each at least DRIVE_MIN_BYTES, or says why not.
+ * `domains` numbers their failure domains, or is NULL if each is its own. */
+int pool_plan(const struct pool_shape *shape, const uint64_t *drive_bytes, const uint8_t *domains,
+              unsigned drive_count, struct pool_plan *plan, struct error *error);
 
 #define POOL_MIN_MEMORY_BYTES (48 * MIB)
 #define POOL_DEFAULT_MEMORY_BYTES (384 * MIB)

@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "common/units.h"
+#include "pool/domains.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
 #include "pool/keys.h"
@@ -72,6 +73,17 @@ static int choose_columns(struct formation *formation, struct error *error)
     return err;
 }
 
+/* The columns are chosen. True if that has made the stripes narrower. */
+static bool keep_spread(struct formation *formation)
+{
+    const struct pool *pool = formation->pool;
+    struct plan_drives before = domains_list(&pool->set, NULL),
+                       after = domains_list(&formation->set, NULL);
+    unsigned width = formation->plan.shape.width;
+    return !plan_is_exposed(&pool->plan, &before) && domains_narrow(&formation->plan, &after) &&
+           formation->plan.shape.width < width;
+}
+
 static struct formation *sketch_order(struct pool *pool, enum reshape_cause cause)
 {
     struct formation *formation = formation_sketch(pool);
@@ -126,7 +138,10 @@ static int seat_newcomers(struct formation *formation, const struct drive_set *n
     }
     if (by_default)
         shape->width = 0;
-    return choose_columns(formation, error);
+    int err = choose_columns(formation, error);
+    if (!err && by_default)
+        keep_spread(formation);
+    return err;
 }
 
 static uint64_t WAITS grown_size(const struct pool *pool, struct drive *drive)
@@ -265,7 +280,14 @@ int WAITS pool_remove_drives(struct pool *pool, const unsigned *ids, unsigned co
     if (err)
         return err;
     formation->plan.shape.width = MIN(formation->plan.shape.width, smallest_span(formation));
-    return choose_columns(formation, error) ?: formation_order(formation, NULL, error);
+    if ((err = choose_columns(formation, error)))
+        return err;
+    bool narrows = keep_spread(formation);
+    err = formation_order(formation, NULL, error);
+    if (err == -ENOSPC && narrows)
+        error_append(error, " Its stripes would be %ju wide, to survive the loss of a domain.",
+                     (uintmax_t)formation->plan.shape.width);
+    return err;
 }
 
 static void deal_out_spans(struct formation *formation, unsigned span_drives)
@@ -278,6 +300,29 @@ static void deal_out_spans(struct formation *formation, unsigned span_drives)
     drive_set_for_each(drive, &formation->set)
         drive->span = drive->role == DRIVE_DATA ? spans[drive->slot] : 0;
     keep_former_spans(formation);
+}
+
+/* Nobody can give the drives of a migration in another order, so one is found if that helps: at
+ * this width, or with `may_narrow` at a lesser one. */
+static void deal_by_domain(struct formation *formation, bool may_narrow)
+{
+    struct plan_drives drives = domains_list(&formation->set, NULL);
+    struct pool_plan narrowed = formation->plan;
+    if (!plan_is_exposed(&formation->plan, &drives))
+        return;
+    domains_deal(&drives, formation->plan.shape.spans);
+    if (may_narrow ? !domains_narrow(&narrowed, &drives)
+                   : plan_is_exposed(&formation->plan, &drives))
+        return;
+    unsigned index = 0;
+    drive_set_for_each(holder, &formation->set) {
+        if (!domains_lists(holder))
+            continue;
+        drive_set_for_each(drive, &formation->set)
+            if (drive->role == DRIVE_DATA && drive->slot == holder->slot)
+                drive->span = drives.items[index].span;
+        index++;
+    }
 }
 
 static int sketch_migration(struct formation *formation, struct pool_shape wanted,
@@ -297,11 +342,11 @@ static int sketch_migration(struct formation *formation, struct pool_shape wante
                   : smallest_span(formation) >= level_min_width(wanted.level));
 
     *shape = wanted;
+    int err;
     if (keeps_spans) {
         shape->spans = old.spans;
     } else {
-        int err = plan_choose_spans(shape, total, error);
-        if (err) {
+        if ((err = plan_choose_spans(shape, total, error))) {
             error_append(error, " Nothing was changed.");
             return err;
         }
@@ -309,17 +354,24 @@ static int sketch_migration(struct formation *formation, struct pool_shape wante
     }
     if (!wanted.width && !by_default && !mirrored && old.width >= level_min_width(wanted.level))
         shape->width = MIN(old.width, smallest_span(formation));
-    return choose_columns(formation, error);
+    err = choose_columns(formation, error);
+    if (!err && !keeps_spans)
+        deal_by_domain(formation, !wanted.width);
+    if (!err && !wanted.width)
+        keep_spread(formation);
+    return err;
 }
 
 int WAITS pool_migrate(struct pool *pool, const struct pool_shape *shape, bool dry_run,
-                       struct pool_plan *plan, struct error *error)
+                       struct pool_plan *plan, struct exposure *exposure, struct error *error)
 {
     WITH_MUTEX(&pool->shape_mutex);
     AUTO_FREE struct formation *formation = sketch_order(pool, RESHAPE_MIGRATION);
     int err = sketch_migration(formation, *shape, error);
     if (err)
         return err;
+    if (exposure)
+        domains_foresee(&formation->set, &formation->plan, &pool->set, exposure);
     const struct pool_shape *from = &pool->plan.shape, *to = &formation->plan.shape;
     if (to->level == from->level && to->spans == from->spans && to->width == from->width &&
         to->strip_bytes == from->strip_bytes) {

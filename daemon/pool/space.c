@@ -183,7 +183,9 @@ uint64_t space_promised_blocks(const struct pool *pool)
 
 uint64_t space_free_blocks(const struct pool *pool)
 {
-    uint64_t granted = pool->space.reserves.granted_bytes / BLOCK_BYTES;
+    /* A working plan can be the roomier one, and must not keep a drive from coming back. */
+    uint64_t granted =
+        MIN(pool->space.reserves.granted_bytes, pool->plan.usable_bytes) / BLOCK_BYTES;
     return granted - MIN(granted, space_promised_blocks(pool));
 }
 

@@ -1,8 +1,11 @@
 /* Spares, and drives that replace others. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
 #include "common/units.h"
+#include "drive/domain.h"
+#include "pool/domains.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
 #include "pool/members.h"
@@ -19,15 +22,80 @@ uint64_t pool_spare_bytes_for(const struct pool *pool, unsigned id)
     return round_down(bytes, MIB);
 }
 
-struct drive *spares_find(const struct pool *pool, const struct drive *drive)
+/* The drive's own domain is best. Of the others, the one with the fewest drives in its span. */
+static unsigned rank(const struct pool *pool, const struct drive *drive, const struct drive *spare)
+{
+    drive = drive_set_holder(&pool->set, drive->slot) ?: drive;
+    if (domain_is_shared(drive, spare))
+        return 0;
+    unsigned neighbours = 0;
+    drive_set_for_each(other, &pool->set)
+        neighbours +=
+            domains_lists(other) && other->span == drive->span && domain_is_shared(other, spare);
+    if (!neighbours)
+        return 1;
+
+    const struct drive *stand_ins[POOL_MAX_DRIVES] = { 0 };
+    stand_ins[drive->id] = spare;
+    struct plan_drives now = domains_list(&pool->set, NULL),
+                       then = domains_list(&pool->set, stand_ins);
+    bool exposes = !plan_is_exposed(&pool->plan, &now) && plan_is_exposed(&pool->plan, &then);
+    return (exposes ? SPARE_EXPOSES : 1) + neighbours;
+}
+
+struct drive *spares_find(const struct pool *pool, const struct drive *drive, unsigned limit)
 {
     struct drive *best = NULL;
-    drive_set_for_each(spare, &pool->set)
-        if (spare->role == DRIVE_SPARE && spare->state == DRIVE_ONLINE &&
-            spare->size_bytes >= pool_spare_bytes_for(pool, drive->id) &&
-            (!best || spare->size_bytes < best->size_bytes))
+    drive_set_for_each(spare, &pool->set) {
+        if (spare->role != DRIVE_SPARE || spare->state != DRIVE_ONLINE ||
+            spare->size_bytes < pool_spare_bytes_for(pool, drive->id))
+            continue;
+        unsigned own = rank(pool, drive, spare);
+        if (own < limit || (best && own == limit && spare->size_bytes < best->size_bytes)) {
             best = spare;
+            limit = own;
+        }
+    }
     return best;
+}
+
+unsigned pool_rank_spare(const struct pool *pool, unsigned id, const char *path, const char *given)
+{
+    struct drive spare = { 0 };
+    snprintf(spare.path, sizeof spare.path, "%s", path);
+    domain_name(&spare, given);
+    if (id < POOL_MAX_DRIVES)
+        return pool->set.drives[id] ? rank(pool, pool->set.drives[id], &spare) : 0;
+
+    unsigned best = SPARE_NEEDLESS;
+    drive_set_for_each(drive, &pool->set) {
+        if (steward_spare_due_ns(pool, drive) > loop_now_ns())
+            continue;
+        unsigned own = rank(pool, drive, &spare);
+        if (!spares_find(pool, drive, own < SPARE_EXPOSES ? SPARE_EXPOSES : SPARE_NEEDLESS))
+            best = MIN(best, own);
+    }
+    return best;
+}
+
+/* The drive that a spare took over from unasked, if that is back and in another domain. */
+static const struct drive *find_returned(const struct pool *pool, const struct drive *heir)
+{
+    const struct drive *old =
+        domains_lists(heir) && heir->displaced ? spares_find_predecessor(&pool->set, heir) : NULL;
+    return old && old->displaced && !domain_is_shared(old, heir) ? old : NULL;
+}
+
+bool spares_should_yield(const struct pool *pool, const struct drive *heir)
+{
+    if (!find_returned(pool, heir))
+        return false;
+    const struct drive *stand_ins[POOL_MAX_DRIVES] = { 0 };
+    drive_set_for_each(drive, &pool->set)
+        stand_ins[drive->id] = find_returned(pool, drive);
+    struct plan_drives now = domains_list(&pool->set, NULL),
+                       then = domains_list(&pool->set, stand_ins);
+    return plan_is_exposed(&pool->plan, &now) && !plan_is_exposed(&pool->plan, &then);
 }
 
 static int check_size(const struct drive *drive, uint64_t least_bytes, struct error *error)
@@ -147,7 +215,8 @@ int WAITS pool_replace_drive(struct pool *pool, unsigned id, struct device *devi
     err = err ?: find_predecessor(pool, id, &drive, error);
     if (err)
         return err;
-    const struct drive *heir = device ? drive_set_next(&porch->set, 0) : spares_find(pool, drive);
+    const struct drive *heir =
+        device ? drive_set_next(&porch->set, 0) : spares_find(pool, drive, SPARE_NEEDLESS);
     if (!heir)
         return error_set(error, -ENOENT,
                          "Pool %s has no spare of %s or more. Nothing was changed. Name a drive.",

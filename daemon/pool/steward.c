@@ -3,12 +3,12 @@
 
 #include "common/alloc.h"
 #include "drive/watchdog.h"
+#include "pool/domains.h"
 #include "pool/formation.h"
 #include "pool/internal.h"
 #include "pool/keys.h"
+#include "pool/members.h"
 
-/* Narrower stripes are worth their moves only if they will not soon be full. */
-enum { SHUN_UP_TO_PERCENT = 90 };
 /* The calendar's clock can jump. */
 #define LONGEST_SLEEP_NS (3600 * SECOND_NS)
 
@@ -85,7 +85,7 @@ static bool WAITS find_stand_in(struct round *round, struct drive *drive)
     struct pool *pool = round->pool;
     if (!has_come(round, steward_spare_due_ns(pool, drive)))
         return false;
-    const struct drive *spare = spares_find(pool, drive);
+    const struct drive *spare = spares_find(pool, drive, SPARE_EXPOSES);
     if (spare)
         return !spares_replace(pool, drive, spare, NULL, false, &round->error);
     if (!spares_find_predecessor(&pool->set, drive) ||
@@ -103,8 +103,7 @@ static bool WAITS shun(struct round *round, struct drive *drive)
     AUTO_FREE struct formation *formation = formation_sketch(pool);
     formation->set.drives[drive->id]->shunned = true;
     if (formation_check(formation, &round->error) ||
-        space_promised_blocks(pool) * BLOCK_BYTES >
-            formation->working.usable_bytes / 100 * SHUN_UP_TO_PERCENT ||
+        !formation_has_room_to_shun(pool, &formation->working) ||
         formation_adopt(formation, NULL, &round->error))
         return false;
     event_note(EVENT_POOL_LAYOUT, pool->set.name, drive->path,
@@ -113,6 +112,24 @@ static bool WAITS shun(struct round *round, struct drive *drive)
                pool->set.name, drive->id, drive->path, pool->working.data_columns,
                pool->working.parity_columns);
     return true;
+}
+
+/* Redundancy goes before surviving a domain. It comes after the step that shuns. */
+static bool WAITS take_any_spare(struct round *round, struct drive *drive)
+{
+    struct pool *pool = round->pool;
+    if (drive->shunned || !has_come(round, steward_spare_due_ns(pool, drive)) ||
+        (pool->options.timeouts.rebuild_ns && !has_come(round, shunning_due_ns(pool, drive))))
+        return false;
+    const struct drive *spare = spares_find(pool, drive, SPARE_NEEDLESS);
+    return spare && spare != spares_find(pool, drive, SPARE_EXPOSES) &&
+           !spares_replace(pool, drive, spare, NULL, false, &round->error);
+}
+
+static bool WAITS recall_spare(struct round *round, struct drive *drive)
+{
+    return spares_should_yield(round->pool, drive) &&
+           !spares_turn_round(round->pool, drive, &round->error);
 }
 
 static bool WAITS update_standing(struct round *round, struct drive *drive)
@@ -209,14 +226,17 @@ static bool WAITS end_migration(struct round *round)
 static bool WAITS see_to_drives(struct round *round)
 {
     static bool WAITS (*const steps[])(struct round *, struct drive *) = {
-        see_to_device, update_standing, find_stand_in, shun, see_to_labels,
+        see_to_device, recall_spare,   update_standing, find_stand_in,
+        shun,          take_any_spare, see_to_labels,
     };
     WITH_MUTEX(&round->pool->shape_mutex);
     for (size_t i = 0; i < ARRAY_COUNT(steps); i++)
         drive_set_for_each(drive, &round->pool->set)
             if (pool_is_running(round->pool) && steps[i](round, drive))
                 return true;
-    return pool_is_running(round->pool) && end_migration(round);
+    return pool_is_running(round->pool) &&
+           (end_migration(round) || domains_follow_paths(round->pool) ||
+            domains_cover(round->pool));
 }
 
 /* By the last checkpoint: what came after is charged as if nothing were overwritten. */

@@ -1,6 +1,7 @@
 #include "pool/write_back.h"
 
 #include "common/units.h"
+#include "drive/domain.h"
 #include "pool/internal.h"
 
 /* Shares of the cache's segments. Destaging starts at the first; between the other two, a rising
@@ -58,7 +59,8 @@ unsigned write_back_possible_copies(const struct pool *pool)
 void write_back_review(struct pool *pool)
 {
     bool *active = &pool->write_back.active;
-    *active &= pool->root->cache.copies == write_back_possible_copies(pool);
+    *active &= pool->root->cache.copies == write_back_possible_copies(pool) &&
+               domains_are_numbered(&pool->set, DRIVE_CACHE);
     drive_set_for_each(drive, &pool->set)
         if (drive->role == DRIVE_CACHE)
             *active &= drive->writes_back == should_write_back(drive) && !drive->missed_until;
@@ -79,6 +81,23 @@ void write_back_resume(struct pool *pool)
     write_back_review(pool);
 }
 
+/* In two domains or more, placement never puts all of a segment's copies in one. */
+static void cover_domains(struct drive_set *set)
+{
+    domains_renumber(set, DRIVE_CACHE);
+    const struct drive *first = NULL;
+    bool is_spread = false;
+    drive_set_for_each(drive, set) {
+        if (drive->writes_back) {
+            first = first ?: drive;
+            is_spread |= drive->domain.number != first->domain.number;
+        }
+    }
+    drive_set_for_each(drive, set)
+        if (drive->role == DRIVE_CACHE)
+            drive->domain.is_covered = is_spread && drive->writes_back;
+}
+
 int WAITS write_back_begin(struct pool *pool)
 {
     WITH_MUTEX(&pool->root_mutex);
@@ -90,6 +109,7 @@ int WAITS write_back_begin(struct pool *pool)
         if (drive->writes_back)
             drive->durable_before = pool->set.clock;
     }
+    cover_domains(&pool->set);
     pool->root->cache.copies = copies;
     pool->set.cache_tolerance = copies - 1;
     raid_open_cache(pool->raid, copies);

@@ -36,25 +36,6 @@ uint64_t layout_extents_on(const struct layout *layout, uint64_t drive_bytes)
            layout->geometry.rows;
 }
 
-uint64_t layout_capacity(const uint64_t *stocks, unsigned drive_count, unsigned width)
-{
-    /* A drive with more than there are sets is in every one, and the others share what is left. */
-    for (uint64_t sets = UINT64_MAX;;) {
-        uint64_t shared = 0;
-        unsigned places = width;
-        for (unsigned i = 0; i < drive_count; i++) {
-            if (stocks[i] > sets)
-                places--;
-            else
-                shared += stocks[i];
-        }
-        assert(places);
-        if (shared / places >= sets)
-            return sets;
-        sets = shared / places;
-    }
-}
-
 uint64_t cache_segment_area_bytes(uint64_t drive_bytes)
 {
     uint64_t quarter = (label_far_offset(drive_bytes) - DRIVE_RESERVED_BYTES) / 4;

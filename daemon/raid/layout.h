@@ -17,8 +17,5 @@ struct geometry layout_trunk_geometry(const struct layout *layout, unsigned span
 
 uint64_t layout_extents_on(const struct layout *layout, uint64_t drive_bytes);
 
-/* How many sets of `width` things, no two from one drive, the drives' stocks make. */
-uint64_t layout_capacity(const uint64_t *stocks, unsigned drive_count, unsigned width);
-
 /* The part of a cache drive that holds segments in write-back mode. It ends at the far end. */
 uint64_t cache_segment_area_bytes(uint64_t drive_bytes);

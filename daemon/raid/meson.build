@@ -13,6 +13,7 @@ daemon_sources += files(
   'reconstruct.c',
   'relocation.c',
   'rows.c',
+  'spread.c',
   'staging.c',
   'stripe.c',
 )

@@ -5,12 +5,12 @@
 
 #include "common/alloc.h"
 #include "raid/raid.h"
+#include "raid/spread.h"
 
 /* A span's seated drives, with the extents that each has for new segments. */
 struct span {
-    unsigned count;
+    struct spread spread;
     uint8_t ids[POOL_MAX_DRIVES];
-    uint64_t free[POOL_MAX_DRIVES];
     uint64_t capacity;
     double free_share;
 };
@@ -38,31 +38,38 @@ uint64_t placement_room_on(const struct raid *raid, unsigned id)
     return seating->spans[id] == NO_SPAN ? 0 : free_on(raid, seating, id, NOW);
 }
 
-static void survey(const struct raid *raid, const struct seating *seating, unsigned number,
-                   unsigned width, enum horizon horizon, struct span *span)
+static void list_span(const struct seating *seating, unsigned number,
+                      const struct geometry *geometry, struct span *span)
 {
-    uint64_t total = 0, unused = 0;
-    span->count = 0;
+    struct spread *spread = &span->spread;
+    spread->count = 0;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
         if (seating->spans[id] != number)
             continue;
-        total += seating->extents[id];
-        unused += span->free[span->count] = free_on(raid, seating, id, horizon);
-        span->ids[span->count++] = id;
+        spread->domains[spread->count] = seating->domains[id];
+        span->ids[spread->count++] = id;
     }
-    span->capacity = layout_capacity(span->free, span->count, width);
-    span->free_share = (double)unused / (double)MAX(total, 1);
+    spread_set_shape(spread, geometry_width(geometry), geometry->parity_columns);
 }
 
-static unsigned span_width(const struct raid *raid, unsigned number)
+static void survey(const struct raid *raid, const struct seating *seating, unsigned number,
+                   const struct geometry *geometry, enum horizon horizon, struct span *span)
 {
-    return geometry_width(number == CACHE_SPAN ? &raid->cache_geometry : &raid->layout.geometry);
+    uint64_t total = 0, unused = 0;
+    list_span(seating, number, geometry, span);
+    for (unsigned i = 0; i < span->spread.count; i++) {
+        total += seating->extents[span->ids[i]];
+        unused += span->spread.stocks[i] = free_on(raid, seating, span->ids[i], horizon);
+    }
+    span->capacity = spread_capacity(&span->spread);
+    span->free_share = (double)unused / (double)MAX(total, 1);
 }
 
 static void survey_span(const struct raid *raid, unsigned number, enum horizon horizon,
                         struct span *span)
 {
-    survey(raid, &raid->placement.seating, number, span_width(raid, number), horizon, span);
+    survey(raid, &raid->placement.seating, number,
+           number == CACHE_SPAN ? &raid->cache_geometry : &raid->layout.geometry, horizon, span);
 }
 
 static void recount_span(struct raid *raid, unsigned number)
@@ -108,8 +115,22 @@ static void seat_drives(struct seating *seating, const struct drive_set *set,
         seating->spans[id] = holds_data && drive_is_seated(drive) ? drive->span : NO_SPAN;
         seating->seats[id] = holds_data ? by_slot[drive->slot] : NO_SEAT;
         seating->extents[id] = holds_data ? layout_extents_on(layout, drive->size_bytes) : 0;
+        seating->domains[id] = holds_data ? drive->domain.number : 0;
         if (seating->seats[id] != id && seating->seats[id] != NO_SEAT)
             seating->unseated[seating->unseated_count++] = id;
+    }
+}
+
+static void find_rationed(struct seating *seating, const struct layout *layout)
+{
+    memset(seating->is_rationed, 0, sizeof seating->is_rationed);
+    for (unsigned number = 0; number < layout->spans; number++) {
+        struct span span;
+        const struct spread *spread = &span.spread;
+        list_span(seating, number, &layout->geometry, &span);
+        for (unsigned i = 0; spread->limit < spread->width && i < spread->count; i++)
+            seating->is_rationed[span.ids[i]] =
+                spread_count_in(spread, spread->domains[i]) > spread->limit;
     }
 }
 
@@ -127,6 +148,7 @@ void placement_set_layout(struct raid *raid, const struct layout *layout)
     struct placement *placement = &raid->placement;
     raid->layout = *layout;
     seat_drives(&placement->seating, raid->set, layout);
+    find_rationed(&placement->seating, layout);
     drive_set_for_each(drive, raid->set) {
         struct extent_stock *stock = &placement->stocks[drive->id];
         if (drive->role != DRIVE_DATA)
@@ -154,6 +176,7 @@ void placement_stock_cache(struct raid *raid, const struct drive *drive, uint64_
     placement->seating.spans[drive->id] = CACHE_SPAN;
     placement->seating.seats[drive->id] = drive->id;
     placement->seating.extents[drive->id] = extents;
+    placement->seating.domains[drive->id] = drive->domain.number;
     recount_span(raid, CACHE_SPAN);
 }
 
@@ -183,7 +206,7 @@ uint64_t placement_count_free(const struct raid *raid, const struct drive_set *s
     uint64_t count = 0;
     for (unsigned number = 0; number < layout->spans; number++) {
         struct span span;
-        survey(raid, &seating, number, geometry_width(&layout->geometry), NOW, &span);
+        survey(raid, &seating, number, &layout->geometry, NOW, &span);
         count += span.capacity;
     }
     return count;
@@ -287,20 +310,18 @@ bool placement_is_free(const struct raid *raid, struct column column, uint32_t r
            extent_of(raid, column) < stock->total && !is_in_use(stock, extent_of(raid, column));
 }
 
-/* Takes an extent from each of the `width` drives that rank highest, and lists those drives. */
-static void take_best(struct span *span, const double *rank, unsigned width, unsigned *chosen)
+bool placement_is_crowded(const struct raid *raid, const struct segment *segment, unsigned column)
 {
-    bool taken[POOL_MAX_DRIVES] = { 0 };
-    for (unsigned place = 0; place < width; place++) {
-        int best = -1;
-        for (unsigned i = 0; i < span->count; i++)
-            if (!taken[i] && span->free[i] && (best < 0 || rank[i] > rank[best]))
-                best = i;
-        assert(best >= 0);
-        taken[best] = true;
-        span->free[best]--;
-        chosen[place] = span->ids[best];
+    const struct seating *seating = &raid->placement.seating;
+    unsigned id = segment->columns[column].drive_id, staying = 0;
+    if (!seating->is_rationed[id])
+        return false;
+    for (unsigned i = 0; i < column; i++) {
+        unsigned other = segment->columns[i].drive_id;
+        staying +=
+            seating->spans[other] != NO_SPAN && seating->domains[other] == seating->domains[id];
     }
+    return staying >= segment->geometry.parity_columns;
 }
 
 /* NO_SPAN if no other has room. */
@@ -320,26 +341,24 @@ static unsigned emptiest_span(const struct raid *raid, unsigned except)
 }
 
 /* Drives fill in proportion, and absent ones are passed over, unless that would strand space.
- * Taking from those with the most free extents never does. */
-static void choose_drives(const struct raid *raid, unsigned number, unsigned *chosen)
+ * Gives the ids of the drives, and how many they are. */
+static unsigned choose_drives(const struct raid *raid, unsigned number, unsigned *chosen)
 {
-    unsigned width = span_width(raid, number);
-    struct span span, trial;
+    struct span span;
     survey_span(raid, number, NOW, &span);
     assert(span.capacity);
 
+    struct spread trial = span.spread;
     double rank[POOL_MAX_DRIVES] = { 0 };
-    for (unsigned i = 0; i < span.count; i++)
+    for (unsigned i = 0; i < trial.count; i++)
         rank[i] = (raid->set->drives[span.ids[i]]->state == DRIVE_ONLINE) +
-                  (double)span.free[i] / (double)raid->placement.stocks[span.ids[i]].total;
-    trial = span;
-    take_best(&trial, rank, width, chosen);
-    if (layout_capacity(trial.free, trial.count, width) + 1 == span.capacity)
-        return;
-
-    for (unsigned i = 0; i < span.count; i++)
-        rank[i] = (double)span.free[i];
-    take_best(&span, rank, width, chosen);
+                  (double)trial.stocks[i] / (double)raid->placement.stocks[span.ids[i]].total;
+    spread_take_best(&trial, rank, chosen);
+    if (spread_capacity(&trial) + 1 != span.capacity)
+        spread_take_thriftily(&span.spread, chosen);
+    for (unsigned place = 0; place < trial.width; place++)
+        chosen[place] = span.ids[chosen[place]];
+    return trial.width;
 }
 
 static uint64_t next_free_extent(const struct extent_stock *stock, uint64_t extent)
@@ -385,8 +404,7 @@ struct column placement_choose_extent(const struct raid *raid, const struct driv
 
 static unsigned choose_in_span(const struct raid *raid, unsigned number, struct column *columns)
 {
-    unsigned width = span_width(raid, number), chosen[POOL_MAX_WIDTH];
-    choose_drives(raid, number, chosen);
+    unsigned chosen[POOL_MAX_WIDTH], width = choose_drives(raid, number, chosen);
     /* Turning them by chance spreads parity and headers, whatever the order of allocation. */
     uint64_t turn = loop_random() >> 1;
     for (unsigned i = 0; i < width; i++)
@@ -425,13 +443,14 @@ void placement_foresee(const struct raid *raid, struct prospect *prospect)
         struct span span;
         survey_span(raid, number, SOON, &span);
         prospect->free_segments += span.capacity;
-        unsigned places = span_width(raid, number);
-        if (span.count < places)
+        if (span.spread.count < span.spread.width)
             continue;
-        for (unsigned i = 0; i < span.count; i++)
-            places -= span.free[i] > span.capacity;
-        for (unsigned i = 0; i < span.count; i++)
-            prospect->worth[span.ids[i]] = span.free[i] > span.capacity ? 0 : 1.0 / places;
+        struct stock_value values[POOL_MAX_DRIVES];
+        spread_appraise(&span.spread, values);
+        for (unsigned i = 0; i < span.spread.count; i++) {
+            prospect->worth[span.ids[i]] = values[i].worth;
+            prospect->has_surplus[span.ids[i]] = values[i].is_surplus;
+        }
     }
     for (unsigned i = 0; i < seating->unseated_count; i++)
         prospect->worth[seating->unseated[i]] =

@@ -1,7 +1,10 @@
 /* The extents of a pool's drives, and which of them a new segment gets.
  *
  * Only *seated* drives get new columns: not those that leave, are shunned or are vacant. A drive
- * that replaces another keeps an extent for each column that the other still has. */
+ * that replaces another keeps an extent for each column that the other still has.
+ *
+ * Where a span's drives allow it, a segment gets no more columns in one failure domain than it has
+ * parities. Extents that this leaves over do not count as room: see spread.h. */
 #pragma once
 
 #include "raid/layout.h"
@@ -24,6 +27,9 @@ struct seating {
     /* The seated drive of its slot, which may be itself; or NO_SEAT. */
     uint8_t seats[POOL_MAX_DRIVES];
     uint64_t extents[POOL_MAX_DRIVES];
+    uint8_t domains[POOL_MAX_DRIVES];
+    /* It is seated, and its span has more drives in its domain than a segment may take. */
+    bool is_rationed[POOL_MAX_DRIVES];
     uint8_t unseated[POOL_MAX_DRIVES]; /* The ids of those that have an heir. */
     unsigned unseated_count;
 };
@@ -60,6 +66,9 @@ double placement_kept_share(const struct drive_set *set, const struct segment *s
 /* The extents that a seated drive has for new segments. */
 uint64_t placement_room_on(const struct raid *raid, unsigned id);
 
+/* Whether the column has to go, for its domain to have no more of the segment than a new one. */
+bool placement_is_crowded(const struct raid *raid, const struct segment *segment, unsigned column);
+
 /* Fills in columns for a new segment, without taking them, and returns how many. */
 unsigned placement_choose(const struct raid *raid, enum segment_kind kind, struct column *columns);
 struct column placement_choose_extent(const struct raid *raid, const struct drive *drive);
@@ -88,6 +97,7 @@ struct prospect {
     /* The part of a new segment that one more free extent on each drive would make. It is 0 on a
      * drive that has more than its span can use. */
     double worth[POOL_MAX_DRIVES];
+    bool has_surplus[POOL_MAX_DRIVES]; /* That would still be so with one extent less. */
 };
 
 void placement_foresee(const struct raid *raid, struct prospect *prospect);

@@ -47,8 +47,22 @@ static bool has_slot(const struct raid *raid, const struct relocation *relocatio
     return false;
 }
 
+bool relocation_keeps_spread(const struct raid *raid, const struct relocation *relocation,
+                             unsigned column, const struct drive *drive)
+{
+    const struct geometry *geometry = &relocation->segment->geometry;
+    if (!drive->domain.is_covered && !raid->placement.seating.is_rationed[drive->id])
+        return true;
+    unsigned others = 0;
+    for (unsigned i = 0; i < geometry_width(geometry); i++)
+        others +=
+            i != column && raid->set->drives[relocation->columns[i].drive_id]->domain.number ==
+                               drive->domain.number;
+    return others < geometry->parity_columns;
+}
+
 struct drive *relocation_find_room(const struct raid *raid, const struct relocation *relocation,
-                                   unsigned column)
+                                   unsigned column, const bool *among)
 {
     const struct placement *placement = &raid->placement;
     unsigned span = raid_drive(raid, relocation->segment, column)->span;
@@ -57,7 +71,9 @@ struct drive *relocation_find_room(const struct raid *raid, const struct relocat
     drive_set_for_each(drive, raid->set) {
         uint64_t room = placement_room_on(raid, drive->id);
         if (placement->seating.spans[drive->id] == span && drive->state == DRIVE_ONLINE &&
-            room > most && !has_slot(raid, relocation, column, drive->slot)) {
+            room > most && (!among || among[drive->id]) &&
+            !has_slot(raid, relocation, column, drive->slot) &&
+            relocation_keeps_spread(raid, relocation, column, drive)) {
             best = drive;
             most = room;
         }

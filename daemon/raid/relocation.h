@@ -18,9 +18,14 @@ bool relocation_has_heir(const struct raid *raid, const struct segment *segment,
 struct drive *relocation_find_heir(const struct raid *raid, const struct segment *segment,
                                    unsigned column);
 
-/* Of the online drives of the column's span that could take it, the one with most room; or NULL. */
+/* Whether the column could go to the drive without crowding that drive's failure domain. */
+bool relocation_keeps_spread(const struct raid *raid, const struct relocation *relocation,
+                             unsigned column, const struct drive *drive);
+
+/* Of the online drives of the column's span that could take it, the one with most room; or NULL.
+ * Unless `among` is NULL, it says by id which to consider. */
 struct drive *relocation_find_room(const struct raid *raid, const struct relocation *relocation,
-                                   unsigned column);
+                                   unsigned column, const bool *among);
 
 /* Takes an extent of `drive`, which has one free, for the column. */
 void relocation_add(struct raid *raid, struct relocation *relocation, unsigned column,

@@ -17,6 +17,7 @@ static json_t *type_of(const struct parameter *parameter)
     case PARAMETER_LEVEL:
         return json_pack("[ss]", "string", "integer");
     case PARAMETER_ADDRESSES:
+    case PARAMETER_DOMAINS:
         return json_pack("[ss]", "string", "array");
     default:
         return json_string(parameter_is_list(parameter) ? "array" : "string");
@@ -27,7 +28,8 @@ static json_t *schema_of(const struct parameter *parameter)
 {
     json_t *schema = json_pack("{so ss}", "type", type_of(parameter), "description",
                                parameter->help ?: "The SHA-256 of a passphrase, in hex");
-    if (parameter_is_list(parameter) || parameter->type == PARAMETER_ADDRESSES)
+    if (parameter_is_list(parameter) || parameter->type == PARAMETER_ADDRESSES ||
+        parameter->type == PARAMETER_DOMAINS)
         json_object_set_new(schema, "items", json_pack("{ss}", "type", "string"));
     if (parameter->type == PARAMETER_SECRET)
         json_object_set_new(schema, "format", json_string("password"));

@@ -140,6 +140,7 @@ export function drivePage(scene) {
     card([drive.path, badge(stateOf(drive))], driveActions(scene, name, drive), figures({
       Pool: link(`pool/${name}`, name),
       Role: drive.role,
+      "Failure domain": drive.domain !== drive.path && (drive.domain || false),
       Trouble: drive.trouble || false,
       Size: size(drive.size_bytes),
       Model: drive.model || false,

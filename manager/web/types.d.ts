@@ -8,7 +8,7 @@ interface Controller { name: string; pid: number; state: string }
 interface Drive {
   id: number; path: string; serial: string; model: string | null; role: string; state: string;
   trouble: string | null; leaving: boolean; span: number; size_bytes: number; read_errors: number;
-  write_errors: number; checksum_errors: number; now: Point;
+  write_errors: number; checksum_errors: number; now: Point; domain: string | null;
   smart: { health: string | null; temperature_celsius: number | null } | null;
 }
 interface Task {

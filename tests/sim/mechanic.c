@@ -156,7 +156,8 @@ int WAITS mechanic_migrate(struct rig *rig, struct pool_shape shape)
     trial_trace("migrate to level %s, width %" PRIu64 ", strip %" PRIu64,
                 shape.level ? level_name(shape.level) : "as it is", shape.width, shape.strip_bytes);
     struct pool_plan plan;
-    return conclude(rig, pool_migrate(rig->pool, &shape, false, &plan, &rig->error), RESHAPES);
+    return conclude(rig, pool_migrate(rig->pool, &shape, false, &plan, NULL, &rig->error),
+                    RESHAPES);
 }
 
 struct pool_shape mechanic_any_shape(struct rig *rig, enum raid_level level)
@@ -413,9 +414,12 @@ void WAITS mechanic_finish(struct rig *rig)
     rig_open(rig);
     while (rig->pool->root_mutex.held)
         fiber_sleep(MILLISECOND_NS);
-    unsigned lost = mechanic_lose_most(rig);
-    EXPECT(lost == report.plan.parity_columns * report.plan.shape.spans, "it can spare %u drives",
-           lost);
+    bool has_domains = false;
+    drive_set_for_each(drive, &rig->pool->set)
+        has_domains |= *drive->domain.name != '\0';
+    unsigned lost = mechanic_lose_most(rig),
+             least = report.plan.parity_columns * report.plan.shape.spans;
+    EXPECT(lost == least || (lost > least && has_domains), "it can spare %u drives", lost);
     hosts_verify(rig);
     hosts_audit_space(rig);
     rig_destroy(rig);

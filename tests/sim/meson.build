@@ -3,9 +3,9 @@ simulator = static_library('simulator',
   'standby.c', 'trial.c',
   dependencies: support)
 
-foreach name : ['balance', 'chaos', 'costs', 'damage', 'destaging', 'floor', 'hangs', 'healing',
-                'keys', 'late_writes', 'mishaps', 'ownership', 'pacing', 'remote', 'reshape',
-                'scrub', 'snapshots', 'space', 'sweeps', 'takeover', 'write_back']
+foreach name : ['balance', 'chaos', 'costs', 'damage', 'destaging', 'domains', 'floor', 'hangs',
+                'healing', 'keys', 'late_writes', 'mishaps', 'ownership', 'pacing', 'remote',
+                'reshape', 'scrub', 'snapshots', 'space', 'sweeps', 'takeover', 'write_back']
   program = executable('sim_' + name, 'test_' + name + '.c',
     link_with: simulator, dependencies: support)
   # The longest start first, so that no core idles while the last one ends.

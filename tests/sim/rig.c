@@ -120,7 +120,7 @@ static void choose_drives(struct rig *rig, uint64_t least_bytes)
         sizes[i] = least_bytes + between(0, spread) * SECTOR_BYTES;
         rig->members[i].drive = create_drive(rig, path, sizes[i]);
     }
-    EXPECT(!pool_plan(&rig->shape, sizes, rig->member_count, &rig->plan, &rig->error),
+    EXPECT(!pool_plan(&rig->shape, sizes, NULL, rig->member_count, &rig->plan, &rig->error),
            "a good layout was refused: %s", rig->error.text);
     rig_set_ssd_size(rig, CACHE_DRIVE_MIN_BYTES << (one_in(4) ? below(4) : 0));
 }

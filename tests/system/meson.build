@@ -9,6 +9,7 @@ system_tests = [
   'control',
   'crashes',
   'custody',
+  'domains',
   'drives',
   'drives_kills',
   'encryption',

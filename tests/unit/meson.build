@@ -25,6 +25,7 @@ unit_tests = [
   'scheduler',
   'settings_file',
   'sim_drive',
+  'spread',
   'stats',
   'table',
   'units',

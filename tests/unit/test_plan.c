@@ -9,7 +9,7 @@ static int plan_equal_drives(struct pool_shape shape, unsigned count, uint64_t b
     uint64_t sizes[POOL_MAX_DATA_DRIVES + 1];
     for (unsigned i = 0; i < count; i++)
         sizes[i] = bytes;
-    return pool_plan(&shape, sizes, count, plan, error);
+    return pool_plan(&shape, sizes, NULL, count, plan, error);
 }
 
 static void most_of_the_nominal_capacity_is_usable(void **state)
@@ -68,10 +68,10 @@ static void a_large_drive_counts_as_far_as_the_others_can_match_it(void **state)
     struct pool_plan plan;
     struct error error;
     const uint64_t sizes[] = { 100 * GIB, 10 * GIB, 10 * GIB, 20 * GIB };
-    assert_int_equal(pool_plan(&(struct pool_shape){ RAID_5, .width = 3 }, sizes, 4, &plan, &error),
-                     0);
+    assert_int_equal(
+        pool_plan(&(struct pool_shape){ RAID_5, .width = 3 }, sizes, NULL, 4, &plan, &error), 0);
     assert_int_equal(plan.nominal_bytes, 40 * GIB);
-    assert_int_equal(pool_plan(&(struct pool_shape){ RAID_5 }, sizes, 4, &plan, &error), 0);
+    assert_int_equal(pool_plan(&(struct pool_shape){ RAID_5 }, sizes, NULL, 4, &plan, &error), 0);
     assert_int_equal(plan.nominal_bytes, 30 * GIB);
 }
 

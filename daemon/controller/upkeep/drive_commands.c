@@ -1,7 +1,8 @@
-/* `drive fail`, `drive replace` and `drive remove`. */
+/* `drive set`, `drive fail`, `drive replace` and `drive remove`. */
 #include "common/units.h"
 #include "controller/upkeep/change.h"
 #include "controller/upkeep/member_names.h"
+#include "controller/watch/spare_search.h"
 #include "controller/watch/spares.h"
 #include "drive/open.h"
 #include "pool/members.h"
@@ -19,6 +20,27 @@ static int WAITS add_named(struct change *change, const char *name, struct membe
                              member->path);
     change->ids[change->id_count++] = member->id;
     return 0;
+}
+
+static int WAITS set_on_worker(struct pool *pool, struct change *change)
+{
+    struct command *command = change->command;
+    return pool_set_domain(pool, change->ids, change->id_count,
+                           argument_domain(command->arguments, 0), &command->error);
+}
+
+static int WAITS set(struct change *change)
+{
+    const json_t *names = json_object_get(change->command->arguments, "members");
+    int err = 0;
+    for (size_t i = 0; i < json_array_size(names) && !err; i++)
+        err = add_named(change, json_string_value(json_array_get(names, i)), &(struct member){});
+    return err ?: change_visit(change, set_on_worker);
+}
+
+int WAITS command_drive_set(struct command *command)
+{
+    return change_make(command, set);
 }
 
 static int WAITS fail_on_worker(struct pool *pool, struct change *change)
@@ -110,6 +132,7 @@ static int WAITS replace_with_drive(struct change *change, const struct member *
                          "%s belongs to pool %s, as drive %u, and is in use. Nothing was changed.",
                          path, pool, member->id);
 
+    change->intake.domains[0] = argument_domain(command->arguments, 0);
     change->intake.names[change->intake.count++] = path;
     /* One that the pool still holds could come back while it is being erased. */
     if (change_visit(change, is_released))
@@ -131,6 +154,12 @@ static int WAITS replace_with_named(struct change *change, const struct member *
     return err == NO_SUCH_SPARE ? replace_with_drive(change, old, name) : err;
 }
 
+static bool WAITS names_a_spare(struct command *command, const char *name)
+{
+    return !name || member_search(command->kept, DRIVE_SPARE, name, &(struct member){}) ||
+           spare_named(command->controller, name);
+}
+
 static int WAITS replace(struct change *change)
 {
     struct command *command = change->command;
@@ -150,6 +179,13 @@ static int WAITS replace(struct change *change)
                          "%s is a spare, and holds no data. Nothing was changed. Use `lunctl drive "
                          "remove %s %u`, and then: lunctl spare add --pool %s %s",
                          old.path, pool, old.id, pool, json_string_value(new) ?: "NEW");
+    if (argument_text(command->arguments, "domain") &&
+        names_a_spare(command, json_string_value(new)))
+        return error_set(&command->error, -EINVAL,
+                         "A spare keeps the domain that it has. Nothing was changed. Leave out "
+                         "--domain, and change it afterwards with: lunctl drive set %s DRIVE "
+                         "--domain NAME",
+                         pool);
     return new ? replace_with_named(change, &old, new) : replace_with_any_spare(change, &old);
 }
 

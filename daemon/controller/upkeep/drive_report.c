@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "controller/watch/watch.h"
+#include "drive/domain.h"
 
 static const char *const role_names[] = {
     [DRIVE_DATA] = "data", [DRIVE_CACHE] = "cache", [DRIVE_SPARE] = "spare"
@@ -45,7 +46,7 @@ static json_t *drive_json(const char *pool, const struct drive *drive, struct re
     const char *serial = *drive->serial ? drive->serial : argument_text(smart, "serial") ?: "";
     // clang-format off
     return json_pack("{ss si so so sO? ss ss ss? sb sb so so sb si si so sI sI sI sI sI sI sI sI sI "
-                     "so? so}",
+                     "so? so so sb}",
         "pool", pool,
         "id", drive->id,
         "path", text_to_json(drive->path),
@@ -72,7 +73,9 @@ static json_t *drive_json(const char *pool, const struct drive *drive, struct re
         "write_errors", (json_int_t)counters->write_errors,
         "checksum_errors", (json_int_t)counters->checksum_errors,
         "smart", smart,
-        "stats", report_meter(drive->meter, detail));
+        "stats", report_meter(drive->meter, detail),
+        "domain", drive->set ? text_to_json(domain_label(drive)) : json_null(),
+        "domain_given", drive->domain.is_given);
     // clang-format on
 }
 
@@ -105,9 +108,10 @@ json_t *report_spare(const struct pool *pool, const struct drive *drive)
 {
     struct pool_report report;
     pool_describe(pool, &report);
-    return json_pack("{so so sI ss ss}", "path", text_to_json(drive->path), "serial",
+    return json_pack("{so so sI ss ss so}", "path", text_to_json(drive->path), "serial",
                      text_to_json(drive->serial), "size_bytes", (json_int_t)drive->size_bytes,
-                     "pool", report.name, "state", state_names[drive->state]);
+                     "pool", report.name, "state", state_names[drive->state], "domain",
+                     text_to_json(domain_label(drive)));
 }
 
 json_t *report_recorded_drives(const struct pool_record *record)

@@ -1,6 +1,7 @@
 controller_sources += files(
   'audit.c',
   'change.c',
+  'domain_report.c',
   'drive_commands.c',
   'drive_report.c',
   'member_names.c',

@@ -1,6 +1,10 @@
 /* `pool grow` and `pool migrate`. Each answers once its change is recorded. */
+#include <stdlib.h>
+
+#include "common/alloc.h"
 #include "controller/report.h"
 #include "controller/upkeep/change.h"
+#include "controller/upkeep/domain_report.h"
 #include "controller/upkeep/member_names.h"
 #include "pool/reshape.h"
 
@@ -17,8 +21,16 @@ static int WAITS grow(struct change *change)
     for (unsigned i = 0; i < count; i++) {
         /* A member has grown, and the pool measures all of them. */
         const struct member *member = member_at(command->kept, names[i]);
-        if (!member || member->role != DRIVE_DATA)
+        const char *domain = argument_domain(command->arguments, i);
+        if (!member || member->role != DRIVE_DATA) {
+            change->intake.domains[change->intake.count] = domain;
             change->intake.names[change->intake.count++] = names[i];
+        } else if (*domain) {
+            return error_set(&command->error, -EINVAL,
+                             "%s is a member already, and keeps its domain. Nothing was changed. "
+                             "To change that: lunctl drive set %s %u --domain %s",
+                             names[i], command->kept->record.name, member->id, domain);
+        }
     }
     return change->intake.count ? change_add_drives(change, grow_on_worker)
                                 : change_visit(change, grow_on_worker);
@@ -52,12 +64,14 @@ static int WAITS migrate_on_worker(struct pool *pool, struct change *change)
 
     bool dry_run = argument_flag(arguments, "dry_run");
     struct pool_plan plan;
-    if ((err = pool_migrate(pool, &shape, dry_run, &plan, &command->error)) || !dry_run)
+    AUTO_FREE struct exposure *exposure = NEW(struct exposure);
+    if ((err = pool_migrate(pool, &shape, dry_run, &plan, exposure, &command->error)) || !dry_run)
         return err;
     struct pool_report report;
     pool_describe(pool, &report);
     command->result = json_pack("{sb ss}", "dry_run", true, "name", report.name);
     json_object_update_new(command->result, report_plan(&plan));
+    report_exposure(command->result, exposure);
     return 0;
 }
 

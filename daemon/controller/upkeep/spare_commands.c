@@ -43,7 +43,7 @@ static int WAITS add(struct change *change)
     if (argument_flag(command->arguments, "dry_run"))
         return change_visit(change, find_least_bytes)
                    ?: change_try_drives(command, NULL, change->intake.min_bytes);
-    change->intake.count = command_drives(command, change->intake.names);
+    command_list_drives(command, &change->intake);
     return change_add_drives(change, add_on_worker);
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/names.h"
 #include "controller/watch/internal.h"
 #include "runtime/worker.h"
 
@@ -33,15 +34,18 @@ struct shelf_file {
 
 static bool parse_spare(json_t *json, struct spare *spare)
 {
-    const char *path, *serial, *state, *taker;
+    const char *path, *serial, *state, *taker, *domain = "";
     json_int_t tag, size_bytes;
-    if (json_unpack(json, "{sI ss ss sI ss ss}", "tag", &tag, "path", &path, "serial", &serial,
-                    "size_bytes", &size_bytes, "state", &state, "taker", &taker) ||
-        (uint64_t)tag > MAX_TAG || size_bytes < 0 || strlen(path) >= sizeof spare->path)
+    if (json_unpack(json, "{sI ss ss sI ss ss s?s}", "tag", &tag, "path", &path, "serial", &serial,
+                    "size_bytes", &size_bytes, "state", &state, "taker", &taker, "domain",
+                    &domain) ||
+        (*domain && name_check_domain(domain, &(struct error){})) || (uint64_t)tag > MAX_TAG ||
+        size_bytes < 0 || strlen(path) >= sizeof spare->path)
         return false;
     *spare = (struct spare){ .tag = tag, .size_bytes = size_bytes };
     snprintf(spare->path, sizeof spare->path, "%s", path);
     snprintf(spare->serial, sizeof spare->serial, "%s", serial);
+    snprintf(spare->domain, sizeof spare->domain, "%s", domain);
     snprintf(spare->taker.text, sizeof spare->taker.text, "%s", taker);
     for (; spare->state < ARRAY_COUNT(state_names); spare->state++)
         if (!strcmp(state_names[spare->state], state))
@@ -88,12 +92,13 @@ static int write_file(void *argument)
     const struct shelf_file *file = argument;
     json_t *spares = json_array();
     for (const struct spare *spare = file->spares; spare < file->spares + file->count; spare++)
-        json_array_append_new(
-            spares, json_pack("{sI so so sI ss so}", "tag", (json_int_t)spare->tag, //
-                              "path", text_to_json(spare->path), "serial",
-                              text_to_json(spare->serial), //
-                              "size_bytes", (json_int_t)spare->size_bytes, "state",
-                              state_names[spare->state], "taker", text_to_json(spare->taker.text)));
+        json_array_append_new(spares,
+                              json_pack("{sI so so sI ss so ss}", "tag", (json_int_t)spare->tag, //
+                                        "path", text_to_json(spare->path), "serial",
+                                        text_to_json(spare->serial), //
+                                        "size_bytes", (json_int_t)spare->size_bytes, "state",
+                                        state_names[spare->state], "taker",
+                                        text_to_json(spare->taker.text), "domain", spare->domain));
     json_auto_t *json = json_pack("{si so}", "version", FILE_VERSION, "spares", spares);
     AUTO_FREE char *text = json_dumps(json, JSON_INDENT(2));
     int err = record_write_file(file->path, text);

@@ -20,6 +20,7 @@ struct spare {
     uint64_t tag; /* Its label's. */
     char path[DRIVE_PATH_MAX_BYTES + 1];
     char serial[DRIVE_SERIAL_MAX_BYTES + 1];
+    char domain[NAME_MAX_BYTES + 1]; /* Empty unless it was given one. */
     uint64_t size_bytes;
     enum spare_state state;
     struct pool_id_text taker;

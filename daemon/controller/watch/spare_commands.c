@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "controller/report.h"
+#include "controller/upkeep/domain_report.h"
 #include "controller/watch/internal.h"
 #include "controller/watch/spare_search.h"
 #include "controller/watch/spares.h"
@@ -16,9 +17,10 @@ static json_t *describe(struct watch *watch, const struct spare *spare)
                         : spare->state != SPARE_READY                      ? "missing"
                         : smart_predicts_failure(watch->smart, spare->tag) ? "failing"
                                                                            : "online";
-    return json_pack("{so so sI sn ss}", "path", text_to_json(spare->path), //
-                     "serial", text_to_json(spare->serial),                 //
-                     "size_bytes", (json_int_t)spare->size_bytes, "pool", "state", state);
+    return json_pack("{so so sI sn ss so}", "path", text_to_json(spare->path), //
+                     "serial", text_to_json(spare->serial),                    //
+                     "size_bytes", (json_int_t)spare->size_bytes, "pool", "state", state, "domain",
+                     report_domain_at(spare->path, spare->domain));
 }
 
 struct labelling {
@@ -57,6 +59,7 @@ static int WAITS add_one(struct command *command, struct device *device, json_t 
                            .state = SPARE_JOINING };
     memcpy(spare.path, device->path, sizeof spare.path);
     memcpy(spare.serial, device->serial, sizeof spare.serial);
+    memcpy(spare.domain, device->domain, sizeof spare.domain);
     drop_former_self(controller, &spare);
 
     SPARE_LOCK int lock = shelf_lock(controller, spare.tag, 0, error);
@@ -185,10 +188,11 @@ static void list_dedicated(struct controller *controller, const json_t *pool, js
         json_auto_t *smart = smart_describe(controller, argument_text(drive, "path"));
         bool failing = !strcmp(argument_text(smart, "health") ?: "", "failing");
         json_array_append_new(
-            spares, json_pack("{sO sO sO sO ss}", "path", json_object_get(drive, "path"), //
-                              "serial", json_object_get(drive, "serial"),                 //
-                              "size_bytes", json_object_get(drive, "size_bytes"),         //
-                              "pool", json_object_get(pool, "name"),                      //
+            spares, json_pack("{sO sO sO sO sO ss}", "path", json_object_get(drive, "path"), //
+                              "serial", json_object_get(drive, "serial"),                    //
+                              "size_bytes", json_object_get(drive, "size_bytes"),            //
+                              "domain", json_object_get(drive, "domain"),                    //
+                              "pool", json_object_get(pool, "name"),                         //
                               "state", failing ? "failing" : argument_text(drive, "state")));
     }
 }

@@ -39,7 +39,7 @@ void WAITS spare_survey(struct controller *controller, bool all);
 uint64_t WAITS spare_named(struct controller *controller, const char *name);
 
 /* For whoever has the pool's `changes`, while it is open. `drive_id` is the drive to replace, or
- * AS_SPARE to make it a spare of that pool. Takes the smallest global spare that will do.
+ * AS_SPARE to make it a spare of that pool. Takes the global spare that suits best.
  *   NO_SUCH_SPARE  there is none, and will be none until the shelf changes
  *   -EAGAIN        there is one, but it is missing or in use */
 enum { AS_SPARE = POOL_MAX_DRIVES };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/alloc.h"
 #include "common/units.h"
 #include "controller/opening.h"
 #include "controller/watch/internal.h"
@@ -34,6 +35,7 @@ static int WAITS give_on_worker(struct service *service, void *argument)
     if (err)
         return err;
     gift->offered = true;
+    memcpy(device->domain, gift->spare.domain, sizeof device->domain);
     return gift->drive_id == AS_SPARE
                ? pool_add_spares(service->pool, &device, 1, gift->error)
                : pool_replace_drive(service->pool, gift->drive_id, device, gift->error);
@@ -99,18 +101,54 @@ static int WAITS give(struct gift *gift, uint64_t tag, const char *name)
     return hand_over(gift);
 }
 
-/* Those that were there at the last look come first. */
-static unsigned list_candidates(struct watch *watch, uint64_t min_bytes, uint64_t *tags)
+struct shortlist {
+    unsigned drive_id, count;
+    struct contender {
+        struct spare spare;
+        unsigned rank;
+    } items[MAX_GLOBAL_SPARES];
+};
+
+static int rank_on_worker(struct service *service, void *argument)
 {
-    unsigned count = 0;
-    for (int pass = 0; pass < 2; pass++) {
-        for (unsigned i = 0; i < watch->shelf.count; i++) {
-            const struct spare *spare = &watch->shelf.spares[i];
-            if ((spare->state == SPARE_READY) == !pass && spare->size_bytes >= min_bytes &&
-                !smart_predicts_failure(watch->smart, spare->tag))
-                tags[count++] = spare->tag;
-        }
+    struct shortlist *list = argument;
+    for (struct contender *item = list->items; item < list->items + list->count; item++)
+        item->rank =
+            pool_rank_spare(service->pool, list->drive_id, item->spare.path, item->spare.domain);
+    return 0;
+}
+
+/* Those that were there at the last look come first; then by their domains, and then by size. */
+static int compare_contenders(const void *first, const void *second)
+{
+    const struct contender *one = first, *other = second;
+    if ((one->spare.state == SPARE_READY) != (other->spare.state == SPARE_READY))
+        return one->spare.state == SPARE_READY ? -1 : 1;
+    if (one->rank != other->rank)
+        return one->rank < other->rank ? -1 : 1;
+    if (one->spare.size_bytes != other->spare.size_bytes)
+        return one->spare.size_bytes < other->spare.size_bytes ? -1 : 1;
+    return strcmp(one->spare.path, other->spare.path);
+}
+
+static unsigned WAITS list_candidates(const struct gift *gift, uint64_t *tags)
+{
+    struct watch *watch = gift->kept->controller->watch;
+    AUTO_FREE struct shortlist *list = NEW(struct shortlist);
+    list->drive_id = gift->drive_id;
+    for (unsigned i = 0; i < watch->shelf.count; i++) {
+        const struct spare *spare = &watch->shelf.spares[i];
+        if (spare->size_bytes >= gift->min_bytes &&
+            !smart_predicts_failure(watch->smart, spare->tag))
+            list->items[list->count++].spare = *spare;
     }
+    service_visit(&gift->kept->service, rank_on_worker, list);
+    qsort(list->items, list->count, sizeof *list->items, compare_contenders);
+
+    unsigned count = 0;
+    for (unsigned i = 0; i < list->count; i++)
+        if (list->items[i].rank < SPARE_NEEDLESS)
+            tags[count++] = list->items[i].spare.tag;
     return count;
 }
 
@@ -122,7 +160,7 @@ int WAITS spares_give(struct kept_pool *kept, unsigned drive_id, uint64_t min_by
     if (shelf_load(kept->controller, error))
         return -EAGAIN;
     uint64_t tags[MAX_GLOBAL_SPARES];
-    unsigned count = list_candidates(kept->controller->watch, min_bytes, tags);
+    unsigned count = list_candidates(&gift, tags);
 
     int result = NO_SUCH_SPARE;
     for (unsigned i = 0; i < count && !kept->controller->stopping; i++) {

@@ -14,7 +14,7 @@ int WAITS spares_remove(struct command *command);
 enum { NO_SUCH_SPARE = -ESRCH };
 
 /* Replaces data drive `drive_id` with the global spare that `name` leads to, or with NULL, the
- * smallest that will do. The pool is open and locked, and its record is updated.
+ * one that suits best. The pool is open and locked, and its record is updated.
  *   NO_SUCH_SPARE  `name` is no global spare, or none will do; `error` is not set */
 int WAITS spares_take(struct kept_pool *kept, const char *name, unsigned drive_id,
                       struct error *error);

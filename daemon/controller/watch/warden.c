@@ -47,15 +47,22 @@ static struct smart *smart_of(const struct ward *ward)
     return ward->warden->controller->watch->smart;
 }
 
-static unsigned choose_own_spare(const struct pool *pool, struct smart *smart, uint64_t min_bytes)
+static unsigned choose_own_spare(const struct pool *pool, const struct need *need)
 {
     const struct drive *best = NULL;
+    unsigned best_rank = 0;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++) {
         const struct drive *drive = pool_drive(pool, id);
-        if (drive && drive->role == DRIVE_SPARE && drive->state == DRIVE_ONLINE &&
-            drive->size_bytes >= min_bytes && !smart_predicts_failure(smart, drive->tag) &&
-            (!best || drive->size_bytes < best->size_bytes))
+        if (!drive || drive->role != DRIVE_SPARE || drive->state != DRIVE_ONLINE ||
+            drive->size_bytes < need->min_bytes ||
+            smart_predicts_failure(smart_of(need->ward), drive->tag))
+            continue;
+        unsigned rank = pool_rank_spare(pool, need->drive_id, drive->path, drive->domain.name);
+        if (!best || rank < best_rank ||
+            (rank == best_rank && drive->size_bytes < best->size_bytes)) {
             best = drive;
+            best_rank = rank;
+        }
     }
     return best ? best->id : AS_SPARE;
 }
@@ -94,7 +101,7 @@ static int find_need(struct service *service, void *argument)
     need->drive_tag = drive->tag;
     if (of_data) {
         need->min_bytes = pool_spare_bytes_for(service->pool, drive->id);
-        need->spare_id = choose_own_spare(service->pool, smart_of(need->ward), need->min_bytes);
+        need->spare_id = choose_own_spare(service->pool, need);
     }
     return 0;
 }
