@@ -7,6 +7,10 @@
 #include "drive/set.h"
 
 #define RENEWAL_NS (LEASE_NS / 2)
+/* An owner's epoch goes on from the notices that it finds, and has to fit a root. */
+#define MAX_EPOCH (UINT64_C(1) << 61)
+
+enum { READ_TRIES = 3 };
 
 static const uint8_t notice_magic[8] = "LUNDNOTE";
 
@@ -21,13 +25,14 @@ struct notice *notice_create(const uint64_t pool_id[2], uint64_t epoch, struct h
 
 bool notice_is_newer(const struct notice *notice, const uint64_t pool_id[2], uint64_t epoch)
 {
-    return notice->epoch > epoch && !memcmp(notice->magic, notice_magic, sizeof notice_magic) &&
+    return notice->epoch > epoch && notice->epoch < MAX_EPOCH &&
+           !memcmp(notice->magic, notice_magic, sizeof notice_magic) &&
            !memcmp(notice->pool_id, pool_id, sizeof notice->pool_id) &&
            notice->checksum == stored_checksum(notice, BLOCK_BYTES) && notice->host.name[0] &&
            !notice->host.name[NAME_MAX_BYTES];
 }
 
-static bool has_a_share(const struct drive *drive)
+bool drive_takes_notices(const struct drive *drive)
 {
     return drive->role == DRIVE_DATA && drive->state == DRIVE_ONLINE && drive->device->shared;
 }
@@ -38,16 +43,24 @@ static int compare_times(const void *first, const void *second)
     return (*a > *b) - (*a < *b);
 }
 
-/* By half of the drives, so that a slow one holds nothing up. */
-static uint64_t end_of_lease(const struct drive_set *set)
+/* By half of the drives, so that a slow one holds nothing up. NEVER if there are none. */
+static uint64_t median_end(const struct drive_set *set, bool unreadable)
 {
     uint64_t times[POOL_MAX_DRIVES];
     size_t count = 0;
     drive_set_for_each(drive, set)
-        if (has_a_share(drive))
+        if (drive_takes_notices(drive) && drive->lease.unreadable == unreadable)
             times[count++] = drive->lease.until_ns;
     qsort(times, count, sizeof *times, compare_times);
     return count ? times[count / 2] : NEVER;
+}
+
+/* A notice that cannot be read may be newer. Only if none can be read do requests go all the same,
+ * since it takes them to find out what is wrong with the drives. */
+static uint64_t end_of_lease(const struct drive_set *set)
+{
+    uint64_t end_ns = median_end(set, false);
+    return end_ns != NEVER ? end_ns : median_end(set, true);
 }
 
 static void give_up(struct drive_set *set, struct host_id to)
@@ -61,11 +74,12 @@ static void give_up(struct drive_set *set, struct host_id to)
     }
 }
 
-/* A read of one drive's notice, or the write of ours. */
+/* A read of one drive's notice, and then the write of ours if that is not there. */
 struct visit {
     struct device_io io;
     struct drive *drive;
-    uint64_t sent_ns;
+    uint64_t began_ns;
+    unsigned failed_reads;
 };
 
 static void renew(struct drive_set *set);
@@ -85,43 +99,68 @@ static bool outranks(const struct notice *found, const struct notice *own)
            found->checksum != own->checksum;
 }
 
-/* A drive that fails here is left to the requests that follow, which find out what is wrong. */
 static void end_visit(struct device_io *io, int result)
 {
     AUTO_FREE struct visit *visit = CONTAINER_OF(io, struct visit, io);
-    AUTO_FREE struct notice *found = io->data;
     struct drive *drive = visit->drive;
-    drive->lease = (struct lease_share){ visit->sent_ns + LEASE_NS, result == BLOCK_BYTES };
-    if (drive->lease.posted && drive->state == DRIVE_ONLINE &&
-        outranks(found, drive->set->lease.notice))
-        give_up(drive->set, found->host);
+    free(io->data);
+    drive->lease = (struct lease_share){ visit->began_ns + LEASE_NS,
+                                         .unreadable = visit->failed_reads == READ_TRIES };
     renew(drive->set);
     latch_lower(&drive->pending);
 }
 
-/* These pass the late writes by: a notice that lands late is only older. */
-static void visit_drive(struct drive *drive)
+static void end_read(struct device_io *io, int result);
+
+/* These pass the late writes by: a notice that lands late is only older, and gets replaced. */
+static void transfer(struct visit *visit, enum device_operation operation)
 {
-    bool reads = drive->lease.posted;
-    struct visit *visit = NEW(struct visit);
-    void *block = memcpy(alloc_blocks(1), drive->set->lease.notice, BLOCK_BYTES);
-    *visit = (struct visit){
-        { reads ? DEVICE_READ : DEVICE_WRITE, NOTICE_OFFSET, BLOCK_BYTES, block, end_visit },
-        drive,
-        loop_now_ns(),
-    };
+    struct drive *drive = visit->drive;
+    bool reads = operation == DEVICE_READ;
+    visit->io = (struct device_io){ operation, NOTICE_OFFSET, BLOCK_BYTES, visit->io.data,
+                                    reads ? end_read : end_visit };
     *(reads ? &drive->counters->reads : &drive->counters->writes) += 1;
     *(reads ? &drive->counters->read_bytes : &drive->counters->write_bytes) += BLOCK_BYTES;
+    drive->device->submit(drive->device, &visit->io);
+}
+
+/* What cannot be read is overwritten only at the second visit in a row: that mends a bad sector,
+ * and a passing error costs no other host its notice. */
+static void end_read(struct device_io *io, int result)
+{
+    struct visit *visit = CONTAINER_OF(io, struct visit, io);
+    struct drive *drive = visit->drive;
+    const struct notice *own = drive->set->lease.notice, *found = io->data;
+    bool was_read = result == BLOCK_BYTES;
+    if (was_read && drive->state == DRIVE_ONLINE && outranks(found, own))
+        give_up(drive->set, found->host);
+
+    bool goes_on = own && drive->state == DRIVE_ONLINE;
+    if (goes_on && !was_read && ++visit->failed_reads < READ_TRIES) {
+        transfer(visit, DEVICE_READ);
+    } else if (goes_on &&
+               (was_read ? memcmp(found, own, BLOCK_BYTES) != 0 : drive->lease.unreadable)) {
+        memcpy(io->data, own, BLOCK_BYTES);
+        transfer(visit, DEVICE_WRITE);
+    } else {
+        end_visit(io, result);
+    }
+}
+
+static void visit_drive(struct drive *drive)
+{
+    struct visit *visit = NEW(struct visit);
+    *visit = (struct visit){ { .data = alloc_blocks(1) }, drive, loop_now_ns() };
     drive->lease.busy = true;
     latch_raise(&drive->pending);
-    drive->device->submit(drive->device, &visit->io);
+    transfer(visit, DEVICE_READ);
 }
 
 static void visit_due_drives(struct drive_set *set)
 {
     set->lease.renewal_ns = loop_now_ns() + RENEWAL_NS;
     drive_set_for_each(drive, set)
-        if (has_a_share(drive) && !drive->lease.busy &&
+        if (drive_takes_notices(drive) && !drive->lease.busy &&
             drive->lease.until_ns <= set->lease.renewal_ns)
             visit_drive(drive);
 }

@@ -13,7 +13,7 @@
 #define LEASE_NS (600 * MILLISECOND_NS)
 #define NOTICE_OFFSET (248 * KIB)
 
-struct device;
+struct drive;
 struct drive_io;
 struct drive_set;
 
@@ -33,6 +33,9 @@ struct notice {
 };
 static_assert(sizeof(struct notice) == BLOCK_BYTES, "a notice fills one block");
 
+/* Whether it is an online data drive that other hosts may reach. */
+bool drive_takes_notices(const struct drive *drive);
+
 /* To be freed. */
 struct notice *notice_create(const uint64_t pool_id[2], uint64_t epoch, struct host_id host);
 /* Whether this block is a sound notice of the pool, of a later epoch. */
@@ -47,10 +50,11 @@ struct lease {
     void (*lost)(struct drive_set *set, struct host_id to);
 };
 
-/* One drive's part. Zeroed, our notice has yet to be posted there. */
+/* One drive's part. Zeroed, its notice has yet to be read. */
 struct lease_share {
     uint64_t until_ns;
-    bool posted, busy;
+    bool unreadable; /* At the last visit. */
+    bool busy;
 };
 
 /* For drive.c. If false, `io` is held, and goes to drive_send later. */

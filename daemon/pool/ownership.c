@@ -27,6 +27,7 @@ static bool is_ours(const struct pool *pool, const struct host_id *owner)
 struct search {
     const struct pool *pool;
     struct host_id owner;
+    uint64_t epoch; /* The highest that is promised, or that a notice has. */
 };
 
 /* A host that is taking the pool over has posted notices, but not yet written a root. */
@@ -35,10 +36,11 @@ static int WAITS read_notice(struct drive *drive, void *argument)
     struct search *search = argument;
     const struct root_head *head = &search->pool->root->head;
     AUTO_FREE struct notice *notice = alloc_blocks(1);
-    if (drive->role == DRIVE_DATA && drive->device->shared &&
-        !drive_read(drive, NOTICE_OFFSET, BLOCK_BYTES, notice) &&
-        notice_is_newer(notice, head->pool_id, head->promised_epoch) &&
-        !is_ours(search->pool, &notice->host))
+    if (!drive_takes_notices(drive) || drive_read(drive, NOTICE_OFFSET, BLOCK_BYTES, notice) ||
+        !notice_is_newer(notice, head->pool_id, head->promised_epoch))
+        return 0;
+    search->epoch = MAX(search->epoch, notice->epoch);
+    if (!is_ours(search->pool, &notice->host))
         search->owner = notice->host;
     return 0;
 }
@@ -67,8 +69,11 @@ int WAITS ownership_check(struct pool *pool, struct error *error)
 {
     if (!pool->options.host)
         return 0;
-    struct search search = { pool, pool->root->owner };
+    struct search search = { pool, pool->root->owner, pool->root->head.promised_epoch };
     drive_set_apply(&pool->set, read_notice, &search);
+    /* Or the lease would yield to a notice that an opening left when it was cut off. */
+    if (!pool->set.read_only)
+        pool->root->head.promised_epoch = search.epoch;
 
     struct journal *journal = pool->options.journal;
     bool was_open_here = journal && journal->owner.name[0];
@@ -88,9 +93,10 @@ bool ownership_is_contested(const struct pool *pool)
     return pool->rival.name[0] && !pool->set.read_only;
 }
 
+/* Gives 1 if it has sent one. A drive that fails here does so again when the pool is opened. */
 static int WAITS post_notice(struct drive *drive, void *notice)
 {
-    if (drive->role != DRIVE_DATA || !drive->device->shared)
+    if (!drive_takes_notices(drive))
         return 0;
     device_write(drive->device, NOTICE_OFFSET, BLOCK_BYTES, notice);
     return 1;

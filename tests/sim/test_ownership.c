@@ -23,19 +23,24 @@ static struct rig *WAITS start(const struct trial *trial)
     return rig;
 }
 
-static int WAITS open_as(struct rig *rig, const struct host_id *host, bool takeover,
-                         struct pool **pool)
+static int WAITS open_with(struct rig *rig, struct pool_options options, struct pool **pool)
 {
     struct device *devices[RIG_MAX_DRIVES + RIG_SSDS];
     unsigned count = 0;
     for_each_drive(member, rig)
         devices[count++] = sim_drive_open_beside(member->drive);
-    struct pool_options options = { rig->options.budget, rig->options.timeouts, .host = host,
-                                    .takeover = takeover };
+    options.budget = rig->options.budget;
+    options.timeouts = rig->options.timeouts;
     int err = pool_open(rig->id, devices, count, &options, pool, &rig->error);
     trial_progress();
     trial_count(REFUSED_OPENS, err != 0);
     return err;
+}
+
+static int WAITS open_as(struct rig *rig, const struct host_id *host, bool takeover,
+                         struct pool **pool)
+{
+    return open_with(rig, (struct pool_options){ .host = host, .takeover = takeover }, pool);
 }
 
 static uint64_t count_writes(struct rig *rig)
@@ -167,6 +172,99 @@ static void WAITS an_owner_does_not_come_back_during_a_takeover(struct trial *tr
     rig_destroy(rig);
 }
 
+static void WAITS a_notice_that_cannot_be_read_gives_no_lease(struct trial *trial)
+{
+    struct rig *rig = start(trial);
+    fiber_sleep(5 * SECOND_NS);
+    struct pool *pool;
+    rig->overwhelmed = true;
+    EXPECT(!open_as(rig, &second, true, &pool) && !pool_export(pool), "the pool did not move: %s",
+           rig->error.text);
+
+    const struct member *readable = &rig->members[below(rig->member_count)];
+    for_each_member(member, rig)
+        if (member != readable)
+            sim_drive_spoil(member->drive, NOTICE_OFFSET);
+    readable->drive->faults.hung_until_ns = loop_now_ns() + LEASE_NS / 4;
+    uint64_t writes = count_writes(rig);
+    EXPECT(host_request(&rig->slots[0], REQUEST_WRITE, rig->slots[0].start, BLOCK_BYTES, 0),
+           "the first host has answered a write");
+    EXPECT(count_writes(rig) == writes, "the first host has written");
+    rig_destroy(rig);
+}
+
+static int WAITS derive_slowly(int (*derive)(void *), void *argument)
+{
+    fiber_sleep(10 * SECOND_NS);
+    return derive(argument);
+}
+
+static void WAITS open_slowly(void *argument)
+{
+    struct rig *rig = argument;
+    struct pool_options options = { .host = rig->options.host,
+                                    .passphrase = &rig->passphrase,
+                                    .run_blocking = derive_slowly };
+    struct pool *pool;
+    EXPECT(open_with(rig, options, &pool) && strstr(rig->error.text, "host second "),
+           "the first host has opened the pool too");
+}
+
+static void WAITS a_host_that_is_overtaken_while_it_opens_writes_nothing(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_ROOMY);
+    rig_share(rig);
+    rig_encrypt(rig);
+    rig_format(rig);
+    rig_close(rig);
+
+    struct latch opening = { 0 };
+    latch_spawn(&opening, open_slowly, rig);
+    fiber_sleep(2 * SECOND_NS);
+    struct pool *pool;
+    EXPECT(!open_as(rig, &second, true, &pool) && !pool_close(pool), "no takeover: %s",
+           rig->error.text);
+    uint64_t writes = count_writes(rig);
+    latch_wait(&opening);
+    EXPECT(count_writes(rig) == writes, "the first host has written");
+    rig_destroy(rig);
+}
+
+static void WAITS plant_notice(struct rig *rig, struct member *member, uint64_t epoch,
+                               struct host_id host)
+{
+    AUTO_FREE struct notice *notice = notice_create(rig->id.words, epoch, host);
+    struct device *device = sim_drive_open_beside(member->drive);
+    EXPECT(!device_write(device, NOTICE_OFFSET, BLOCK_BYTES, notice), "no notice was planted");
+    device->close(device);
+}
+
+/* Openings that were cut off can leave notices that are ahead of every root. */
+static void WAITS an_owner_replaces_notices_that_are_stale_or_damaged(struct trial *trial)
+{
+    struct rig *rig = start(trial);
+    rig_close(rig);
+    plant_notice(rig, &rig->members[below(rig->member_count)], 9, *rig->options.host);
+    rig_open(rig);
+    struct sim_drive *drive = rig->members[0].drive;
+    struct notice own = *(const struct notice *)sim_drive_peek(drive, NOTICE_OFFSET);
+
+    for_each_member(member, rig) {
+        plant_notice(rig, member, 1, second);
+        if (one_in(2))
+            sim_drive_spoil(member->drive, NOTICE_OFFSET);
+    }
+    for (int round = 0; round < 3; round++) {
+        fiber_sleep(LEASE_NS);
+        host_fill(&rig->slots[0], rig->slots[0].start, BLOCK_BYTES);
+    }
+    for_each_member(member, rig)
+        EXPECT(!memcmp(sim_drive_peek(member->drive, NOTICE_OFFSET), &own, sizeof own),
+               "%s lacks the owner's notice", member->drive->path);
+    hosts_verify(rig);
+    rig_destroy(rig);
+}
+
 static void WAITS a_slow_drive_holds_no_lease_up(struct trial *trial)
 {
     struct rig *rig = rig_create(rig_redundant_level(trial->seed), RIG_ROOMY);
@@ -191,6 +289,10 @@ int main(int argc, char **argv)
         { SCENARIO(only_an_export_frees_a_pool), 18, SEEN(REFUSED_OPENS) | SEEN(POWER_CUTS) },
         { SCENARIO(a_live_owner_stops_before_its_heir_begins), 27, SEEN(REQUESTS) },
         { SCENARIO(an_owner_does_not_come_back_during_a_takeover), 9, SEEN(KILLS) },
+        { SCENARIO(a_notice_that_cannot_be_read_gives_no_lease), 9, SEEN(REQUESTS) },
+        { SCENARIO(a_host_that_is_overtaken_while_it_opens_writes_nothing), 9,
+          SEEN(REFUSED_OPENS) },
+        { SCENARIO(an_owner_replaces_notices_that_are_stale_or_damaged), 9, SEEN(REQUESTS) },
         { SCENARIO(a_slow_drive_holds_no_lease_up), 9, SEEN(REQUESTS) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
