@@ -21,9 +21,9 @@ struct cache_report {
     uint64_t memory_for_all_bytes; /* The `memory_bytes` that would index all of it. */
 };
 
-/* `memory_bytes` bounds the index and the buffers together. `identity` is
- * random, and the same for as long as these areas are this pool's cache. Drives may be missing, or
- * fail at any time. The index loads in the background; until then, a block may miss. */
+/* `memory_bytes` bounds the index and the buffers together. `identity` is random, and tells this
+ * pool's slabs from another's. Drives may be missing, or fail at any time. The index loads in the
+ * background; until then, a block may miss. */
 struct cache *cache_open(const struct cache_area *areas, unsigned area_count, size_t memory_bytes,
                          uint64_t identity);
 

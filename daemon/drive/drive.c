@@ -131,8 +131,8 @@ static void device_answered(struct device_io *remainder, int result)
         remainder->data = (char *)remainder->data + progress;
         send_remainder(io);
     } else {
-        io->drive->read_error_score -=
-            io->drive->read_error_score && remainder->operation == DEVICE_READ;
+        if (remainder->operation == DEVICE_READ && io->drive->read_error_score)
+            io->drive->read_error_score--;
         io->drive->writes_done += remainder->operation == DEVICE_WRITE;
         finish(io, 0);
     }

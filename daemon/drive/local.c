@@ -10,7 +10,6 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/sysmacros.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -360,19 +359,6 @@ bool WAITS device_is_locked_by(const char *name, pid_t pid)
     return !device_name_is_uri(name) && run_blocking(find_lock, &(struct lock_query){ name, pid });
 }
 
-static uint64_t read_attribute(dev_t device, const char *name)
-{
-    AUTO_FREE char *path =
-        alloc_printf("/sys/dev/block/%u:%u/%s", major(device), minor(device), name);
-    char text[32] = "";
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return 0;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    return length > 0 ? strtoull(text, NULL, 10) : 0;
-}
-
 uint64_t device_stamp(const char *name)
 {
     struct stat status;
@@ -384,8 +370,8 @@ uint64_t device_stamp(const char *name)
         status.st_dev,
         status.st_ino,
         status.st_ctim.tv_sec * SECOND_NS + status.st_ctim.tv_nsec,
-        is_block ? read_attribute(status.st_rdev, "size") : (uint64_t)status.st_size,
-        is_block ? read_attribute(status.st_rdev, "diskseq") : 0,
+        is_block ? topology_read_number(status.st_rdev, "size") : (uint64_t)status.st_size,
+        is_block ? topology_read_number(status.st_rdev, "diskseq") : 0,
     };
     return checksum_bytes(facts, sizeof facts) | 1;
 }

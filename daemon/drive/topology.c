@@ -54,6 +54,12 @@ static char *directory_of(dev_t device)
     return alloc_printf("/sys/dev/block/%u:%u", major(device), minor(device));
 }
 
+uint64_t topology_read_number(dev_t device, const char *name)
+{
+    AUTO_FREE char *directory = directory_of(device);
+    return read_number(directory, name);
+}
+
 char *topology_disk_directory(dev_t device)
 {
     AUTO_FREE char *directory = directory_of(device);

@@ -29,6 +29,9 @@ char *topology_find_use(const char *path);
 /* The file of a loop device, or of the one that a partition is on. Otherwise NULL. */
 char *topology_backing_file(dev_t device);
 
+/* A block device's attribute in sysfs, or 0. */
+uint64_t topology_read_number(dev_t device, const char *name);
+
 /* The sysfs directory of a disk, or of the one that a partition is on. */
 char *topology_disk_directory(dev_t device);
 

@@ -55,7 +55,8 @@ static uint64_t keep_best(uint64_t *best_ns, uint64_t took_ns)
     return *best_ns = MIN(*best_ns ?: NEVER, took_ns);
 }
 
-bool traffic_hosts_are_busy(struct traffic *traffic)
+/* Whether the hosts spend a good part of their time waiting for the drives. */
+static bool judge_hosts_busy(struct traffic *traffic)
 {
     uint64_t window_ns = loop_now_ns() - traffic->busy_since_ns;
     bool busy = 100 * traffic->hosts_waited_ns >= BUSY_PERCENT * MAX(window_ns, BUSY_WINDOW_NS);
@@ -70,7 +71,7 @@ bool traffic_hosts_are_busy(struct traffic *traffic)
 
 uint64_t traffic_upkeep_due_ns(struct traffic *traffic)
 {
-    return traffic_hosts_are_busy(traffic) ? traffic->upkeep_due_ns : 0;
+    return judge_hosts_busy(traffic) ? traffic->upkeep_due_ns : 0;
 }
 
 /* Drives are judged by their short reads from afar, since a file or a URI tells nothing of what is

@@ -42,9 +42,6 @@ struct traffic_lane {
     struct list held;
 };
 
-/* Whether the hosts spend a good part of their time waiting for the drives. */
-bool traffic_hosts_are_busy(struct traffic *traffic);
-
 /* When upkeep (see fiber_set_upkeep) may take its next step. It may be past. */
 uint64_t traffic_upkeep_due_ns(struct traffic *traffic);
 

@@ -13,10 +13,9 @@ struct map_hole {
 /* Empty when zeroed. An entry inside a hole is newer than it. */
 struct map_changes {
     struct table entries;
-    struct table holes; /* Those of all layers. */
-    /* Those of one layer, in order of layer and then of block; and the keys that any of them has.
-     */
-    struct table layer_holes, stirred;
+    struct table holes;       /* Those of all layers. */
+    struct table layer_holes; /* Those of one layer, in order of layer and then of block. */
+    struct table stirred;     /* The ranges of keys that have such a hole in any layer. */
 };
 
 void changes_clear(struct map_changes *changes);

@@ -37,9 +37,9 @@ struct merge {
     int error;
     bool met_damage;
     unsigned pages_opened;
-    /* Whether the last subtree was kept; and if the next leaf follows one, where its range starts.
-     */
-    bool kept_last, leaf_is_owed;
+    bool kept_last; /* The last subtree was kept whole. */
+    /* A leaf, if only an empty one, has to start at this key: a kept subtree ends there. */
+    bool leaf_is_owed;
     uint64_t owed_key;
     uint64_t read_until; /* The leaves before this key have been read ahead. */
     struct map_tally recount;

@@ -69,9 +69,10 @@ enum claim_kind {
 
 /* Holds the space that the change could take, until claim_release, whatever the result. In a full
  * pool it first has all refunds paid, then waits until the deadline, while that is worth it. The
- * caller has no other claim. -ENOSPC     there is no room -EIO        a trim has met more lost
- * blocks than can be reserved -ECANCELED  `*cancelled` was set, and pool_wake_claims called, while
- * it would have waited */
+ * caller has no other claim. Its errors:
+ *   -ENOSPC     there is no room
+ *   -EIO        a trim has met more lost blocks than can be reserved
+ *   -ECANCELED  `*cancelled` was set, and pool_wake_claims called, while it would have waited */
 int WAITS pool_claim(struct pool *pool, struct block_range *range, enum claim_kind kind,
                      uint64_t deadline_ns, const bool *cancelled, struct claim *claim);
 /* The volume is set to wait in a full pool, or what was destroyed is still being freed. */

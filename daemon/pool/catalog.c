@@ -23,6 +23,7 @@ struct catalog_layer {
     le16 bereft;
     le64 blocks, masks, covering, exclusive;
 };
+static_assert(sizeof(struct catalog_layer) == 40, "the format fixes a layer");
 
 struct catalog_sweep {
     le64 key, blocks;

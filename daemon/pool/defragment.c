@@ -54,7 +54,8 @@ static size_t WAITS list_stretch(struct pool *pool, struct map_entry *cells)
     while (count < MAX_STRETCH_CELLS && self->next_key != UINT64_MAX) {
         map_scan(pool->map, &self->next_key, &cells[count]);
         if (cells[count].key / KEY_STEP / STRETCH_BLOCKS != stretch) {
-            self->next_key -= cells[count].address != ADDRESS_NONE;
+            if (cells[count].address != ADDRESS_NONE)
+                self->next_key = cells[count].key; /* It starts the next stretch. */
             break;
         }
         count += address_is_cell(cells[count].address);

@@ -29,7 +29,7 @@ struct record {
 };
 
 /* A commit outside the log has zeros from `epoch` to `flushed_below`, and only data records. If it
- * bypassed the log, its `successor` is its own segment. */
+ * bypassed the log, its `successor` is its own segment. The mover's keys end in a layer. */
 struct header {
     struct commit_head head;
     le64 epoch, sequence;

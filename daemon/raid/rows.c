@@ -135,7 +135,7 @@ static bool WAITS solve_cell(const struct row *row, struct cell cell, uint32_t t
     struct row_solver *solver = row->solver;
     struct checksum_verifier wanted = verifier_of_checksum(checksum);
     uint8_t *data = cell_of(row, cell.column);
-    if (checksum == solver->checksums[0]) {
+    if (checksum == solver->checksums[0]) { /* The header's copy. */
         memcpy(data, solver->header, BLOCK_BYTES);
         return true;
     }
@@ -157,6 +157,7 @@ static unsigned WAITS solve_data(const struct row *row)
     unsigned columns = solver->segment->geometry.data_columns;
     const uint64_t *checksums = &solver->checksums[(cell.row - solver->commit_row) * columns];
     cell.fill = cell.row + 1 == solver->commit_end_row ? solver->last_fill : columns;
+    /* In a commit's first row, column 0 is its header, which has been solved. */
     uint32_t trusted = cell.row == solver->commit_row;
     for (unsigned column = trusted; column < cell.fill; column++)
         if (!(rows->unread[row->index] & bit(column)) &&

@@ -39,7 +39,8 @@ uint8_t *stripe_cell(const struct stripe *stripe, unsigned column, uint32_t row)
     return stripe->memory->data + column * stripe->column_bytes + row * BLOCK_BYTES;
 }
 
-uint32_t stripe_column_rows(const struct stripe *stripe, unsigned column)
+/* How many of the stripe's rows have a cell in this column. */
+static uint32_t rows_in_column(const struct stripe *stripe, unsigned column)
 {
     return stripe->rows -
            (column >= stripe->last_fill && column < stripe->segment->geometry.data_columns);
@@ -82,7 +83,7 @@ void stripe_write(struct raid *raid, struct stripe *stripe)
     stripe->starved = false;
     latch_raise(&stripe->writing);
     for (unsigned column = 0; column < geometry_width(&segment->geometry); column++) {
-        uint32_t rows = stripe_column_rows(stripe, column);
+        uint32_t rows = rows_in_column(stripe, column);
         if (!rows)
             continue;
         struct drive_io *write = &stripe->writes[column];
@@ -119,7 +120,7 @@ static int WAITS mend_column(struct raid *raid, const struct stripe *stripe, uns
 {
     struct drive *drive = raid_drive(raid, stripe->segment, column);
     uint64_t offset = segment_offset(stripe->segment, column, stripe->first_row);
-    uint32_t rows = stripe_column_rows(stripe, column);
+    uint32_t rows = rows_in_column(stripe, column);
     bool read_whole = rows && !drive_read(drive, offset, rows * BLOCK_BYTES, found);
 
     for (uint32_t row = 0; row < rows; row++, offset += BLOCK_BYTES, found += BLOCK_BYTES) {

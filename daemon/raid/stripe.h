@@ -31,9 +31,6 @@ void stripe_begin(struct stripe *stripe, struct segment *segment, uint32_t first
 /* `row` counts from the stripe's first. */
 uint8_t *stripe_cell(const struct stripe *stripe, unsigned column, uint32_t row);
 
-/* How many of the stripe's rows have a cell in this column. */
-uint32_t stripe_column_rows(const struct stripe *stripe, unsigned column);
-
 /* Computes the parity. It changes only the stripe's memory, so any thread may. */
 void stripe_encode(struct stripe *stripe);
 /* Starts to write all columns. */
