@@ -40,7 +40,7 @@ static int run_import(const struct invocation *invocation, json_t **pool, struct
                     "lunctl: Pool %s was not closed cleanly and lacks too many drives, so some "
                     "blocks may read as they were before its last writes.",
                     text_of(*pool, "name"));
-    if (!err)
+    if (!err && !argument_flag(*pool, "dry_run"))
         access_warn_of_own_hosts(&invocation->paths, *pool);
     return err;
 }

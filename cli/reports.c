@@ -374,6 +374,13 @@ void print_pool_imported(const struct invocation *invocation, json_t *result)
         return;
     }
 
+    if (argument_flag(result, "dry_run")) {
+        printf("This host reaches every drive that pool %s relies on. Nothing was written.\n",
+               text_of(result, "name"));
+        output_list(json_object_get(result, "drives"), planned_drive_columns, NULL);
+        return;
+    }
+
     printf("Imported pool %s, which is %s%s.\n", text_of(result, "name"), text_of(result, "state"),
            number_of(result, "lost_blocks") ? " but has lost blocks" : "");
     if (*text_of(result, "reason"))

@@ -100,11 +100,14 @@ const struct operation operations[OPERATION_COUNT] = {
         FLAG("once", "Do not open it again when lund next starts"),
         FLAG("accept_damaged_log", "Open it though flushed writes, or pages of its map, are lost"),
         FLAG("discard_cache", "Open it without its write-back cache, and lose what that held"),
+        FLAG("skip_absent", "Do without the drives that do not answer, until they do"),
+        FLAG("dry_run", "Check that this host reaches its drives and cache, and write nothing"),
         SECRET("key"),
     } },
     [OPERATION_POOL_EXPORT] = { "pool.export", "Close a pool and release its drives", {
         POOL,
         FLAG("force", "Give up a suspended pool: the requests that wait for it fail"),
+        FLAG("disconnect", "End the connections of its NBD clients"),
     } },
     [OPERATION_POOL_DESTROY] = { "pool.destroy", "Erase a pool and all its volumes", { POOL },
                                  DESTROYS },
@@ -326,8 +329,9 @@ const struct operation operations[OPERATION_COUNT] = {
 
 bool operation_changes(enum operation_id id, const json_t *arguments)
 {
-    if (id == OPERATION_POOL_IMPORT)
-        return json_object_get(arguments, "pool") || json_object_get(arguments, "drives");
+    if (id == OPERATION_POOL_IMPORT && !json_object_get(arguments, "pool") &&
+        !json_object_get(arguments, "drives"))
+        return false;
     return !operations[id].only_reads && !argument_flag(arguments, "dry_run") &&
            id != OPERATION_POOL_LOST && id != OPERATION_VOLUME_LOST && id != OPERATION_POOL_CHECK;
 }

@@ -5,11 +5,19 @@
 #include "common/alloc.h"
 #include "controller/command.h"
 #include "controller/custody.h"
+#include "controller/import_trial.h"
 #include "controller/losses.h"
 #include "controller/opening.h"
 #include "controller/report.h"
 #include "controller/unlocking.h"
 #include "controller/watch/spares.h"
+
+/* With --skip-absent, the drives are only where to look. */
+static bool chooses_drives(const struct command *command)
+{
+    return json_object_get(command->arguments, "drives") &&
+           !argument_flag(command->arguments, "skip_absent");
+}
 
 /* A member that has lost its roots knows only its pool's id. */
 static bool knows_its_pool(const struct pool_identity *identity)
@@ -88,7 +96,11 @@ static int refuse_unfound(struct command *command, const struct sightings *found
 static int WAITS find_by_scan(struct command *command, const char *name, struct sightings *found,
                               struct pool_identity *chosen)
 {
-    scan_all(command->controller, found);
+    const char *names[POOL_MAX_DRIVES];
+    if (json_object_get(command->arguments, "drives"))
+        scan_listed(command->controller, names, command_drives(command, names), found);
+    else
+        scan_all(command->controller, found);
     bool any = false;
     for (unsigned i = 0; i < found->count; i++) {
         const struct pool_identity *identity = &found->items[i].identity;
@@ -106,8 +118,9 @@ static int WAITS find_by_scan(struct command *command, const char *name, struct 
         return refuse_unfound(command, found, name);
 
     sightings_narrow(found, chosen->id);
-    if ((scan_leaves_doubt(found->trouble) || found->trouble == -ETIMEDOUT) &&
-        found->count < chosen->drive_count)
+    bool awaits_silent =
+        found->trouble == -ETIMEDOUT && !argument_flag(command->arguments, "skip_absent");
+    if ((scan_leaves_doubt(found->trouble) || awaits_silent) && found->count < chosen->drive_count)
         return error_set(&command->error, found->trouble,
                          "%s It may be a member of %s, so nothing was imported. To do without it, "
                          "name the drives to use.",
@@ -186,7 +199,7 @@ static int WAITS open_pool(struct command *command, const struct sightings *memb
     if (err)
         return err;
     kept->record.once = argument_flag(command->arguments, "once");
-    if (json_object_get(command->arguments, "drives"))
+    if (chooses_drives(command))
         set_aside_unnamed(kept);
     opening_save(kept);
     service_visit(&kept->service, warn_of_last_writes, NULL);
@@ -257,6 +270,10 @@ static int refuse_open(struct command *command)
 static int WAITS open_again(struct command *command, const struct sightings *members)
 {
     struct kept_pool *kept = command->kept;
+    if (argument_flag(command->arguments, "dry_run"))
+        return error_set(&command->error, -EALREADY,
+                         "This host has pool %s already. See: lunctl pool show %s",
+                         kept->record.name, kept->record.name);
     int err = command_lock(command);
     if (err)
         return err;
@@ -322,7 +339,7 @@ static bool hold_known(struct command *command, const char *name)
 static int WAITS import(struct command *command)
 {
     const char *name = argument_text(command->arguments, "pool");
-    bool has_drives = json_object_get(command->arguments, "drives");
+    bool has_drives = chooses_drives(command);
     bool renames = argument_text(command->arguments, "as");
     bool read_only = argument_flag(command->arguments, "read_only");
     if (renames && read_only)
@@ -330,7 +347,10 @@ static int WAITS import(struct command *command)
                          "--as writes the new name to the drives, so it does not go with "
                          "--read-only. Nothing was imported.");
     if (!name && !has_drives) {
-        if (renames || read_only || argument_flag(command->arguments, "accept_damaged_log") ||
+        if (argument_flag(command->arguments, "skip_absent"))
+            return error_set(&command->error, -EINVAL, "With --skip-absent, name the pool too.");
+        if (renames || read_only || argument_flag(command->arguments, "dry_run") ||
+            argument_flag(command->arguments, "accept_damaged_log") ||
             argument_flag(command->arguments, "discard_cache") ||
             argument_flag(command->arguments, "takeover") ||
             argument_flag(command->arguments, "once") || argument_text(command->arguments, "key"))
@@ -350,6 +370,8 @@ static int WAITS import(struct command *command)
         return err;
     if (hold_known(command, pool_id_text(identity.id).text))
         return open_again(command, &members);
+    if (argument_flag(command->arguments, "dry_run"))
+        return import_trial(command, &members);
     return open_new(command, &members, &identity);
 }
 

@@ -11,6 +11,7 @@ controller_sources = files(
   'forwarding.c',
   'gateway.c',
   'import_command.c',
+  'import_trial.c',
   'intake.c',
   'keeper.c',
   'key_commands.c',

@@ -167,7 +167,8 @@ static int WAITS export_pool(struct command *command)
     int err = check_no_devices(command);
     if (!err && kept->open) {
         opening_note(kept);
-        err = opening_close(kept, SERVICE_EXPORT, &command->error);
+        bool disconnects = argument_flag(command->arguments, "disconnect");
+        err = opening_close(kept, disconnects ? SERVICE_RELEASE : SERVICE_EXPORT, &command->error);
     }
     if (err)
         return err;

@@ -277,6 +277,17 @@ void WAITS scan_all(struct controller *controller, struct sightings *found)
     sweep_elsewhere(&sweep);
 }
 
+void WAITS scan_listed(struct controller *controller, const char *const *names, size_t count,
+                       struct sightings *found)
+{
+    CLEANUP(sweep_free)
+    struct sweep sweep = { controller, own_luns_list(controller), found,
+                           .expecting_members = true };
+    for (size_t i = 0; i < count; i++)
+        sweep_add(&sweep, names[i]);
+    sweep_run(&sweep, 0);
+}
+
 void WAITS scan_absentees(struct controller *controller, const struct pool_record *sought,
                           struct sightings *found)
 {

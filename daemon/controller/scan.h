@@ -39,6 +39,10 @@ int WAITS scan_check_not_own(struct controller *controller, const char *const *n
 int WAITS scan_named(struct controller *controller, const char *const *names, size_t count,
                      struct sightings *found, struct error *error);
 
+/* Those of such drives that answer and have a label. */
+void WAITS scan_listed(struct controller *controller, const char *const *names, size_t count,
+                       struct sightings *found);
+
 /* Everything with a label under the patterns of lund.conf, or where exported pools were. Drives
  * that are online in an open pool are passed over, here and below. */
 void WAITS scan_all(struct controller *controller, struct sightings *found);

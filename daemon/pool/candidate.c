@@ -59,6 +59,18 @@ void candidate_mark_behind(const struct candidate *candidate, struct drive *driv
         drive->missed_from = MIN(drive->missed_from, own->missed_from);
 }
 
+static void note_online_members(const struct root *root, struct pool_identity *identity)
+{
+    for (unsigned i = 0; i < root->member_count; i++) {
+        const struct stored_member *member = &root->members[i];
+        if (!member->online)
+            continue;
+        identity->keeps_data_on[member->id] = member->role == DRIVE_DATA;
+        identity->writes_back_to[member->id] =
+            member->role == DRIVE_CACHE && (member->writes_back || root->cache.write_back);
+    }
+}
+
 int WAITS pool_identify(struct device *device, struct pool_identity *identity, struct error *error)
 {
     AUTO_FREE struct candidate *candidate = NEW(struct candidate);
@@ -86,6 +98,7 @@ int WAITS pool_identify(struct device *device, struct pool_identity *identity, s
         identity->epoch = root->head.epoch;
         identity->generation = root->head.generation;
         identity->abandoned = root->state != ROOT_LIVE || !member;
+        note_online_members(root, identity);
     }
     return 0;
 }

@@ -79,6 +79,8 @@ struct pool_identity {
     /* Its pool was destroyed, or it never finished joining: the drive is free to use. */
     bool abandoned;
     bool has_key; /* Or may have: its pool is encrypted, and its key has not been erased. */
+    /* By id, the members that were online: the data drives, and those of a write-back cache. */
+    bool keeps_data_on[POOL_MAX_DRIVES], writes_back_to[POOL_MAX_DRIVES];
 };
 
 /* Only reads.
