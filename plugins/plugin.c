@@ -14,6 +14,7 @@
 
 /* nbdkit gives a plugin no object to keep these in. They do not change once it serves. */
 static const char *dir, *only_volume;
+static bool hangs_up;
 static struct paths paths;
 
 static int refuse(const struct error *error)
@@ -33,7 +34,13 @@ static int lund_config(const char *key, const char *value)
         only_volume = value;
         return name_parse_lun(value, &(struct volume_name){}, &error) ? refuse(&error) : 0;
     }
-    nbdkit_error("There is no parameter \"%s\". The plugin takes dir=DIR and volume=POOL/VOLUME.",
+    if (!strcmp(key, "hangup")) {
+        int truth = nbdkit_parse_bool(value);
+        hangs_up = truth > 0;
+        return MIN(truth, 0);
+    }
+    nbdkit_error("There is no parameter \"%s\". The plugin takes dir=DIR, volume=POOL/VOLUME and "
+                 "hangup=BOOL.",
                  name_printable(key).text);
     return -1;
 }
@@ -88,7 +95,7 @@ static void *lund_open(int readonly)
                      only_volume);
         return NULL;
     }
-    return upstream_open(paths.nbd_socket, &note, only_volume ? only_volume : name);
+    return upstream_open(paths.nbd_socket, &note, only_volume ? only_volume : name, hangs_up);
 }
 
 static void lund_close(void *upstream)
@@ -237,7 +244,8 @@ static struct nbdkit_plugin plugin = {
     .config = lund_config,
     .config_complete = lund_config_complete,
     .config_help = "dir=DIR             The --dir of the running lund.\n"
-                   "volume=POOL/VOLUME  Serve only this volume, also as the default export.",
+                   "volume=POOL/VOLUME  Serve only this volume, also as the default export.\n"
+                   "hangup=true         Disconnect a TCP client when lund does, and give no EIO.",
     .magic_config_key = "volume",
     .get_ready = lund_get_ready,
     .list_exports = lund_list_exports,

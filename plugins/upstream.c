@@ -13,6 +13,7 @@
 #include "common/alloc.h"
 #include "common/names.h"
 #include "common/paths.h"
+#include "plugins/client.h"
 
 /* Returns the socket, or a negative errno. */
 static int connect_for(const char *socket_path, const struct relay_note *note)
@@ -68,6 +69,12 @@ void upstream_abort(struct nbd_handle *nbd)
     nbd_close(nbd);
 }
 
+static void hang_up_on_client(const struct upstream *upstream)
+{
+    if (upstream->client_fd >= 0)
+        shutdown(upstream->client_fd, SHUT_RDWR);
+}
+
 static void *move_replies(void *argument)
 {
     struct upstream *upstream = argument;
@@ -87,6 +94,8 @@ static void *move_replies(void *argument)
         else if (fds[0].revents && nbd_aio_get_direction(nbd) & LIBNBD_AIO_DIRECTION_WRITE)
             nbd_aio_notify_write(nbd);
     }
+    if (!upstream->closing)
+        hang_up_on_client(upstream);
     return NULL;
 }
 
@@ -131,8 +140,16 @@ int upstream_check(const char *socket_path, const struct relay_note *note, const
     return refused ? -1 : 0;
 }
 
+static void free_upstream(struct upstream *upstream)
+{
+    if (upstream->client_fd >= 0)
+        close(upstream->client_fd);
+    nbd_close(upstream->nbd);
+    free(upstream);
+}
+
 struct upstream *upstream_open(const char *socket_path, const struct relay_note *note,
-                               const char *volume)
+                               const char *volume, bool hangs_up)
 {
     struct nbd_handle *nbd = upstream_greet(socket_path, note);
     if (!nbd)
@@ -145,11 +162,11 @@ struct upstream *upstream_open(const char *socket_path, const struct relay_note 
 
     struct upstream *upstream = NEW(struct upstream);
     upstream->nbd = nbd;
+    upstream->client_fd = hangs_up ? client_copy_socket(note) : -1;
     int err = start_thread(upstream);
     if (err) {
         nbdkit_error("Cannot start a thread for the connection: %s.", strerror(-err));
-        nbd_close(nbd);
-        free(upstream);
+        free_upstream(upstream);
         return NULL;
     }
     return upstream;
@@ -162,8 +179,7 @@ void upstream_close(struct upstream *upstream)
     pthread_join(upstream->thread, NULL);
     close(upstream->doorbell_fd);
     nbd_shutdown(upstream->nbd, 0);
-    nbd_close(upstream->nbd);
-    free(upstream);
+    free_upstream(upstream);
 }
 
 static int finish_call(void *argument, int *error)
@@ -184,9 +200,12 @@ static int fail(struct upstream *upstream, int err, const char *message)
 {
     /* nbdkit would tell the client that its request was invalid. */
     if (err == ENOTCONN || nbd_aio_is_dead(upstream->nbd) || nbd_aio_is_closed(upstream->nbd)) {
+        hang_up_on_client(upstream);
         err = EIO;
-        message = "lund has closed the connection. To reconnect by itself, nbdkit needs "
-                  "--filter=retry.";
+        message = upstream->client_fd >= 0
+                      ? "lund has closed the connection, so the client's is closed too."
+                      : "lund has closed the connection. To reconnect by itself, nbdkit needs "
+                        "--filter=retry. For clients that reconnect, give hangup=true.";
     }
     nbdkit_error("%s", message);
     nbdkit_set_error(err ? err : EIO);

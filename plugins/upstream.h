@@ -15,6 +15,7 @@ struct upstream {
     struct nbd_handle *nbd;
     pthread_t thread;
     int doorbell_fd;
+    int client_fd; /* Shut down when lund ends the connection, unless it is -1. */
     atomic_bool closing;
 };
 
@@ -26,8 +27,10 @@ void upstream_abort(struct nbd_handle *nbd);
 /* 0 if lund answers, and has the volume unless that is NULL. Opens nothing. */
 int upstream_check(const char *socket_path, const struct relay_note *note, const char *volume);
 
+/* With `hangs_up`, a TCP client loses its connection together with this one, and gets no answer to
+ * what was under way. Otherwise it gets EIO from then on. */
 struct upstream *upstream_open(const char *socket_path, const struct relay_note *note,
-                               const char *volume);
+                               const char *volume, bool hangs_up);
 /* No call is under way. */
 void upstream_close(struct upstream *upstream);
 

@@ -1,7 +1,8 @@
 /* nbdkit with the lund plugin, in front of a real lund. */
+#include <string.h>
 #include <unistd.h>
 
-#include "tests/support/exports.h"
+#include "tests/support/network.h"
 
 #define NBDKIT_URI(volume) "nbd+unix:///" volume "?socket=kit.sock"
 #define PLUGIN "\"$LUND_PLUGIN\""
@@ -152,6 +153,39 @@ static void retry_filter_carries_a_client_over_a_restart(void **state)
     stop_nbdkit(daemon, nbdkit);
 }
 
+/* A client that reconnects sends again what got no answer, but passes an error on. */
+static void hangup_ends_connections_and_fails_no_request(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    grant_to_loopback(daemon, "tank/db");
+    run_ok(daemon, "lunctl volume set tank/db --max-iops 1");
+    const char *door = network_free_door(daemon);
+    pid_t nbdkit =
+        spawn(daemon, "%s -f -i 127.0.0.1 -p %s -P kit.pid " PLUGIN " hangup=true 2>kit.log",
+              nbdkit_command(daemon), strchr(door, ':') + 1);
+    await_true(!access("kit.pid", F_OK));
+
+    for (unsigned round = 0; round < 10; round++) {
+        struct nbd_handle *busy = network_open("127.0.0.1", door, "tank/db");
+        struct nbd_handle *idle = network_open("127.0.0.1", door, "tank/db");
+        char sector[SECTOR_BYTES];
+        int64_t cookies[32];
+        for (unsigned i = 0; i < ARRAY_COUNT(cookies); i++)
+            assert_nbd_ok(
+                cookies[i] = nbd_aio_pread(busy, sector, sizeof sector, 0, NBD_NULL_COMPLETION, 0));
+        run_ok(daemon, "lunctl pool export tank --disconnect && lunctl pool import tank");
+        await_true(nbd_poll(busy, 10) < 0);
+        await_true(nbd_poll(idle, 10) < 0);
+        for (unsigned i = 0; i < ARRAY_COUNT(cookies); i++)
+            if (nbd_aio_command_completed(busy, cookies[i]) != 1)
+                assert_int_equal(nbd_get_errno(), ENOTCONN);
+        nbd_close(busy);
+        nbd_close(idle);
+    }
+    stop_nbdkit(daemon, nbdkit);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +200,7 @@ int main(void)
         daemon_test(mistake_is_reported_before_nbdkit_serves),
         daemon_test(requests_fail_with_eio_when_lund_dies),
         daemon_test(retry_filter_carries_a_client_over_a_restart),
+        daemon_test(hangup_ends_connections_and_fails_no_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

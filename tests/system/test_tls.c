@@ -60,7 +60,7 @@ static const char *start_unit(struct daemon *daemon, const char *name)
            unit);
     const char *door = network_free_door(daemon);
     write_file("unit", run_ok(daemon,
-                              "sed -n 's,^ExecStart=nbdkit\\(.*\\) [^ ]*/nbdkit-lund-plugin.so$,"
+                              "sed -n 's,^ExecStart=nbdkit\\(.*\\) [^ ]*/nbdkit-lund-plugin.so,"
                               "exec %s\\1 credentials/plugin.so,p' %s",
                               nbdkit_command(daemon), unit));
     spawn(daemon,
