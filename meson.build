@@ -30,6 +30,7 @@ if get_option('manager')
 endif
 subdir('conf')
 subdir('systemd')
+subdir('ocf')
 subdir('docs/man')
 if get_option('tests')
   subdir('tests')

@@ -97,6 +97,10 @@ parse_benchmark_arguments() {
     done
 }
 
+describe_machine() {
+    echo "$(nproc) cores of$(grep -m 1 'model name' /proc/cpuinfo | cut -d : -f 2), Linux $(uname -r)"
+}
+
 file_system() {
     findmnt -no FSTYPE -T . | tail -n 1
 }
@@ -115,8 +119,7 @@ begin_benchmark() {
     lund_pid='' peer_pid='' server_pids=() scratch_dirs=("$LUND_DIR")
     trap end_benchmark EXIT
     cd "$LUND_DIR" || exit
-    echo "$(nproc) cores of$(grep -m 1 'model name' /proc/cpuinfo | cut -d : -f 2)," \
-        "Linux $(uname -r), $(file_system)"
+    echo "$(describe_machine), $(file_system)"
 }
 
 end_benchmark() {

@@ -9,4 +9,5 @@ if get_option('manager')
   subdir('manager')
 endif
 subdir('guest')
+subdir('cluster')
 subdir('fuzz')

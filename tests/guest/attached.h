@@ -29,6 +29,7 @@ int detach_and_teardown(void **state);
 /* Runs the tests with `via` set to the driver, and "_over_DRIVER" after their names. */
 int run_over(const char *driver, const struct CMUnitTest *tests, size_t count);
 
-/* These run those of failover.c and outages.c. */
+/* These run those of failover.c, outages.c and remote.c. */
 int run_failover_tests(const char *driver);
 int run_outage_tests(const char *driver);
+int run_remote_tests(void);

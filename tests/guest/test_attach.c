@@ -416,5 +416,6 @@ int main(int argc, char **argv)
         if (getenv("LUND_TEST_FULL"))
             failed += run_over(argv[i], long_ones, ARRAY_COUNT(long_ones));
     }
+    failed += run_remote_tests();
     return failed != 0;
 }
