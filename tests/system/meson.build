@@ -61,6 +61,8 @@ scale_tests = [
   'drives_scale',
   'nbd_crowd',
 ]
+# And these take too long for it, but not for --full.
+long_tests = ['everything']
 # These start first, so that no core idles while the last test ends.
 slow_tests = ['drives_kills', 'drives_scale', 'failover', 'import', 'write_back']
 
@@ -84,9 +86,14 @@ system_environment.append('PATH', '/usr/sbin', '/sbin')
 system_environment.prepend('PATH', built / 'daemon/controller', built / 'cli')
 system_programs = [get_variable('lund', []), get_variable('lunctl', []), get_variable('plugin', [])]
 
-foreach name : system_tests + scale_tests
+suites = {}
+foreach name : scale_tests + long_tests
+  suites += {name: name in scale_tests ? 'scale' : 'long'}
+endforeach
+foreach name : system_tests + scale_tests + long_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: support),
-    suite: name in scale_tests ? 'scale' : 'system', priority: name in slow_tests ? 1 : 0,
+    suite: suites.get(name, 'system'),
+    priority: name in slow_tests ? 1 : 0,
     env: system_environment, depends: system_programs + [lund_faulty, lund_shifted],
     timeout: 900)
 endforeach
