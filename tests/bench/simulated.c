@@ -9,8 +9,8 @@
 #include "tests/support/costs.h"
 #include "tests/support/virtual_time.h"
 
-static const char usage[] =
-    "usage: simulated aged DRIVE_SIZE | map VOLUME_SIZE | fragmented VOLUME_SIZE";
+static const char usage[] = "usage: simulated aged DRIVE_SIZE | map VOLUME_SIZE | fragmented "
+                            "VOLUME_SIZE | wide VOLUME_SIZE";
 
 static void print_cost(struct write_cost cost)
 {
@@ -25,6 +25,15 @@ static void print_rates(struct reading_rates rates)
            "after %" PRIu64 " s of idle work. The next hour has %" PRIu64 " requests.\n",
            rates.fresh, rates.scattered, rates.rested, 100 * rates.rested / rates.fresh,
            rates.busy_seconds, rates.later_requests);
+}
+
+static void print_wide(struct wide_rates rates)
+{
+    printf("128 disks do %.0f random reads or %.0f random writes a second, and read %.0f or write "
+           "%.0f MiB/s. A lost one is rebuilt at %.0f MiB/s onto a spare, and at %.0f into free "
+           "space.\n",
+           rates.read_iops, rates.write_iops, rates.read_mib, rates.write_mib,
+           rates.rebuild_to_spare_mib, rates.rebuild_to_free_space_mib);
 }
 
 static void WAITS run(void *argument)
@@ -43,6 +52,8 @@ static void WAITS run(void *argument)
         print_cost(cost_of_a_large_map(bytes));
     else if (!strcmp(words[0], "fragmented"))
         print_rates(rates_of_sequential_reads(bytes));
+    else if (!strcmp(words[0], "wide") && bytes >= 4 * GIB)
+        print_wide(rates_of_a_wide_pool(bytes));
     else
         errx(2, "%s\nA volume has at least 4G.", usage);
 }

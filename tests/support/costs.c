@@ -1,5 +1,8 @@
 #include "tests/support/costs.h"
 
+#include "pool/members.h"
+#include "pool/tasks.h"
+#include "tests/support/check.h"
 #include "tests/support/tenants.h"
 
 static const struct pace flash = { 2, 50 * MICROSECOND_NS, 250 * MIB };
@@ -9,7 +12,7 @@ static const struct habit random_writes = { REQUEST_WRITE, 4 * KIB, 32 };
 static struct write_cost count_so_far(const struct arena *arena)
 {
     struct write_cost sum = { .moved_blocks = (double)arena_report(arena).moved_blocks };
-    for (unsigned id = 0; id < ARENA_DRIVES; id++) {
+    for (unsigned id = 0; id < arena->drive_count; id++) {
         const struct drive_counters *counters = pool_drive(arena->pool, id)->counters;
         sum.requests += (double)(counters->reads + counters->writes + counters->flushes);
         sum.read_kib += (double)counters->read_bytes / KIB;
@@ -132,4 +135,67 @@ double WAITS cost_of_recovery(uint64_t max_log_bytes)
     }
     arena_close(arena);
     return most_kib / KIB;
+}
+
+static double WAITS requests_per_second(struct arena *arena, struct lun *lun, struct habit habit)
+{
+    enum { SECONDS = 3 };
+    const struct tenant *tenant = arena_start(arena, lun, habit);
+    fiber_sleep(SECOND_NS);
+    uint64_t sent = tenant->sent;
+    fiber_sleep(SECONDS * SECOND_NS);
+    sent = tenant->sent - sent;
+    arena_stop_all(arena);
+    pool_settle(arena->pool, NEVER);
+    return (double)sent / SECONDS;
+}
+
+/* Of the drive that was written most. With no spare, the pool shuns it at once. */
+static double WAITS rate_of_rebuild(struct arena *arena, struct device *spare)
+{
+    const struct drive *lost = NULL;
+    for (unsigned id = 0; id < arena->drive_count; id++) {
+        const struct drive *drive = pool_drive(arena->pool, id);
+        if (drive && drive->state == DRIVE_ONLINE &&
+            (!lost || drive->counters->write_bytes > lost->counters->write_bytes))
+            lost = drive;
+    }
+    struct error error;
+    pool_set_timeouts(arena->pool, (struct pool_timeouts){ .rebuild_ns = !spare });
+    assert_int_equal(pool_fail_drive(arena->pool, lost->id, &error), 0);
+    if (spare)
+        assert_int_equal(pool_replace_drive(arena->pool, lost->id, spare, &error), 0);
+
+    uint64_t began_ns = loop_now_ns();
+    while (arena_report(arena).state != POOL_HEALTHY)
+        fiber_sleep(10 * MILLISECOND_NS);
+    uint64_t lost_bytes =
+        pool_task(arena->pool, TASK_REBUILD).total_bytes / arena_report(arena).plan.data_columns;
+    return (double)lost_bytes / MIB * SECOND_NS / (double)(loop_now_ns() - began_ns);
+}
+
+struct wide_rates WAITS rates_of_a_wide_pool(uint64_t volume_bytes)
+{
+    struct arena *arena = arena_open_wide(disk, POOL_MAX_DATA_DRIVES, volume_bytes / 4,
+                                          (struct pool_options){ pool_budget(4 * GIB) });
+    struct lun *lun = arena_add_empty_volume(arena, volume_bytes);
+    struct habit stream = { REQUEST_WRITE, MIB, 64, true };
+    await_requests(arena_start(arena, lun, stream), volume_bytes / MIB);
+    arena_stop_all(arena);
+
+    struct wide_rates rates = { .write_mib = requests_per_second(arena, lun, stream) };
+    rates.read_mib = requests_per_second(arena, lun, (struct habit){ REQUEST_READ, MIB, 64, true });
+    rates.read_iops =
+        requests_per_second(arena, lun, (struct habit){ REQUEST_READ, 4 * KIB, 1024 });
+    rates.write_iops =
+        requests_per_second(arena, lun, (struct habit){ REQUEST_WRITE, 4 * KIB, 1024 });
+
+    struct sim_drive *spare = sim_drive_create("spare", volume_bytes / 4);
+    spare->latency_ns = 0;
+    rates.rebuild_to_spare_mib =
+        rate_of_rebuild(arena, paced_device_open(sim_drive_open(spare), disk));
+    rates.rebuild_to_free_space_mib = rate_of_rebuild(arena, NULL);
+    arena_close(arena);
+    sim_drive_destroy(spare);
+    return rates;
 }

@@ -28,3 +28,13 @@ struct reading_rates WAITS rates_of_sequential_reads(uint64_t volume_bytes);
 
 /* The most that any of several recoveries reads, in MiB, during random writes on flash. */
 double WAITS cost_of_recovery(uint64_t max_log_bytes);
+
+/* What a pool of 128 hard disks does, with a volume of this size. */
+struct wide_rates {
+    double read_iops, write_iops; /* 4 KiB at random, at depth 1,024. */
+    double read_mib, write_mib;   /* Streams of 1 MiB requests, at depth 64. */
+    /* MiB/s of a lost drive's contents, with no hosts. */
+    double rebuild_to_spare_mib, rebuild_to_free_space_mib;
+};
+
+struct wide_rates WAITS rates_of_a_wide_pool(uint64_t volume_bytes);

@@ -28,15 +28,23 @@ struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes)
 struct arena *WAITS arena_open_with(struct pace pace, uint64_t drive_bytes,
                                     struct pool_options options)
 {
+    return arena_open_wide(pace, ARENA_DRIVES, drive_bytes, options);
+}
+
+struct arena *WAITS arena_open_wide(struct pace pace, unsigned drive_count, uint64_t drive_bytes,
+                                    struct pool_options options)
+{
     struct arena *arena = NEW(struct arena);
     arena->options = options;
-    for (int i = 0; i < ARENA_DRIVES; i++)
-        arena->devices[i] =
-            open_paced(&arena->drives[i], (char[]){ 'd', '0' + i, 0 }, drive_bytes, pace);
+    arena->drive_count = drive_count;
+    for (unsigned i = 0; i < drive_count; i++) {
+        AUTO_FREE char *path = alloc_printf("d%u", i);
+        arena->devices[i] = open_paced(&arena->drives[i], path, drive_bytes, pace);
+    }
 
     struct error error;
     assert_int_equal(pool_create(pool_id, "tank", &(struct pool_shape){ RAID_6 }, arena->devices,
-                                 ARENA_DRIVES, &options, &arena->pool, &error),
+                                 drive_count, &options, &arena->pool, &error),
                      0);
     arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
     return arena;
@@ -48,11 +56,12 @@ void WAITS arena_hand_over(struct arena *arena, struct pace pace)
     lun_table_destroy(arena->table);
     pool_leave(arena->pool);
 
-    for (int i = 0; i < ARENA_DRIVES; i++)
+    for (unsigned i = 0; i < arena->drive_count; i++)
         arena->devices[i] = paced_device_open(sim_drive_open(arena->drives[i]), pace);
     struct error error;
-    assert_int_equal(
-        pool_open(pool_id, arena->devices, ARENA_DRIVES, &arena->options, &arena->pool, &error), 0);
+    assert_int_equal(pool_open(pool_id, arena->devices, arena->drive_count, &arena->options,
+                               &arena->pool, &error),
+                     0);
     arena->table = lun_table_create(arena->pool, &arena->options.budget, NULL, NULL);
 }
 
@@ -61,7 +70,7 @@ void WAITS arena_close(struct arena *arena)
     arena_stop_all(arena);
     lun_table_destroy(arena->table);
     assert_int_equal(pool_close(arena->pool), 0);
-    for (int i = 0; i < ARENA_DRIVES; i++)
+    for (unsigned i = 0; i < arena->drive_count; i++)
         sim_drive_destroy(arena->drives[i]);
     if (arena->ssd)
         sim_drive_destroy(arena->ssd);

@@ -1,5 +1,5 @@
-/* A real RAID 6 pool on six drives of a finite speed, and hosts that compete for it, in virtual
- * time. They write zeros, which take a simulated drive no memory. */
+/* A real RAID 6 pool on drives of a finite speed, usually six, and hosts that compete for it, in
+ * virtual time. They write zeros, which take a simulated drive no memory. */
 #pragma once
 
 #include "export/lun.h"
@@ -27,8 +27,9 @@ struct tenant {
 };
 
 struct arena {
-    struct sim_drive *drives[ARENA_DRIVES], *ssd;
-    struct device *devices[ARENA_DRIVES];
+    unsigned drive_count;
+    struct sim_drive *drives[POOL_MAX_DATA_DRIVES], *ssd;
+    struct device *devices[POOL_MAX_DATA_DRIVES];
     struct pool_options options;
     struct pool *pool;
     struct lun_table *table;
@@ -38,6 +39,9 @@ struct arena {
 
 struct arena *WAITS arena_open(struct pace pace, uint64_t drive_bytes);
 struct arena *WAITS arena_open_with(struct pace pace, uint64_t drive_bytes,
+                                    struct pool_options options);
+/* The same, on any number of drives. */
+struct arena *WAITS arena_open_wide(struct pace pace, unsigned drive_count, uint64_t drive_bytes,
                                     struct pool_options options);
 /* Leaves the pool as a kill would, and opens it again. It has no cache, and its LUNs are new. */
 void WAITS arena_hand_over(struct arena *arena, struct pace pace);
