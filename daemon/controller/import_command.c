@@ -198,6 +198,7 @@ static int WAITS open_pool(struct command *command, const struct sightings *memb
     kept->passphrase = NULL;
     if (err)
         return err;
+    kept->record.ignores_owner |= kept->record.read_only && accepted.other_host;
     kept->record.once = argument_flag(command->arguments, "once");
     if (chooses_drives(command))
         set_aside_unnamed(kept);

@@ -135,9 +135,7 @@ static void WAITS try_opening(struct keeper *keeper)
     if (awaits_stragglers(keeper, found.count) || loop_now_ns() < keeper->hopeless_until_ns)
         return;
 
-    /* A reader takes nothing from the owner, so what was allowed at its import still is. */
-    struct accepted_losses accepted = { .other_host = kept->record.read_only,
-                                        .locked_drives = has_outwaited_locks(keeper) };
+    struct accepted_losses accepted = { .locked_drives = has_outwaited_locks(keeper) };
     if (!err)
         err = opening_open(kept, &found, accepted, &error);
     note_attempt(keeper, err);

@@ -229,7 +229,7 @@ static int WAITS open_drives(struct kept_pool *kept, const struct service_drives
     options.answered_below = kept->record.answered_below;
     options.accept_damaged_log = accepted.damaged_log;
     options.discard_cache = accepted.cache;
-    options.takeover = accepted.other_host;
+    options.takeover = accepted.other_host || kept->record.ignores_owner;
     /* A follower trusts the drives to hold all that they have answered. */
     options.follower = kept->suspended ? NULL : kept->follower;
     err = service_open(&kept->service, kept->record.id, drives, &options, error);
@@ -255,8 +255,7 @@ int WAITS opening_resume(struct kept_pool *kept, struct error *error)
     for (unsigned i = 0; i < record->member_count; i++)
         if (record->members[i].held)
             paths[drives.count++] = record->members[i].path;
-    return open_drives(kept, &drives, (struct accepted_losses){ .other_host = record->read_only },
-                       error);
+    return open_drives(kept, &drives, (struct accepted_losses){}, error);
 }
 
 static int WAITS open_members(struct kept_pool *kept, const struct sightings *members,

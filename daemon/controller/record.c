@@ -90,6 +90,7 @@ void record_update(struct pool_record *record, struct pool_record newer)
             member->set_aside |= older->set_aside;
         }
     }
+    newer.ignores_owner = record->ignores_owner;
     newer.once = record->once;
     free(record->members);
     *record = newer;
@@ -138,10 +139,10 @@ json_t *record_to_json(const struct pool_record *record)
     json_t *members = json_array();
     for (unsigned i = 0; i < record->member_count; i++)
         json_array_append_new(members, member_to_json(&record->members[i]));
-    return json_pack("{ss ss ss sI sb ss so}", "name", record->name, //
+    return json_pack("{ss ss ss sI sb sb ss so}", "name", record->name, //
                      "id", pool_id_text(record->id).text, "level", level_name(record->level),
-                     "generation", (json_int_t)record->generation, "read_only",
-                     record->read_only, //
+                     "generation", (json_int_t)record->generation, "read_only", record->read_only,
+                     "ignores_owner", record->ignores_owner, //
                      "unfinished", unfinished_names[record->unfinished], "drives", members);
 }
 
@@ -162,6 +163,7 @@ bool record_from_json(json_t *json, struct pool_record *record)
     snprintf(record->name, sizeof record->name, "%s", name);
     record->generation = generation;
     record->read_only = argument_flag(json, "read_only");
+    record->ignores_owner = argument_flag(json, "ignores_owner");
     for (size_t i = 0; i < json_array_size(members); i++)
         if (!add_member_from_json(record, json_array_get(members, i)))
             return false;

@@ -48,6 +48,7 @@ struct pool_record {
     uint64_t answered_below; /* See pool_options. It is not saved. */
     enum unfinished unfinished;
     bool read_only;
+    bool ignores_owner; /* It was imported with both --read-only and --takeover. */
     bool once; /* It stays out of the file, so it lasts only as long as the controllers do. */
     struct member *members;
     unsigned member_count;

@@ -136,6 +136,23 @@ static void a_pool_imported_once_lasts_as_long_as_a_controller(void **state)
     workload_destroy(&site.workload);
 }
 
+static void a_reader_needs_the_flag_to_stay_with_another_hosts_pool(void **state)
+{
+    struct site site;
+    struct daemon *daemon = *state;
+    set_up(&site, daemon);
+    run_ok(daemon, "lunctl pool export tank && lunctl pool import --read-only %s", site.drives);
+    daemon_stop(daemon);
+    run_ok(daemon, RIGHT "pool import tank");
+    daemon_start(daemon, NULL);
+    assert_refused_on_left(daemon);
+
+    run_ok(daemon, "lunctl pool import tank --read-only --takeover");
+    daemon_restart(daemon, SIGTERM);
+    workload_verify(&site.workload);
+    workload_destroy(&site.workload);
+}
+
 static void a_host_that_is_renamed_while_lund_runs_keeps_its_pool(void **state)
 {
     struct site site;
@@ -159,6 +176,7 @@ int main(void)
         host_test(a_pool_moves_by_export_or_by_takeover),
         host_test(an_owner_that_wakes_after_a_takeover_writes_nothing),
         host_test(a_pool_imported_once_lasts_as_long_as_a_controller),
+        host_test(a_reader_needs_the_flag_to_stay_with_another_hosts_pool),
         host_test(a_host_that_is_renamed_while_lund_runs_keeps_its_pool),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
