@@ -51,6 +51,7 @@ system_tests = [
   'spares',
   'startup',
   'stats',
+  'stored_pools',
   'suspension',
   'tls',
   'write_back',
