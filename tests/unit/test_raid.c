@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
-#include "raid/commit.h"
+#include "raid/mend.h"
 #include "tests/support/sim_raid.h"
 #include "tests/support/virtual_test.h"
 
@@ -101,6 +101,45 @@ VIRTUAL_TEST(a_commit_of_any_size_survives_as_many_bad_columns_as_it_has_paritie
         assert_true(sim->repaired_blocks > 0);
         sim_raid_destroy(sim);
     }
+}
+
+static const struct written *being_mended;
+
+static bool list_checksums(const struct segment *segment, const struct commit_head *head,
+                           uint64_t *checksums)
+{
+    for (unsigned i = 0; i < head->block_count; i++)
+        checksums[i] = being_mended->reads[i].checksum;
+    return true;
+}
+
+VIRTUAL_TEST(mending_leaves_the_good_cells_of_a_row_beyond_repair_alone)
+{
+    struct sim_raid *sim = sim_raid_create((struct geometry){ 4, 1, 256, 16 }, 4);
+    struct written written = { raid_allocate(sim->raid, SEGMENT_COMMITS) };
+    struct segment *segment = written.segment;
+    write_commit(sim, &written, 0, 39);
+    being_mended = &written;
+
+    const struct sim_drive *drive = sim_raid_drive(sim, segment, 1);
+    uint64_t before[10];
+    for (uint32_t row = 0; row < ARRAY_COUNT(before); row++)
+        before[row] = checksum_block(sim_drive_peek(drive, segment_offset(segment, 1, row)));
+    static const struct {
+        unsigned column, row;
+    } rotten[] = { { 1, 3 }, { 2, 4 }, { 3, 4 }, { 1, 5 } };
+    for (size_t i = 0; i < ARRAY_COUNT(rotten); i++)
+        sim_drive_rot(sim_raid_drive(sim, segment, rotten[i].column),
+                      segment_offset(segment, rotten[i].column, rotten[i].row));
+
+    CLEANUP(mender_rest) struct mender mender = { sim->raid, MIB, list_checksums };
+    assert_int_equal(mend_rows(&mender, segment, 0, ARRAY_COUNT(before)), 4);
+    for (uint32_t row = 0; row < ARRAY_COUNT(before); row++)
+        assert_int_equal(checksum_block(sim_drive_peek(drive, segment_offset(segment, 1, row))),
+                         before[row]);
+    being_mended = NULL;
+    forget(&written);
+    sim_raid_destroy(sim);
 }
 
 VIRTUAL_TEST(a_repaired_block_is_read_directly_afterwards_and_a_ruined_row_fails_alone)
@@ -288,6 +327,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_commit_of_any_size_survives_as_many_bad_columns_as_it_has_parities),
+        cmocka_unit_test(mending_leaves_the_good_cells_of_a_row_beyond_repair_alone),
         cmocka_unit_test(a_repaired_block_is_read_directly_afterwards_and_a_ruined_row_fails_alone),
         cmocka_unit_test(
             a_lone_write_costs_two_cells_and_the_parities_and_a_batch_one_write_a_drive),
