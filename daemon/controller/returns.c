@@ -138,8 +138,9 @@ static struct refusal *take_refusal(struct list *refusals, const char *path)
 
 static void forget_refusals(struct list *refusals)
 {
-    while (!list_is_empty(refusals))
-        free(list_pop(refusals, struct refusal, link));
+    list_for_each(refusal, refusals, struct refusal, link)
+        free(refusal);
+    *refusals = (struct list){};
 }
 
 static void note_refusal(const struct kept_pool *kept, struct refusal *refusal, int err,
