@@ -26,8 +26,9 @@ static int find_socket_of(const union socket_address *client)
     for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
         union socket_address peer = {};
-        if (!getpeername(fd, &peer.any, &(socklen_t){ sizeof peer }) &&
-            !memcmp(&peer, client, sizeof peer))
+        socklen_t length = sizeof peer;
+        if (!getpeername(fd, &peer.any, &length) &&
+            !memcmp(&peer, client, MIN(length, sizeof peer)))
             found = fd;
     }
     closedir(descriptors);

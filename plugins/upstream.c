@@ -69,10 +69,17 @@ void upstream_abort(struct nbd_handle *nbd)
     nbd_close(nbd);
 }
 
+/* nbdkit 1.32 aborts if two of its threads find a client's socket closed at the same time. So the
+ * replies that are on their way get a moment to leave first; and of the calls that fail, one
+ * returns well before the others, which tells nbdkit not to send the rest. */
+enum { LAST_REPLIES_MS = 100, FIRST_FAILURE_MS = 1000 };
+
 static void hang_up_on_client(const struct upstream *upstream)
 {
-    if (upstream->client_fd >= 0)
-        shutdown(upstream->client_fd, SHUT_RDWR);
+    if (upstream->client_fd < 0)
+        return;
+    poll(NULL, 0, LAST_REPLIES_MS);
+    shutdown(upstream->client_fd, SHUT_RDWR);
 }
 
 static void *move_replies(void *argument)
@@ -201,6 +208,8 @@ static int fail(struct upstream *upstream, int err, const char *message)
     /* nbdkit would tell the client that its request was invalid. */
     if (err == ENOTCONN || nbd_aio_is_dead(upstream->nbd) || nbd_aio_is_closed(upstream->nbd)) {
         hang_up_on_client(upstream);
+        if (upstream->client_fd >= 0 && atomic_exchange(&upstream->has_failed_a_call, true))
+            poll(NULL, 0, FIRST_FAILURE_MS);
         err = EIO;
         message = upstream->client_fd >= 0
                       ? "lund has closed the connection, so the client's is closed too."

@@ -16,7 +16,7 @@ struct upstream {
     pthread_t thread;
     int doorbell_fd;
     int client_fd; /* Shut down when lund ends the connection, unless it is -1. */
-    atomic_bool closing;
+    atomic_bool closing, has_failed_a_call;
 };
 
 /* A handle that has met lund on behalf of a client and has yet to choose an export, or NULL. */

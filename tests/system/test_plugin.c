@@ -166,22 +166,24 @@ static void hangup_ends_connections_and_fails_no_request(void **state)
               nbdkit_command(daemon), strchr(door, ':') + 1);
     await_true(!access("kit.pid", F_OK));
 
-    for (unsigned round = 0; round < 10; round++) {
-        struct nbd_handle *busy = network_open("127.0.0.1", door, "tank/db");
-        struct nbd_handle *idle = network_open("127.0.0.1", door, "tank/db");
-        char sector[SECTOR_BYTES];
-        int64_t cookies[32];
-        for (unsigned i = 0; i < ARRAY_COUNT(cookies); i++)
-            assert_nbd_ok(
-                cookies[i] = nbd_aio_pread(busy, sector, sizeof sector, 0, NBD_NULL_COMPLETION, 0));
-        run_ok(daemon, "lunctl pool export tank --disconnect && lunctl pool import tank");
-        await_true(nbd_poll(busy, 10) < 0);
-        await_true(nbd_poll(idle, 10) < 0);
-        for (unsigned i = 0; i < ARRAY_COUNT(cookies); i++)
-            if (nbd_aio_command_completed(busy, cookies[i]) != 1)
+    /* The first is idle. Each of the others is a chance for nbdkit to abort: see upstream.c. */
+    enum { CLIENTS = 32, DEPTH = 32 };
+    struct nbd_handle *clients[CLIENTS];
+    int64_t cookies[CLIENTS][DEPTH];
+    char sector[SECTOR_BYTES];
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        clients[i] = network_open("127.0.0.1", door, "tank/db");
+        for (unsigned j = 0; i && j < DEPTH; j++)
+            assert_nbd_ok(cookies[i][j] = nbd_aio_pread(clients[i], sector, sizeof sector, 0,
+                                                        NBD_NULL_COMPLETION, 0));
+    }
+    run_ok(daemon, "lunctl pool export tank --disconnect");
+    for (unsigned i = 0; i < CLIENTS; i++) {
+        await_true(nbd_poll(clients[i], 10) < 0);
+        for (unsigned j = 0; i && j < DEPTH; j++)
+            if (nbd_aio_command_completed(clients[i], cookies[i][j]) != 1)
                 assert_int_equal(nbd_get_errno(), ENOTCONN);
-        nbd_close(busy);
-        nbd_close(idle);
+        nbd_close(clients[i]);
     }
     stop_nbdkit(daemon, nbdkit);
 }
