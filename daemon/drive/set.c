@@ -162,38 +162,49 @@ static unsigned span_of(const struct drive *drive, bool former)
     return former ? drive->former_span : drive->span;
 }
 
-/* No segment has two columns in one slot, so a drive and its heir count as one. */
-static int spans_margin(const struct drive_set *set, const bool *also, bool former)
-{
-    const struct drive *out[POOL_MAX_DRIVES], *out_in_slot[POOL_MAX_DRIVES] = { 0 };
-    int tolerance = (int)(former ? set->former_tolerance : set->tolerance);
-    int margin = former ? INT_MAX : tolerance;
-    unsigned count = 0;
-    drive_set_for_each(drive, set) {
-        if (former && drive->former_span == NO_SPAN)
-            continue;
-        margin = MIN(margin, tolerance);
-        if (drive->role == DRIVE_DATA && is_out(drive, also))
-            out[count++] = out_in_slot[drive->slot] = drive;
-    }
+struct absentees {
+    const struct drive *drives[POOL_MAX_DRIVES];
+    /* No segment has two columns in one slot, so a drive and its heir count as one. */
+    bool counts[POOL_MAX_DRIVES];
+    unsigned count;
+};
 
+static int spans_margin(const struct absentees *out, int tolerance, bool former)
+{
     struct excess excess = { 0 };
-    for (unsigned i = 0; i < count; i++) {
+    int margin = INT_MAX;
+    for (unsigned i = 0; i < out->count; i++) {
+        unsigned span = span_of(out->drives[i], former);
+        if (former && span == NO_SPAN)
+            continue;
         int left = tolerance;
-        for (unsigned j = 0; j < count; j++)
-            left -= out_in_slot[out[j]->slot] == out[j] &&
-                    span_of(out[j], former) == span_of(out[i], former);
+        for (unsigned j = 0; j < out->count; j++)
+            left -= out->counts[j] && span_of(out->drives[j], former) == span;
         margin = MIN(margin, MAX(left, 0));
         if (left < 0)
-            add_to_excess(&excess, out[i], left);
+            add_to_excess(&excess, out->drives[i], left);
     }
     return excess.is_scattered ? excess.margin : margin;
 }
 
 static int data_margin(const struct drive_set *set, const bool *also)
 {
-    int now = spans_margin(set, also, false), formerly = spans_margin(set, also, true);
-    return MIN(now, formerly);
+    struct absentees out;
+    out.count = 0;
+    int margin = set->tolerance;
+    drive_set_for_each(drive, set) {
+        if (drive->former_span != NO_SPAN)
+            margin = MIN(margin, (int)set->former_tolerance);
+        if (drive->role != DRIVE_DATA || !is_out(drive, also))
+            continue;
+        for (unsigned i = 0; i < out.count; i++)
+            out.counts[i] &= out.drives[i]->slot != drive->slot;
+        out.counts[out.count] = true;
+        out.drives[out.count++] = drive;
+    }
+    int now = spans_margin(&out, set->tolerance, false);
+    int formerly = spans_margin(&out, set->former_tolerance, true);
+    return MIN(margin, MIN(now, formerly));
 }
 
 static int cache_margin(const struct drive_set *set, const bool *also)

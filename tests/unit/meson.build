@@ -5,6 +5,7 @@ unit_tests = [
   'device_local',
   'device_names',
   'device_remote',
+  'domain',
   'flush_size',
   'held_writes',
   'journal',
