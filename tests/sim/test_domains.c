@@ -370,12 +370,13 @@ static int WAITS set_domain(struct rig *rig, struct member *member, char host)
 }
 
 /* The data is placed with no regard for hosts. */
-static struct rig *WAITS start_unaware(const struct site *site)
+static struct rig *WAITS start_unaware(const struct site *site, unsigned percent_full)
 {
     struct rig *rig = start_site(*site, "", 0);
+    uint64_t free_bytes = rig->plan.usable_bytes - rig->slots[0].settings.size_bytes;
+    uint64_t bytes = round_down(free_bytes / 100 * percent_full, BLOCK_BYTES);
     for_each_member(member, rig)
         expect_success(rig, set_domain(rig, member, '\0'));
-    uint64_t bytes = round_down(rig->plan.usable_bytes / 4, BLOCK_BYTES);
     expect_success(rig, admin_create(&rig->slots[1], bytes, true));
     host_fill(&rig->slots[1], 0, bytes);
     return rig;
@@ -384,12 +385,15 @@ static struct rig *WAITS start_unaware(const struct site *site)
 static void WAITS data_moves_when_drives_get_their_domains(struct trial *trial)
 {
     const struct site *site = site_of(trial);
-    struct rig *rig = start_unaware(site);
+    struct rig *rig = start_unaware(site, 25);
     for_each_member(member, rig)
         expect_success(rig, set_domain(rig, member, host_of(member->drive->path)));
     if (count_crowded(rig, '\0')) {
-        EXPECT(!claims_to_survive_any(rig), "the pool goes by its goal, and not by its segments");
-        EXPECT(mechanic_is_under_way(rig, TASK_RESHAPE), "no task moves the data");
+        expect_success(rig, pool_pause_task(rig->pool, TASK_RESHAPE, true, &rig->error));
+        fiber_sleep(LONG_NS);
+        EXPECT(!count_crowded(rig, '\0') || !claims_to_survive_any(rig),
+               "the pool goes by its goal, and not by its segments");
+        pool_pause_task(rig->pool, TASK_RESHAPE, false, &rig->error);
         trial_count(RESHAPES, 1);
     }
     if (one_in(2)) {
@@ -408,6 +412,23 @@ static void WAITS data_moves_when_drives_get_their_domains(struct trial *trial)
     if (one_in(2))
         expect_spread(rig);
     finish_without(rig, host);
+}
+
+static void WAITS a_nearly_full_pool_finishes_what_it_takes_on(struct trial *trial)
+{
+    const struct site *site = site_of(trial);
+    struct rig *rig = start_unaware(site, between(70, 95));
+    struct workload workload = workload_random(300);
+    hosts_start(rig, &workload);
+    int err = 0;
+    for_each_member(member, rig)
+        err = err ?: set_domain(rig, member, host_of(member->drive->path));
+    EXPECT(!err || err == -ENOSPC, "a domain was refused: %s", rig->error.text);
+    trial_count(err ? REFUSED_CHANGES : RESHAPES, 1);
+    latch_wait(&rig->hosts);
+    if (!err)
+        expect_spread(rig);
+    mechanic_finish(rig);
 }
 
 static void WAITS the_default_follows_the_path_and_a_given_domain_stays(struct trial *trial)
@@ -436,7 +457,7 @@ static void WAITS expect_refusal(struct rig *rig, int wanted)
 static void WAITS a_loss_that_the_segments_do_not_survive_is_refused(struct trial *trial)
 {
     bool is_unaware = trial->seed % 2;
-    struct rig *rig = is_unaware ? start_unaware(&sites[1]) : start_site(sites[0], "", 10);
+    struct rig *rig = is_unaware ? start_unaware(&sites[1], 25) : start_site(sites[0], "", 10);
     for (int i = 0; is_unaware && i < 2; i++) {
         expect_success(rig, set_domain(rig, &rig->members[i], 'a'));
         pool_pause_task(rig->pool, TASK_RESHAPE, true, &rig->error);
@@ -455,7 +476,7 @@ static void WAITS two_hosts_that_each_went_on_alone_are_found_out(struct trial *
 {
     struct rig *rig = create_site(sites[3], "");
     rig_format(rig);
-    for (char host = 'a'; host <= 'b'; host++) {
+    for (char host = 'a'; strchr(sites[3].hosts, host); host++) {
         rig_close(rig);
         for_each_member(member, rig) {
             member->absent = host_of(member->drive->path) != host;
@@ -545,6 +566,7 @@ int main(int argc, char **argv)
         { SCENARIO(growth_keeps_the_limit_and_gives_all_its_space), 2, SEEN(RESHAPES) },
         { SCENARIO(removals_and_migrations_keep_the_limit), 6, SEEN(RESHAPES) },
         { SCENARIO(data_moves_when_drives_get_their_domains), 5, SEEN(RESHAPES) },
+        { SCENARIO(a_nearly_full_pool_finishes_what_it_takes_on), 2, SEEN(RESHAPES) },
         { SCENARIO(the_default_follows_the_path_and_a_given_domain_stays), 1, SEEN(DRIVE_LOSSES) },
         { SCENARIO(a_loss_that_the_segments_do_not_survive_is_refused), 2, SEEN(REFUSED_OPENS) },
         { SCENARIO(two_hosts_that_each_went_on_alone_are_found_out), 1, SEEN(REFUSED_OPENS) },

@@ -1,5 +1,7 @@
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "common/alloc.h"
 #include "drive/domain.h"
 #include "tests/support/check.h"
 
@@ -40,9 +42,10 @@ static void a_given_name_joins_a_host_in_any_case(void **state)
 
 static void a_merge_leaves_one_part_covered_and_a_split_both(void **state)
 {
-    struct drive drives[5] = { 0 };
+    enum { DRIVES = 5 };
+    AUTO_FREE struct drive *drives = NEW_ARRAY(struct drive, DRIVES);
     struct drive_set set = { 0 };
-    for (unsigned id = 0; id < ARRAY_COUNT(drives); id++) {
+    for (unsigned id = 0; id < DRIVES; id++) {
         drives[id] = (struct drive){ .id = id, .role = DRIVE_DATA };
         drives[id].domain = (struct drive_domain){ .number = id < 2 ? 7 : 9, .is_covered = true };
         set.drives[id] = &drives[id];
@@ -51,7 +54,7 @@ static void a_merge_leaves_one_part_covered_and_a_split_both(void **state)
     assert_false(domains_are_numbered(&set, DRIVE_DATA));
     domains_renumber(&set, DRIVE_DATA);
     assert_true(domains_are_numbered(&set, DRIVE_DATA));
-    for (unsigned id = 0; id < ARRAY_COUNT(drives); id++)
+    for (unsigned id = 0; id < DRIVES; id++)
         assert_int_equal(drives[id].domain.is_covered, id != 1);
 }
 
