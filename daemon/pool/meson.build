@@ -3,6 +3,7 @@ daemon_sources += files(
   'assemble.c',
   'batch.c',
   'blocks.c',
+  'budget.c',
   'bypass.c',
   'caching.c',
   'candidate.c',

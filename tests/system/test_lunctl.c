@@ -48,7 +48,7 @@ static void each_command_tells_what_it_did(void **state)
         { "cache show tank", format_text(daemon, "\nDrives %s/d6\n", daemon->dir) },
         { "cache remove tank", "Removed the cache of pool tank." },
         { "pool export tank", "Exported pool tank." },
-        { "pool import", format_text(daemon, " 6 6 %s/d0, ", daemon->dir) },
+        { "pool import", format_text(daemon, " 6 6 - %s/d0, ", daemon->dir) },
         { "pool import d[0-5] --as pond", "Imported pool pond, which is healthy." },
         { "volume destroy pond/pg --yes", "Destroyed pond/pg." },
         { "pool destroy pond --yes", "Destroyed pond." },
