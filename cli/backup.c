@@ -14,7 +14,9 @@ const struct operation backup_operation = {
       &(const struct parameter){ "target", PARAMETER_TEXT, "TARGET", "A file or an NBD URI",
                                  .positional = true, .required = true },
       &(const struct parameter){ "full", PARAMETER_FLAG, NULL,
-                                 "Make a new full copy, over whatever the target holds" },
+                                 "Make a new full copy, over what the target holds" },
+      &(const struct parameter){ "force", PARAMETER_FLAG, NULL,
+                                 "With --full: also over a drive of an exported pool" },
       &(const struct parameter){ "quick", PARAMETER_FLAG, NULL,
                                  "Where the target must be compared first, compare only samples" },
       &(const struct parameter){ "verify", PARAMETER_FLAG, NULL,
@@ -23,7 +25,7 @@ const struct operation backup_operation = {
 
 struct backup {
     const char *volume;
-    bool full, quick, verify;
+    bool full, force, quick, verify;
     struct image_group group;
     struct target target;
     struct chain *chain;
@@ -195,6 +197,8 @@ static int update(struct backup *backup, struct error *error)
     if (err && err != -EILSEQ)
         return err;
     anew |= err == -EILSEQ;
+    if (anew && !backup->force && (err = target_refuse_label(&backup->target, error)))
+        return err;
     if (anew)
         backup->check = "none";
     backup->is_incremental = !anew && link_exists(&state->base);
@@ -260,6 +264,7 @@ int backup_run(const struct invocation *invocation, json_t **result, struct erro
     struct backup backup = {
         .volume = text_of(arguments, "volume"),
         .full = argument_flag(arguments, "full"),
+        .force = argument_flag(arguments, "force"),
         .quick = argument_flag(arguments, "quick"),
         .verify = argument_flag(arguments, "verify"),
         .group.interrupted = &interrupted,
@@ -269,6 +274,9 @@ int backup_run(const struct invocation *invocation, json_t **result, struct erro
         return error_set(error, -EINVAL,
                          "--verify compares everything and copies nothing. Leave out --%s.",
                          backup.full ? "full" : "quick");
+
+    if (backup.force && !backup.full)
+        return error_set(error, -EINVAL, "--force goes with --full.");
 
     const struct paths *paths = &invocation->paths;
     struct target *target = &backup.target;

@@ -12,6 +12,7 @@
 #include "common/alloc.h"
 #include "common/units.h"
 #include "drive/checksum.h"
+#include "drive/label.h"
 #include "drive/open.h"
 #include "drive/topology.h"
 #include "drive/uri.h"
@@ -235,6 +236,33 @@ int target_open(struct target *target, const struct paths *paths, const char *vo
     if (!target->is_file)
         return connect_elsewhere(target, paths, volume, group, error);
     return refuse_file_on_volume(target, paths, volume, error) ?: open_file(target, true, error);
+}
+
+int target_refuse_label(struct target *target, struct error *error)
+{
+    struct image *image = target->image;
+    if (!image || image->size_bytes < 2 * DRIVE_RESERVED_BYTES)
+        return 0;
+    uint64_t bytes = MAX(image->unit_bytes, BLOCK_BYTES);
+    AUTO_FREE char *ends = alloc_blocks(2 * bytes / BLOCK_BYTES);
+    struct transfer transfer = {};
+    image_read(image, ends, 0, bytes, &transfer);
+    image_read(image, ends + bytes, label_far_offset(image->size_bytes), bytes, &transfer);
+    int err = image_await(image, &transfer);
+    if (err) {
+        /* No request may outlive its buffer. */
+        image_close(&target->image);
+        return error_set(error, -EIO,
+                         "Cannot read %s to see what it holds: %s. Nothing was written. Add "
+                         "--force to overwrite it all the same.",
+                         target->name, strerror(-err));
+    }
+    if (label_is_in(ends) || label_is_in(ends + bytes))
+        return error_set(error, -EEXIST,
+                         "%s has the label of a lund pool's drive. Nothing was written. Name "
+                         "another target, or add --force to erase it.",
+                         target->name);
+    return 0;
 }
 
 int target_create(struct target *target, struct error *error)

@@ -27,6 +27,9 @@ int target_open(struct target *target, const struct paths *paths, const char *vo
 int target_refuse_spares(const struct target *target, const struct paths *paths,
                          struct error *error);
 
+/* For an open target that is to be overwritten: refuses a drive of any pool, by its labels. */
+int target_refuse_label(struct target *target, struct error *error);
+
 /* Creates a file that is missing. */
 int target_create(struct target *target, struct error *error);
 /* Gives a file that size. */

@@ -24,14 +24,20 @@ static struct root_place place_at(unsigned slot, uint64_t length)
     return (struct root_place){ slot, slot + divide_up(length, SLOT_BYTES) };
 }
 
+bool label_is_in(const void *block)
+{
+    const struct drive_label *label = block;
+    return !memcmp(label->magic, label_magic, sizeof label_magic) &&
+           label->checksum == stored_checksum(label, BLOCK_BYTES);
+}
+
 static int WAITS read_label_at(struct device *device, uint64_t offset, struct drive_label *label)
 {
     AUTO_FREE struct drive_label *block = alloc_blocks(1);
     int err = device_read(device, offset, BLOCK_BYTES, block);
     if (err)
         return err;
-    if (memcmp(block->magic, label_magic, sizeof label_magic) != 0 ||
-        block->checksum != stored_checksum(block, BLOCK_BYTES))
+    if (!label_is_in(block))
         return -ENOENT;
     *label = *block;
     if (label->version > FORMAT_VERSION || label->features_required)

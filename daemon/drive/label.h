@@ -43,6 +43,9 @@ static inline uint64_t label_far_offset(uint64_t size_bytes)
     return round_down(size_bytes, MIB) - DRIVE_RESERVED_BYTES;
 }
 
+/* Whether this block is a label, of any version. */
+bool label_is_in(const void *block);
+
 /*   -ENOENT           neither end has a label
  *   -EPROTONOSUPPORT  its format is newer than this program; `label->version` says which
  *   others            the device cannot be read */

@@ -294,6 +294,27 @@ static void unfit_targets_are_refused_even_with_full(void **state)
     assert_marked(daemon, "tank/db", 1);
 }
 
+static void drive_of_an_exported_pool_is_overwritten_only_with_force(void **state)
+{
+    struct daemon *daemon = *state;
+    start_array(daemon, NULL);
+    put(daemon, 0, MIB, 1);
+    run_ok(daemon, "lunctl pool create pond --level 0 %s && lunctl pool export pond",
+           make_drives(daemon, "e", 2, 128 * MIB));
+    /* Only its far label is left. */
+    scribble(daemon, "e1", 0);
+    const char *targets[] = { "e0", "e1", serve(daemon, "e0", "128M", "").uri };
+    const char *before = fingerprint(daemon, "e0 e1");
+    for (size_t i = 0; i < ARRAY_COUNT(targets); i++)
+        run_refused(daemon, "add --force", BACKUP "'%s' --full", targets[i]);
+    run_refused(daemon, "goes with --full", BACKUP "e1 --force");
+    assert_string_equal(fingerprint(daemon, "e0 e1"), before);
+    assert_int_equal(count_snapshots(daemon), 0);
+
+    back_up(daemon, "e1", "--full --force");
+    assert_is_copy(daemon, "e1");
+}
+
 static uint64_t recorded_progress(void)
 {
     CLEANUP(globfree) glob_t records = {};
@@ -475,6 +496,7 @@ int main(void)
         daemon_test(export_that_is_not_the_copy_is_refused),
         daemon_test(server_that_neither_maps_nor_zeroes_gets_the_same_copy),
         daemon_test(unfit_targets_are_refused_even_with_full),
+        daemon_test(drive_of_an_exported_pool_is_overwritten_only_with_force),
         daemon_test(backup_resumes_after_signals_and_a_controllers_death),
         daemon_test(killed_backup_checks_its_target_before_it_resumes),
         daemon_test(backup_outlives_a_takeover_and_resumes_after_its_servers_death),
