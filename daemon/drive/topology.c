@@ -232,18 +232,25 @@ static char *find_device_use(dev_t device)
     return NULL;
 }
 
-static bool is_loop_device_on(const char *name, const char *path)
+/* NULL if the loop device is not on the file at `path`, and otherwise how sure that is. Where the
+ * device cannot be asked, only the name of its `file` is known, and one that leads nowhere from
+ * here may be `path` under another root. */
+static const char *judge_loop_device(const char *name, const char *file, const char *path)
 {
+    struct stat ours, its;
+    if (stat(path, &ours))
+        return NULL;
     AUTO_FREE char *device = alloc_printf("/dev/%s", name);
     int fd = open(device, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    struct loop_info64 loop;
-    struct stat status;
-    bool is_on_it = !ioctl(fd, LOOP_GET_STATUS64, &loop) && !stat(path, &status) &&
-                    loop.lo_device == status.st_dev && loop.lo_inode == status.st_ino;
-    close(fd);
-    return is_on_it;
+    if (fd >= 0) {
+        struct loop_info64 loop = {};
+        ioctl(fd, LOOP_GET_STATUS64, &loop);
+        close(fd);
+        its = (struct stat){ .st_dev = loop.lo_device, .st_ino = loop.lo_inode };
+    } else if (stat(file, &its)) {
+        return errno == EACCES ? NULL : "has the name of a file that backs";
+    }
+    return its.st_dev == ours.st_dev && its.st_ino == ours.st_ino ? "backs" : NULL;
 }
 
 /* Compares names first, since a look at another loop device's file might hang on its file system.
@@ -254,10 +261,12 @@ static char *find_loop_device_on(const char *path)
     CLEANUP(globfree) glob_t loops = list_entries("/sys/block", "loop*");
     for (size_t i = 0; real_path && i < loops.gl_pathc; i++) {
         AUTO_FREE char *file = read_attribute(loops.gl_pathv[i], "loop/backing_file");
-        if (file &&
-            (!strcmp(file, real_path) || (!strcmp(basename(file), basename(real_path)) &&
-                                          is_loop_device_on(basename(loops.gl_pathv[i]), path))))
-            return alloc_printf("it backs the loop device /dev/%s", basename(loops.gl_pathv[i]));
+        if (!file || strcmp(basename(file), basename(real_path)) != 0)
+            continue;
+        const char *name = basename(loops.gl_pathv[i]);
+        const char *verb = strcmp(file, real_path) ? judge_loop_device(name, file, path) : "backs";
+        if (verb)
+            return alloc_printf("it %s the loop device /dev/%s", verb, name);
     }
     return NULL;
 }

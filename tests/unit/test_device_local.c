@@ -147,6 +147,31 @@ static void mounted_drive_is_refused_with_its_mount_point(struct daemon *daemon)
     assert_open_fails("d0", -EBUSY, format_text(daemon, "backs the loop device %s", disk));
 }
 
+/* Unmounting leaves the loop device with a name that leads nowhere, as another root's does. */
+static void file_under_a_loop_device_is_refused_by_any_name(struct daemon *daemon)
+{
+    host_mount(daemon, "none", "first", "tmpfs", "");
+    run_ok(daemon, "mkdir second && mount --bind first second");
+    const char *prefix = format_text(daemon, "disk-%d-", getpid());
+    const char *namesake = make_drives(daemon, prefix, 1, GIB);
+    const char *disk = host_loop(
+        daemon, make_drives(daemon, format_text(daemon, "first/%s", prefix), 1, GIB), plain);
+    const char *file = format_text(daemon, "second/%s0", prefix);
+
+    run_ok(daemon, "mount --bind -o nodev %s %s", disk, disk);
+    assert_open_fails(file, -EBUSY, "it backs the loop device");
+    struct device *device = open_device(namesake, DEVICE_EXCLUSIVE);
+    device->close(device);
+    run_ok(daemon, "umount --lazy first");
+    assert_open_fails(file, -EBUSY, "has the name of a file that backs the loop device");
+
+    run_ok(daemon, "umount %s", disk);
+    assert_open_fails(file, -EBUSY, "it backs the loop device");
+    device = open_device(namesake, DEVICE_EXCLUSIVE);
+    device->close(device);
+    run_ok(daemon, "umount --lazy second");
+}
+
 static void full_file_system_is_no_fault_of_the_drive(struct daemon *daemon)
 {
     host_mount(daemon, "none", "small", "tmpfs", "size=3M");
@@ -199,6 +224,7 @@ int main(void)
         device_test(drive_has_one_owner_by_any_name),
         device_test(open_waits_for_a_lock_that_lingers),
         device_test(mounted_drive_is_refused_with_its_mount_point),
+        device_test(file_under_a_loop_device_is_refused_by_any_name),
         device_test(full_file_system_is_no_fault_of_the_drive),
         device_test(disk_that_loses_its_size_is_gone_and_not_full),
         device_test(serial_numbers_come_from_each_kind_of_disk),
