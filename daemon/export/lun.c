@@ -6,6 +6,8 @@
 #include "common/alloc.h"
 #include "export/lun_internal.h"
 #include "pool/snapshots.h"
+#include "qos/limits.h"
+#include "runtime/log.h"
 
 /* So many snapshots without users stay open, and keep their statistics and their burst credit. */
 enum { MAX_IDLE_SNAPSHOTS = 64 };
@@ -119,9 +121,17 @@ static void follow_record(struct lun *lun)
 {
     const struct volume_settings *settings = &lun_record(lun)->settings;
     snprintf(lun->name, sizeof lun->name, "%s/%s", lun->table->pool_name, settings->name);
-    share_set_minimum(&lun->share, settings->limits.min_iops);
+    /* They come from the drives. Wrong ones are no reason to withhold the data. */
+    struct qos_limits limits = settings->limits;
+    if (qos_limits_check(&limits, &(struct error){})) {
+        log_warning("The stored QoS limits of %s make no sense, so none of them holds. Set them "
+                    "again with: lunctl volume set %s",
+                    lun->name, lun->name);
+        limits = (struct qos_limits){};
+    }
+    share_set_minimum(&lun->share, limits.min_iops);
     if (!lun->table->closing)
-        throttle_set(&lun->throttle, &settings->limits);
+        throttle_set(&lun->throttle, &limits);
     lun_save_credit(lun);
 }
 

@@ -123,6 +123,29 @@ VIRTUAL_TEST(cancel_ends_one_users_waiting_requests_and_no_others)
     rig_end(&rig);
 }
 
+VIRTUAL_TEST(stored_limits_that_make_no_sense_hold_nothing_up)
+{
+    const struct qos_limits wrong[] = {
+        { .max_iops = 1, .burst_iops = 1, .burst_seconds = UINT64_MAX },
+        { .min_iops = UINT64_MAX, .max_iops = 1 },
+        { .max_iops = 2, .burst_iops = 1, .burst_seconds = 60 },
+        { .max_iops = UINT64_MAX, .max_bytes_per_second = UINT64_MAX },
+    };
+    struct rig rig;
+    rig_start(&rig, 0);
+    for (size_t i = 0; i < ARRAY_COUNT(wrong); i++) {
+        struct volume_settings settings = { { 'v', '0' + i }, MIB, .limits = wrong[i] };
+        assert_int_equal(pool_create_volume(rig.pool, &settings, &rig.error), 0);
+        struct host host;
+        join(lun_find(rig.table, settings.name), &host, 1);
+        submit_flushes(&host);
+        fiber_sleep(SECOND_NS);
+        assert_int_equal(host.succeeded, REQUEST_COUNT);
+        lun_leave(&host.user);
+    }
+    rig_end(&rig);
+}
+
 VIRTUAL_TEST(close_waits_for_users_but_not_for_their_limits)
 {
     struct rig rig;
@@ -439,6 +462,7 @@ int main(void)
         cmocka_unit_test(cancel_ends_one_users_waiting_requests_and_no_others),
         cmocka_unit_test(close_waits_for_users_but_not_for_their_limits),
         cmocka_unit_test(users_hear_of_growth_and_get_new_limits),
+        cmocka_unit_test(stored_limits_that_make_no_sense_hold_nothing_up),
         cmocka_unit_test(volume_is_not_pulled_from_under_its_users),
         cmocka_unit_test(nobody_joins_a_volume_that_is_shrinking_or_going),
         cmocka_unit_test(snapshot_in_use_keeps_its_volume_and_its_name),
