@@ -200,23 +200,10 @@ static bool observe_pools(struct vigil *vigil, const json_t *pools)
     return busy;
 }
 
-/* A pool is rebuilding from a moment before its task begins, and for a moment after it ends. */
-static bool is_rebuilding_without_task(struct vigil *vigil, const json_t *pool)
-{
-    size_t i;
-    json_t *task;
-    json_array_foreach(json_object_get(pool, "tasks"), i, task) {
-        if (task_is_unfinished(task) || task_went_wrong(task))
-            return false;
-    }
-    return text_is(pool, "state", "rebuilding") && vigil->grace_polls++ < GRACE_POLLS;
-}
-
-static bool any_is_about_to_change(struct vigil *vigil, const json_t *pools)
+static bool any_is_about_to_get_spare(struct vigil *vigil, const json_t *pools)
 {
     for (size_t i = 0; i < json_array_size(pools); i++)
-        if (is_about_to_get_spare(vigil, json_array_get(pools, i)) ||
-            is_rebuilding_without_task(vigil, json_array_get(pools, i)))
+        if (is_about_to_get_spare(vigil, json_array_get(pools, i)))
             return true;
     return false;
 }
@@ -233,7 +220,7 @@ static int await_rest(struct vigil *vigil, json_t **result, struct error *error)
         if (!observe(vigil, tasks)) {
             if ((err = fetch_pools(vigil, &pools, error)))
                 return err;
-            if (!observe_pools(vigil, pools) && !any_is_about_to_change(vigil, pools)) {
+            if (!observe_pools(vigil, pools) && !any_is_about_to_get_spare(vigil, pools)) {
                 *result = json_incref(pools);
                 return 0;
             }

@@ -184,8 +184,15 @@ uint64_t tasks_next_scrub_at(const struct pool *pool)
 
 static void refresh(struct pool *pool)
 {
-    if (!pool_is_running(pool) || pool->set.read_only || pool->space.reforming ||
-        pool->upkeep.surveyed_at_ns == loop_now_ns())
+    if (!pool_is_running(pool) || pool->set.read_only)
+        return;
+    /* Segments cannot be surveyed while a change of drives is recorded, but the drives show this.
+     */
+    if (pool_is_rebuilding(pool) && !tasks_is_under_way(pool, TASK_REBUILD)) {
+        begin(pool, TASK_REBUILD);
+        pool_call_for_upkeep(pool);
+    }
+    if (pool->space.reforming || pool->upkeep.surveyed_at_ns == loop_now_ns())
         return;
     pool->upkeep.surveyed_at_ns = loop_now_ns();
     struct needs needs;

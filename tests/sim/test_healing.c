@@ -69,6 +69,19 @@ static void WAITS a_spare_takes_over_under_small_writes_and_trims(struct trial *
     expect_full_protection(rig);
 }
 
+static void WAITS a_pool_is_never_rebuilding_without_a_task(struct trial *trial)
+{
+    struct rig *rig = mechanic_start(rig_redundant_level(trial->seed), 1, 0);
+    expect_success(rig, mechanic_add_spare(rig, mechanic_pick_blank(rig)));
+    lose(rig, mechanic_pick_member(rig));
+    while (!pool_is_rebuilding(rig->pool))
+        fiber_sleep(200 * MICROSECOND_NS);
+    for (; pool_is_rebuilding(rig->pool); fiber_sleep(200 * MICROSECOND_NS))
+        EXPECT(mechanic_is_under_way(rig, TASK_REBUILD), "it is rebuilding, but lists no rebuild");
+    mechanic_await_tasks(rig);
+    expect_full_protection(rig);
+}
+
 static void WAITS a_rebuild_copies_only_what_is_in_use(struct trial *trial)
 {
     struct rig *rig = rig_create(rig_redundant_level(trial->seed), RIG_ROOMY);
@@ -347,6 +360,7 @@ int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
         { SCENARIO(a_spare_takes_over_under_small_writes_and_trims), 7, SEEN(REBUILDS) },
+        { SCENARIO(a_pool_is_never_rebuilding_without_a_task), 7, SEEN(REBUILDS) },
         { SCENARIO(a_rebuild_copies_only_what_is_in_use), 7, SEEN(REBUILDS) },
         { SCENARIO(without_a_spare_it_rebuilds_into_free_space), 12, SEEN(MOVED_BLOCKS) },
         { SCENARIO(a_narrowed_pool_still_has_all_its_space), 7, SEEN(MOVED_BLOCKS) },
