@@ -120,15 +120,37 @@ static json_t *describe_pool(struct dump *dump, const json_t *pool)
     return group;
 }
 
+/* Each grant has its host's name and addresses. */
+static json_t *grantees_of(const json_t *pools)
+{
+    json_t *hosts = json_array(), *pool, *volume, *grant;
+    size_t i, j, k;
+    json_array_foreach(pools, i, pool)
+        json_array_foreach(json_object_get(pool, "volumes"), j, volume)
+            json_array_foreach(json_object_get(volume, "grants"), k, grant)
+                json_array_append_new(hosts,
+                                      json_pack("{ss sO}", "name", text_of(grant, "host"),
+                                                "addresses", json_object_get(grant, "addresses")));
+    return hosts;
+}
+
 int dump_run(const struct invocation *invocation, json_t **result, struct error *error)
 {
     json_auto_t *pools = NULL, *hosts = NULL, *addresses = json_object();
-    int err = client_call(&invocation->paths, OPERATION_POOL_LIST, NULL, &pools, error)
-                  ?: client_call(&invocation->paths, OPERATION_HOST_LIST, NULL, &hosts, error);
+    int err = client_call(&invocation->paths, OPERATION_POOL_LIST, NULL, &pools, error);
     if (err)
         return err;
 
     struct dump dump = { addresses, .error = error };
+    err = client_call(&invocation->paths, OPERATION_HOST_LIST, NULL, &hosts, error);
+    if (err && err != -EREMOTE)
+        return err;
+    if (err) {
+        hosts = grantees_of(pools);
+        dump.result =
+            error_set(error, err, "The dump is incomplete: hosts without a grant were left out. %s",
+                      error->text);
+    }
     *result = json_object();
     if (json_array_size(hosts))
         json_object_set_new(*result, "hosts", describe_hosts(&dump, hosts));

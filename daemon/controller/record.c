@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -168,6 +169,25 @@ bool record_from_json(json_t *json, struct pool_record *record)
         if (!add_member_from_json(record, json_array_get(members, i)))
             return false;
     return true;
+}
+
+int record_read_file(const char *path, int newest_version, json_t **json, struct error *cause)
+{
+    *json = NULL;
+    struct stat status;
+    if (stat(path, &status))
+        return errno == ENOENT ? 0 : error_set(cause, -errno, "%m");
+    if (!S_ISREG(status.st_mode))
+        return error_set(cause, -EINVAL, "it is not a plain file");
+
+    json_error_t problem;
+    json_auto_t *loaded = json_load_file(path, JSON_REJECT_DUPLICATES, &problem);
+    if (!loaded)
+        return error_set(cause, -EINVAL, "%s", problem.text);
+    if (json_integer_value(json_object_get(loaded, "version")) > newest_version)
+        return error_set(cause, -EINVAL, "a newer lund wrote it");
+    *json = json_incref(loaded);
+    return 0;
 }
 
 static int write_durably(const char *path, const char *text)

@@ -81,5 +81,9 @@ json_t *record_to_json(const struct pool_record *record);
 /* False if it is malformed. Either way, free the members. */
 bool record_from_json(json_t *json, struct pool_record *record);
 
+/* Blocks. Gives a state file's object, or NULL if there is no such file. A failure's message is a
+ * clause that gives the cause. */
+int record_read_file(const char *path, int newest_version, json_t **json, struct error *cause);
+
 /* Blocks. After a crash the file is the old one or the new, and on 0 it is the new. */
 int record_write_file(const char *path, const char *text);

@@ -45,17 +45,17 @@ static int WAITS add_recorded(struct controller *controller, const char *path, j
 int WAITS roster_file_load(struct controller *controller, struct error *error)
 {
     AUTO_FREE char *path = file_path(controller);
-    if (access(path, F_OK) && errno == ENOENT)
+    json_auto_t *file = NULL;
+    struct error cause;
+    if (record_read_file(path, FILE_VERSION, &file, &cause))
+        return refuse_file(path, cause.text, error);
+    if (!file)
         return 0;
 
     json_error_t problem;
-    json_auto_t *file = json_load_file(path, 0, &problem);
-    if (json_integer_value(json_object_get(file, "version")) > FILE_VERSION)
-        return refuse_file(path, "a newer lund wrote it", error);
-
     json_t *pools, *former_drives;
-    if (!file || json_unpack_ex(file, &problem, 0, "{so so}", "pools", &pools, "former_drives",
-                                &former_drives))
+    if (json_unpack_ex(file, &problem, 0, "{so so}", "pools", &pools, "former_drives",
+                       &former_drives))
         return refuse_file(path, problem.text, error);
     if (!json_is_array(pools))
         return refuse_file(path, "\"pools\" is not a list", error);

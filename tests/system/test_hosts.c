@@ -275,8 +275,11 @@ static void damaged_list_of_hosts_is_named_and_changes_no_grant(void **state)
     }
     daemon_restart(daemon, SIGKILL);
     assert_int_equal(reach_of(daemon, "tank/db"), WRITES);
+    run_refused(daemon, "hosts without a grant were left out", "lunctl dump >array.conf");
     run_ok(daemon, "lunctl volume revoke tank/db kvm1");
     assert_int_equal(reach_of(daemon, "tank/db"), NOTHING);
+    run_ok(daemon, "rm hosts.json && lunctl apply array.conf");
+    assert_int_equal(reach_of(daemon, "tank/db"), WRITES);
 
     write_file("hosts.json", run_ok(daemon, "echo \"{\\\"changes\\\": [], \\\"hosts\\\": {$(seq "
                                             "-s, -f '\"h%%g\": [\"::1\"]' 256)}}\""));

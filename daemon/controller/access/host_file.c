@@ -1,7 +1,6 @@
 #include "controller/access/host_file.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "common/alloc.h"
 #include "common/names.h"
@@ -51,8 +50,6 @@ static bool are_addresses(json_t *addresses)
 
 static int check_contents(const struct transfer *transfer)
 {
-    if (json_integer_value(json_object_get(transfer->json, "version")) > FILE_VERSION)
-        return refuse_file(transfer, "a newer lund wrote it");
     json_t *hosts = json_object_get(transfer->json, "hosts"), *item;
     json_t *changes = json_object_get(transfer->json, "changes");
     if (!json_is_object(hosts) || !json_is_array(changes))
@@ -79,15 +76,10 @@ static int check_contents(const struct transfer *transfer)
 static int read_file(void *argument)
 {
     struct transfer *transfer = argument;
-    struct stat status;
-    if (stat(transfer->path, &status))
-        return errno == ENOENT ? 0 : refuse_file(transfer, strerror(errno));
-    if (!S_ISREG(status.st_mode))
-        return refuse_file(transfer, "it is not a plain file");
-
-    json_error_t problem;
-    transfer->json = json_load_file(transfer->path, JSON_REJECT_DUPLICATES, &problem);
-    return transfer->json ? check_contents(transfer) : refuse_file(transfer, problem.text);
+    struct error cause;
+    if (record_read_file(transfer->path, FILE_VERSION, &transfer->json, &cause))
+        return refuse_file(transfer, cause.text);
+    return transfer->json ? check_contents(transfer) : 0;
 }
 
 int WAITS host_file_load(const struct paths *paths, struct host_file *file, struct error *error)

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
@@ -65,19 +64,15 @@ static int refuse_file(const struct shelf_file *file, const char *cause)
 static int read_file(void *argument)
 {
     struct shelf_file *file = argument;
-    struct stat status;
-    if (stat(file->path, &status))
-        return errno == ENOENT ? 0 : refuse_file(file, strerror(errno));
-    if (!S_ISREG(status.st_mode))
-        return refuse_file(file, "it is not a plain file");
-
-    json_error_t problem;
-    json_auto_t *json = json_load_file(file->path, 0, &problem);
-    if (json_integer_value(json_object_get(json, "version")) > FILE_VERSION)
-        return refuse_file(file, "a newer lund wrote it");
+    json_auto_t *json = NULL;
+    struct error problem;
+    if (record_read_file(file->path, FILE_VERSION, &json, &problem))
+        return refuse_file(file, problem.text);
+    if (!json)
+        return 0;
     json_t *spares = json_object_get(json, "spares");
     if (!json_is_array(spares) || json_array_size(spares) > MAX_GLOBAL_SPARES)
-        return refuse_file(file, json ? "\"spares\" is not a list of spares" : problem.text);
+        return refuse_file(file, "\"spares\" is not a list of spares");
     for (; file->count < json_array_size(spares); file->count++) {
         if (parse_spare(json_array_get(spares, file->count), &file->spares[file->count]))
             continue;
