@@ -9,6 +9,7 @@ support_sources = files(
   'enclosure.c',
   'exports.c',
   'host.c',
+  'map_stand.c',
   'network.c',
   'paced_device.c',
   'rack.c',

@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
-#include "map/map.h"
-#include "tests/support/sim_raid.h"
+#include "tests/support/map_stand.h"
 #include "tests/support/virtual_test.h"
 
 enum { FAMILY = 7, BLOCKS = 48, VIEWERS = 500 };
@@ -16,9 +15,7 @@ struct viewer {
 };
 
 struct bench {
-    struct sim_raid *sim;
-    struct map *map;
-    struct page_writers writers;
+    struct map_stand stand;
     struct viewer viewers[VIEWERS]; /* The first is never destroyed. */
     uint64_t last_value;
     unsigned death_rate;
@@ -28,26 +25,22 @@ struct bench {
 static struct bench *set_up(void)
 {
     struct bench *bench = NEW(struct bench);
-    bench->sim = sim_raid_create((struct geometry){ 2, 1, 256, 16 }, 64);
-    bench->map = map_create(bench->sim->raid, 256 * KIB, 64 * KIB);
-    bench->writers = page_writers_of(bench->sim->raid);
-    bench->viewers[0].layer = lineage_add(&bench->map->lineage, FAMILY, 0, NO_LAYER, LAYER_OPEN);
+    bench->stand = map_stand_open();
+    bench->viewers[0].layer =
+        lineage_add(&bench->stand.map->lineage, FAMILY, 0, NO_LAYER, LAYER_OPEN);
     return bench;
 }
 
 static void WAITS tear_down(struct bench **bench)
 {
-    page_writer_free(&(*bench)->writers.leaves);
-    page_writer_free(&(*bench)->writers.trunk);
-    map_destroy((*bench)->map);
-    sim_raid_destroy((*bench)->sim);
+    map_stand_close(&(*bench)->stand);
     free(*bench);
 }
 
 static struct layer *add_child(struct bench *bench, const struct layer *parent)
 {
-    return lineage_add(&bench->map->lineage, FAMILY, family_free_id(parent->family), parent->id,
-                       LAYER_OPEN);
+    return lineage_add(&bench->stand.map->lineage, FAMILY, family_free_id(parent->family),
+                       parent->id, LAYER_OPEN);
 }
 
 static void change_blocks(struct bench *bench, struct viewer *viewer)
@@ -56,13 +49,15 @@ static void change_blocks(struct bench *bench, struct viewer *viewer)
     uint64_t end = first + 1 + loop_random() % (BLOCKS - first);
     bool trims = loop_random() % 4 == 0;
     if (trims)
-        map_punch(bench->map, (struct map_hole){ { map_key(FAMILY, first), map_key(FAMILY, end) },
-                                                 viewer->layer->id });
+        map_punch(bench->stand.map,
+                  (struct map_hole){ { map_key(FAMILY, first), map_key(FAMILY, end) },
+                                     viewer->layer->id });
     for (uint64_t block = first; block < end; block++) {
         viewer->values[block] = trims ? 0 : ++bench->last_value;
         if (!trims)
-            map_put(bench->map, (struct map_entry){ layer_key(viewer->layer, block),
-                                                    ADDRESS_RESERVED, viewer->values[block] });
+            map_put(bench->stand.map,
+                    (struct map_entry){ layer_key(viewer->layer, block), ADDRESS_RESERVED,
+                                        viewer->values[block] });
     }
 }
 
@@ -71,7 +66,7 @@ static void branch(struct bench *bench, struct viewer *from, struct viewer *to)
 {
     *to = *from;
     if (from->layer->state == LAYER_OPEN) {
-        lineage_set_state(&bench->map->lineage, to->layer, LAYER_SEALED);
+        lineage_set_state(&bench->stand.map->lineage, to->layer, LAYER_SEALED);
         from->layer = add_child(bench, to->layer);
     } else {
         to->layer = add_child(bench, from->layer);
@@ -80,7 +75,7 @@ static void branch(struct bench *bench, struct viewer *from, struct viewer *to)
 
 static void destroy(struct bench *bench, struct viewer *viewer)
 {
-    lineage_set_state(&bench->map->lineage, viewer->layer, LAYER_DEAD);
+    lineage_set_state(&bench->stand.map->lineage, viewer->layer, LAYER_DEAD);
     viewer->layer = NULL;
 }
 
@@ -105,7 +100,7 @@ static void WAITS check_viewer(struct bench *bench, const struct viewer *viewer)
 {
     struct map_view view;
     for (uint64_t block = 0; block < BLOCKS && viewer->layer;) {
-        int err = map_look(bench->map, viewer->layer, block, &view);
+        int err = map_look(bench->stand.map, viewer->layer, block, &view);
         if (err == -ESTALE)
             continue;
         assert_int_equal(err, 0);
@@ -127,16 +122,13 @@ static void WAITS use_during_merge(void *argument)
 static void WAITS checkpoint(struct bench *bench, bool busy, enum merge_scope scope)
 {
     struct latch users = { 0 };
-    map_freeze(bench->map);
+    map_freeze(bench->stand.map);
     bench->merging = busy;
     latch_spawn(&users, use_during_merge, bench);
-    assert_int_equal(map_merge(bench->map, &bench->writers, scope), 0);
+    map_stand_merge(&bench->stand, scope);
     bench->merging = false;
     latch_wait(&users);
-    lineage_prune(&bench->map->lineage);
-    raid_for_each_segment(segment, bench->sim->raid)
-        if (!segment->use.live_cells && segment->use.stage != SEGMENT_OPEN)
-            raid_release(bench->sim->raid, segment);
+    lineage_prune(&bench->stand.map->lineage);
 }
 
 /* Returns how many merges it took. */
@@ -145,7 +137,7 @@ static unsigned WAITS sweep_and_count(struct bench *bench)
     unsigned merges = 0;
     do
         checkpoint(bench, false, MERGE_CHANGES);
-    while (++merges, lineage_is_sweeping(&bench->map->lineage));
+    while (++merges, lineage_is_sweeping(&bench->stand.map->lineage));
 
     AUTO_FREE unsigned *viewer_counts = NEW_ARRAY(unsigned, bench->last_value + 1);
     uint64_t seen = 0, stored = 0;
@@ -193,7 +185,7 @@ VIRTUAL_TEST(every_layer_sees_what_it_should_and_only_that_is_kept)
         if (viewer->layer)
             destroy(bench, viewer);
     sweep_and_count(bench);
-    assert_int_equal(bench->map->lineage.layer_count, 1);
+    assert_int_equal(bench->stand.map->lineage.layer_count, 1);
     assert_int_equal(bench->viewers->layer->tally.masks, 0);
 }
 

@@ -1,18 +1,15 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "map/map.h"
-#include "tests/support/sim_raid.h"
+#include "tests/support/map_stand.h"
 #include "tests/support/virtual_test.h"
 
 /* Enough for three levels. Entries are reservations, told apart by their checksums. */
 enum { BLOCKS = 60000 };
 
 struct bench {
-    struct sim_raid *sim;
-    struct map *map;
+    struct map_stand stand;
     struct layer *layer;
-    struct page_writers writers;
     uint64_t values[BLOCKS]; /* 0 where there is no entry. */
     bool merging;
 };
@@ -20,19 +17,14 @@ struct bench {
 static struct bench *set_up(void)
 {
     struct bench *bench = NEW(struct bench);
-    bench->sim = sim_raid_create((struct geometry){ 2, 1, 256, 16 }, 64);
-    bench->map = map_create(bench->sim->raid, 256 * KIB, 64 * KIB);
-    bench->layer = lineage_add(&bench->map->lineage, 1, 0, NO_LAYER, LAYER_OPEN);
-    bench->writers = page_writers_of(bench->sim->raid);
+    bench->stand = map_stand_open();
+    bench->layer = lineage_add(&bench->stand.map->lineage, 1, 0, NO_LAYER, LAYER_OPEN);
     return bench;
 }
 
 static void WAITS tear_down(struct bench **bench)
 {
-    page_writer_free(&(*bench)->writers.leaves);
-    page_writer_free(&(*bench)->writers.trunk);
-    map_destroy((*bench)->map);
-    sim_raid_destroy((*bench)->sim);
+    map_stand_close(&(*bench)->stand);
     free(*bench);
 }
 
@@ -40,12 +32,13 @@ static void set_blocks(struct bench *bench, uint64_t first, uint64_t count, uint
 {
     uint64_t end = MIN(first + count, BLOCKS);
     if (!value)
-        map_punch(bench->map,
+        map_punch(bench->stand.map,
                   (struct map_hole){ { map_key(1, first), map_key(1, end) }, NO_LAYER });
     for (uint64_t block = first; block < end; block++) {
         bench->values[block] = value;
         if (value)
-            map_put(bench->map, (struct map_entry){ map_key(1, block), ADDRESS_RESERVED, value });
+            map_put(bench->stand.map,
+                    (struct map_entry){ map_key(1, block), ADDRESS_RESERVED, value });
     }
 }
 
@@ -60,7 +53,7 @@ static uint64_t WAITS check_block(struct bench *bench, uint64_t block)
 {
     struct map_view view;
     int err;
-    while ((err = map_look(bench->map, bench->layer, block, &view)) == -ESTALE)
+    while ((err = map_look(bench->stand.map, bench->layer, block, &view)) == -ESTALE)
         continue;
     assert_int_equal(err, 0);
     struct map_entry entry = view.entry;
@@ -74,19 +67,13 @@ static uint64_t WAITS check_block(struct bench *bench, uint64_t block)
 
 static void WAITS merge(struct bench *bench, enum merge_scope scope)
 {
-    assert_int_equal(map_merge(bench->map, &bench->writers, scope), 0);
-    uint64_t pages = 0;
-    raid_for_each_segment(segment, bench->sim->raid) {
-        pages += segment->use.live_cells;
-        if (!segment->use.live_cells && segment->use.stage != SEGMENT_OPEN)
-            raid_release(bench->sim->raid, segment);
-    }
-    assert_int_equal(pages, bench->map->tally.pages);
+    uint64_t pages = map_stand_merge(&bench->stand, scope);
+    assert_int_equal(pages, bench->stand.map->tally.pages);
 }
 
 static void WAITS freeze_and_merge(struct bench *bench, enum merge_scope scope)
 {
-    map_freeze(bench->map);
+    map_freeze(bench->stand.map);
     merge(bench, scope);
 }
 
@@ -111,7 +98,7 @@ VIRTUAL_TEST(the_map_agrees_with_an_array_during_and_after_merges)
         uint64_t entries = 0;
         for (uint64_t block = 0; block < BLOCKS; block++)
             entries += bench->values[block] != 0;
-        map_freeze(bench->map);
+        map_freeze(bench->stand.map);
 
         struct latch users = { 0 };
         bench->merging = true;
@@ -122,18 +109,18 @@ VIRTUAL_TEST(the_map_agrees_with_an_array_during_and_after_merges)
         latch_wait(&users);
 
         assert_int_equal(bench->layer->tally.blocks, entries);
-        assert_true(bench->map->tally.pages <= entries / (PAGE_ENTRIES / 2 - 1) + 3);
+        assert_true(bench->stand.map->tally.pages <= entries / (PAGE_ENTRIES / 2 - 1) + 3);
         for (uint64_t block = 0; round % 4 == 0 && block < BLOCKS;)
             block = check_block(bench, block);
-        tallest = MAX(tallest, bench->map->height);
+        tallest = MAX(tallest, bench->stand.map->height);
     }
     assert_int_equal(tallest, 3);
-    assert_true(page_cache_bytes(bench->map->cache) <= 256 * KIB);
+    assert_true(page_cache_bytes(bench->stand.map->cache) <= 256 * KIB);
 
     set_blocks(bench, 0, BLOCKS, 0);
     freeze_and_merge(bench, MERGE_CHANGES);
-    assert_int_equal(bench->map->height, 0);
-    assert_int_equal(bench->map->tally.pages, 0);
+    assert_int_equal(bench->stand.map->height, 0);
+    assert_int_equal(bench->stand.map->tally.pages, 0);
 }
 
 VIRTUAL_TEST(pages_stay_half_full_when_nearly_all_is_trimmed)
@@ -147,7 +134,7 @@ VIRTUAL_TEST(pages_stay_half_full_when_nearly_all_is_trimmed)
         freeze_and_merge(bench, MERGE_CHANGES);
     }
     assert_int_equal(bench->layer->tally.blocks, BLOCKS / PAGE_ENTRIES);
-    assert_true(bench->map->tally.pages <= 6);
+    assert_true(bench->stand.map->tally.pages <= 6);
 }
 
 VIRTUAL_TEST(relocation_empties_the_segments_that_are_leaving)
@@ -155,13 +142,14 @@ VIRTUAL_TEST(relocation_empties_the_segments_that_are_leaving)
     CLEANUP(tear_down) struct bench *bench = set_up();
     set_blocks(bench, 0, BLOCKS, 1);
     freeze_and_merge(bench, MERGE_CHANGES);
-    struct segment *segment = raid_segment_at(bench->sim->raid, bench->map->root.address);
+    struct segment *segment =
+        raid_segment_at(bench->stand.sim->raid, bench->stand.map->root.address);
     uint32_t id = segment->id;
-    page_writer_close_segment(&bench->writers.leaves);
-    page_writer_close_segment(&bench->writers.trunk);
+    page_writer_close_segment(&bench->stand.writers.leaves);
+    page_writer_close_segment(&bench->stand.writers.trunk);
     segment->use.fate = SEGMENT_DUE;
     freeze_and_merge(bench, MERGE_RELOCATE);
-    assert_null(raid_segment(bench->sim->raid, id));
+    assert_null(raid_segment(bench->stand.sim->raid, id));
     for (uint64_t block = 0; block < BLOCKS;)
         block = check_block(bench, block);
 }
@@ -169,7 +157,7 @@ VIRTUAL_TEST(relocation_empties_the_segments_that_are_leaving)
 static uint64_t WAITS address_of(struct bench *bench, uint64_t block)
 {
     struct map_view view;
-    map_look(bench->map, bench->layer, block, &view);
+    map_look(bench->stand.map, bench->layer, block, &view);
     return view.entry.address;
 }
 
@@ -179,7 +167,7 @@ VIRTUAL_TEST(the_blocks_of_a_lost_page_are_lost_and_not_zeros_until_they_are_cha
     set_blocks(bench, 0, BLOCKS, 1);
     freeze_and_merge(bench, MERGE_CHANGES);
     /* The first row holds the first two leaves, which have long left the cache. */
-    sim_raid_ruin_row(bench->sim, cell_address((struct cell){ .segment_id = 1 }));
+    sim_raid_ruin_row(bench->stand.sim, cell_address((struct cell){ .segment_id = 1 }));
 
     set_blocks(bench, 10, 1, 2);
     set_blocks(bench, 20, 1, 0);
@@ -191,7 +179,7 @@ VIRTUAL_TEST(the_blocks_of_a_lost_page_are_lost_and_not_zeros_until_they_are_cha
         check_block(bench, 20);
         check_block(bench, 2 * PAGE_ENTRIES);
         freeze_and_merge(bench, scopes[i]);
-        assert_int_equal(bench->map->damaged, i == 0);
+        assert_int_equal(bench->stand.map->damaged, i == 0);
     }
     assert_int_equal(bench->layer->tally.blocks, BLOCKS - 2 * PAGE_ENTRIES + 1);
 }
@@ -203,7 +191,7 @@ VIRTUAL_TEST(a_trimmed_range_does_not_fall_to_a_neighbour_that_is_lost)
         CLEANUP(tear_down) struct bench *bench = set_up();
         set_blocks(bench, 0, BLOCKS, 1);
         freeze_and_merge(bench, MERGE_CHANGES);
-        sim_raid_ruin_row(bench->sim, cell_address((struct cell){ .segment_id = 1 }));
+        sim_raid_ruin_row(bench->stand.sim, cell_address((struct cell){ .segment_id = 1 }));
         set_blocks(bench, 2 * PAGE_ENTRIES, trimmed_counts[i], 0);
         freeze_and_merge(bench, MERGE_CHANGES);
         assert_int_equal(address_of(bench, 2 * PAGE_ENTRIES - 1), ADDRESS_LOST);
