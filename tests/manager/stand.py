@@ -180,8 +180,12 @@ class Stand:
 
 
 def main(namespace):
-    """Runs the functions named test_*, or those among the arguments, and reports as cmocka does."""
-    names = [name for name in namespace if name.startswith("test_")]
+    """Runs the functions named test_*, or those among the arguments, and reports as cmocka does.
+
+    The long form also runs those named long_test_*.
+    """
+    prefixes = ("test_", "long_test_") if os.environ.get("LUND_TEST_FULL") else "test_"
+    names = [name for name in namespace if name.startswith(prefixes)]
     failures = 0
     for name in sys.argv[1:] or names:
         stand = Stand()
