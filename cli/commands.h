@@ -24,9 +24,9 @@ struct command {
     const struct parameter *own_options[COMMAND_MAX_OWN_OPTIONS + 1]; /* Ends with NULL. */
 };
 
-/* Without pool.kill_owner, and with top, task wait, volume backup, failover-test, dump and apply.
- */
-enum { COMMAND_COUNT = OPERATION_COUNT - 1 + 6 };
+/* Without pool.kill_owner and the two on tokens, and with top, task wait, volume backup,
+ * failover-test, dump and apply. */
+enum { COMMAND_COUNT = OPERATION_COUNT - 3 + 6 };
 extern const struct command commands[COMMAND_COUNT];
 
 /* Those of every command. Ends with NULL. */

@@ -70,6 +70,8 @@ static char *request_line(const struct client_request *call)
 {
     json_auto_t *request = json_pack("{ss sO* ss*}", "operation", operations[call->id].name,
                                      "arguments", call->arguments, "user", call->user);
+    if (call->passive)
+        json_object_set_new(request, "passive", json_true());
     AUTO_FREE char *text = json_dumps(request, JSON_COMPACT);
     return text ? alloc_printf("%s\n", text) : NULL;
 }

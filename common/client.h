@@ -22,6 +22,7 @@ struct client_request {
     struct watcher *watcher;   /* If set, looks twice a second while there is no answer. */
     unsigned patience_seconds; /* If set, for a report, in place of the 30. */
     const char *user;          /* If set, the one on whose behalf a change is made. */
+    bool passive;              /* A report starts no checkpoint to make used space exact. */
 };
 
 /* The same, with more to say. */

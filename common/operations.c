@@ -20,6 +20,7 @@
 #define SNAPSHOT                                                                                   \
     OPERAND("snapshot", PARAMETER_SNAPSHOT, "POOL/VOLUME@NAME", "Such as tank/db@monday")
 #define HOST OPERAND("host", PARAMETER_HOST, "HOST", "The host's name")
+#define TOKEN OPERAND("name", PARAMETER_TEXT, "NAME", "The token's name")
 #define ADDRESSES                                                                                  \
     PARAMETER("address", PARAMETER_ADDRESSES, "ADDRESS",                                           \
               "An IP address or range; repeat it, or use commas", .required = true)
@@ -324,6 +325,12 @@ const struct operation operations[OPERATION_COUNT] = {
         ANY_POOL,
         PARAMETER("seconds", PARAMETER_COUNT, "N", "How long to watch: up to 20, by default 3"),
     }, ONLY_READS },
+
+    [OPERATION_TOKEN_CREATE] = { "token.create", "Make a token for a script", {
+        TOKEN,
+        FLAG("read_only", "It may only look"),
+    } },
+    [OPERATION_TOKEN_REVOKE] = { "token.revoke", "End a token", { TOKEN } },
 };
 // clang-format on
 

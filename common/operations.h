@@ -135,6 +135,8 @@ enum operation_id {
     OPERATION_ATTACH,
     OPERATION_DETACH,
     OPERATION_ADVISE,
+    OPERATION_TOKEN_CREATE,
+    OPERATION_TOKEN_REVOKE,
     OPERATION_COUNT,
 };
 
@@ -150,6 +152,12 @@ struct operation {
 };
 
 extern const struct operation operations[OPERATION_COUNT];
+
+/* Not a command: lund-manager makes this change itself, and tells lund so that it is an event. */
+static inline bool operation_is_managers(enum operation_id id)
+{
+    return id == OPERATION_TOKEN_CREATE || id == OPERATION_TOKEN_REVOKE;
+}
 
 int operation_find(const char *name, enum operation_id *id, struct error *error);
 

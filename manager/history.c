@@ -242,15 +242,26 @@ struct history *history_open(const struct manager *manager)
     return history;
 }
 
-static void write_series(FILE *file, const void *context)
+static bool copy_series(struct history *history, size_t place, struct series *copy)
 {
-    const struct history *history = context;
+    WITH_THREAD_LOCK(&history->lock);
+    if (place < history->count)
+        *copy = history->series[place];
+    return place < history->count;
+}
+
+/* One at a time: the disk must hold up no reader, and a copy of all would double the memory. */
+static void write_series(FILE *file, const void *history)
+{
     fputs(FILE_MAGIC, file);
-    fwrite(history->series, sizeof *history->series, history->count, file);
+    struct series copy;
+    for (size_t place = 0; copy_series((struct history *)history, place, &copy); place++)
+        fwrite(&copy, sizeof copy, 1, file);
 }
 
 void history_save(struct history *history, const struct manager *manager)
 {
-    WITH_THREAD_LOCK(&history->lock);
+    static pthread_mutex_t saving = PTHREAD_MUTEX_INITIALIZER;
+    WITH_THREAD_LOCK(&saving);
     state_save(manager, FILE_NAME, write_series, history);
 }

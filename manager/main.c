@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <malloc.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -12,9 +13,11 @@
 #include "common/passphrase.h"
 #include "manager/alerts/alarms.h"
 #include "manager/alerts/outbox.h"
+#include "manager/alerts/saver.h"
 #include "manager/history.h"
 #include "manager/http/server.h"
 #include "manager/http/tokens.h"
+#include "manager/notes.h"
 #include "manager/snmp/agent.h"
 #include "manager/view.h"
 #include "manager/watch.h"
@@ -134,6 +137,7 @@ static int serve(struct manager *manager, struct error *error)
         return err;
     manager->view = view_create();
     manager->history = history_open(manager);
+    manager->saver = saver_start(manager);
     manager->outbox = outbox_open(manager);
     manager->alarms = alarms_open(manager);
     if ((err = server_start(manager, error)))
@@ -142,12 +146,22 @@ static int serve(struct manager *manager, struct error *error)
         agent_start(manager);
     outbox_start(manager->outbox);
     watch_start(manager);
+    notes_start(manager);
     sd_notify(0, "READY=1");
 
-    /* All else is on disk at every moment, and a thread may be waiting for lund. */
+    /* No thread is joined: one may be waiting for lund. */
     sigwait(&ending, &(int){ 0 });
+    saver_flush(manager->saver);
     history_save(manager->history, manager);
     _exit(EXIT_SUCCESS);
+}
+
+static const char *own_user(void)
+{
+    static char number[32];
+    snprintf(number, sizeof number, "uid %u", getuid());
+    const struct passwd *account = getpwuid(getuid());
+    return account ? account->pw_name : number;
 }
 
 static int print_new_token(const struct manager *manager, const struct command_line *line,
@@ -155,7 +169,7 @@ static int print_new_token(const struct manager *manager, const struct command_l
 {
     AUTO_FREE char *token = NULL;
     int err = token_create(manager, line->new_token, line->read_only ? ROLE_VIEWER : ROLE_ADMIN,
-                           NULL, &token, error);
+                           own_user(), &token, error);
     if (!err)
         puts(token);
     return err;
@@ -183,7 +197,7 @@ int main(int count, char **arguments)
     int err = prepare(&manager, &line, &error);
     if (!err)
         err = line.new_token     ? print_new_token(&manager, &line, &error)
-              : line.old_token   ? token_revoke(&manager, line.old_token, &error)
+              : line.old_token   ? token_revoke(&manager, line.old_token, own_user(), &error)
               : line.tests_alert ? test_alert(&manager, &error)
                                  : serve(&manager, &error);
     if (err)

@@ -21,6 +21,7 @@ struct manager {
 
     struct view *view;
     struct history *history;
+    struct saver *saver;
     struct outbox *outbox;
     struct alarms *alarms;
 };

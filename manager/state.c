@@ -1,6 +1,7 @@
 #include "manager/state.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 char *state_path(const struct manager *manager, const char *name)
@@ -22,8 +23,11 @@ void state_save(const struct manager *manager, const char *name,
 {
     AUTO_FREE char *path = state_path(manager, name), *draft = alloc_printf("%s.new", path);
     FILE *file = fopen(draft, "we");
-    if (file)
+    if (file) {
+        /* The directory keeps others out. The manager must be able to read what root has made. */
+        fchmod(fileno(file), 0644);
         write(file, context);
+    }
     bool is_saved =
         file && !fflush(file) && !ferror(file) && !fsync(fileno(file)) && !rename(draft, path);
     if (!is_saved)

@@ -5,12 +5,17 @@
 #include "controller/losses.h"
 #include "controller/watch/watch.h"
 
+static enum report_detail usual_detail(const struct command *command)
+{
+    return command->passive ? REPORT_QUICK : REPORT_SETTLED;
+}
+
 static int WAITS status(struct command *command)
 {
     /* The controllers come first: if they are ready, what follows is from after that. */
     json_t *controllers = report_controllers(command->controller);
     command->result = json_pack("{so so}", "controllers", controllers, "pools",
-                                report_all_pools(command->controller, REPORT_SETTLED));
+                                report_all_pools(command->controller, usual_detail(command)));
     return 0;
 }
 
@@ -22,13 +27,13 @@ static int WAITS list_controllers(struct command *command)
 
 static int WAITS list_pools(struct command *command)
 {
-    command->result = report_all_pools(command->controller, REPORT_SETTLED);
+    command->result = report_all_pools(command->controller, usual_detail(command));
     return 0;
 }
 
 static int WAITS show_pool(struct command *command)
 {
-    command->result = report_pool(command->kept, REPORT_SETTLED);
+    command->result = report_pool(command->kept, usual_detail(command));
     return 0;
 }
 
@@ -64,7 +69,7 @@ static int WAITS list_volumes(struct command *command)
     /* An empty list would say that the pool has no volumes. */
     if (command->kept && !command->kept->open)
         return roster_explain_closed(command->kept, &command->error);
-    return command_list_part(command, "volumes", REPORT_SETTLED);
+    return command_list_part(command, "volumes", usual_detail(command));
 }
 
 static int WAITS list_tasks(struct command *command)
@@ -77,6 +82,13 @@ static int WAITS list_tasks(struct command *command)
 static int WAITS list_losses(struct command *command)
 {
     command->result = losses_of_pool(command->kept->service.pool);
+    return 0;
+}
+
+/* Like any change, it becomes an event. */
+static int take_note(struct command *command)
+{
+    command->result = json_pack("{sO}", "name", json_object_get(command->arguments, "name"));
     return 0;
 }
 
@@ -156,6 +168,8 @@ static const struct handler {
     [OPERATION_ATTACH] = { command_attach, NEEDS_LOCK | NEEDS_VISIT },
     [OPERATION_DETACH] = { command_detach },
     [OPERATION_ADVISE] = { command_advise, NEEDS_POOL },
+    [OPERATION_TOKEN_CREATE] = { take_note },
+    [OPERATION_TOKEN_REVOKE] = { take_note },
 };
 
 static bool needs(const struct handler *handler, enum needs need)

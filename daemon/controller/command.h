@@ -13,6 +13,7 @@ struct command {
     struct controller *controller;
     const json_t *arguments; /* Checked. */
     bool placed;             /* A pool that it adds belongs here. */
+    bool passive;            /* A report starts no checkpoint to make used space exact. */
     struct volume_name volume;
     struct kept_pool *kept; /* The pool that the arguments name, for handlers that ask for it. */
     json_t *result;

@@ -16,6 +16,7 @@ struct order {
     enum operation_id id;
     json_t *arguments;     /* Checked. */
     bool placed;           /* See struct command. */
+    bool passive;          /* See struct command. */
     bool polling;          /* The change is recorded, and this asks whether it has settled. */
     struct user_name user; /* Who asks for a change. */
     const char *claimed_user;
@@ -35,8 +36,10 @@ static int parse(json_t *json, const char *why_null, struct order *order)
     json_error_t problem;
     const char *name = NULL;
     json_t *arguments = NULL;
-    if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o s?s}", "operation", &name,
-                                "arguments", &arguments, "user", &order->claimed_user)) {
+    int passive = order->passive;
+    if (!json || json_unpack_ex(json, &problem, JSON_STRICT, "{ss s?o s?s s?b}", "operation", &name,
+                                "arguments", &arguments, "user", &order->claimed_user, "passive",
+                                &passive)) {
         /* What Jansson quotes may be part of a key. */
         const char *cause = json ? problem.text : why_null;
         const char *quote = strstr(cause, " near '") ?: strchr(cause, '\0');
@@ -45,6 +48,7 @@ static int parse(json_t *json, const char *why_null, struct order *order)
                          "{\"operation\": \"pool.show\", \"arguments\": {\"pool\": \"tank\"}}.",
                          (int)(quote - cause), cause);
     }
+    order->passive = passive;
     return operation_find(name, &order->id, &order->error)
                ?: operation_check(&operations[order->id], arguments, &order->arguments,
                                   &order->error);
@@ -54,7 +58,8 @@ static int parse(json_t *json, const char *why_null, struct order *order)
 static int WAITS run_here(struct order *order)
 {
     for (;;) {
-        struct command command = { order->controller, order->arguments, order->placed };
+        struct command command = { order->controller, order->arguments, order->placed,
+                                   order->passive };
         int err = (order->polling ? command_poll : command_run)(&command, order->id);
         HELD struct kept_pool *kept = command.kept;
         if (err == POOL_ELSEWHERE && kept && custody_await_rest(kept, NEVER) &&
@@ -112,6 +117,7 @@ static json_t *WAITS answer_peer(void *context, const json_t *message)
     struct order order = {
         controller,
         .placed = !controller->stopping,
+        .passive = argument_flag(message, "passive"),
         .polling = argument_flag(message, "polling"),
     };
     snprintf(order.user.text, sizeof order.user.text, "%s", argument_text(message, "user") ?: "");
@@ -133,11 +139,11 @@ void forwarding_answer_peer(struct controller *controller)
 /* POOL_ELSEWHERE if it is to be tried again. */
 static int WAITS run_at_peer(struct order *order)
 {
-    json_auto_t *answer =
-        pair_ask(order->controller->pair, "command",
-                 json_pack("{s{ss sO} sb so}", "request", "operation", operations[order->id].name,
-                           "arguments", order->arguments, "polling", order->polling, "user",
-                           text_to_json(order->user.text)));
+    json_auto_t *answer = pair_ask(
+        order->controller->pair, "command",
+        json_pack("{s{ss sO} sb sb so}", "request", "operation", operations[order->id].name,
+                  "arguments", order->arguments, "passive", order->passive, "polling",
+                  order->polling, "user", text_to_json(order->user.text)));
     if (!answer && (order->polling || !operation_changes(order->id, order->arguments)))
         return POOL_ELSEWHERE;
     if (!answer) {

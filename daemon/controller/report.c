@@ -253,7 +253,7 @@ static int WAITS inquire_on_worker(struct service *service, void *argument)
     put(inquiry->json, "drives", report_drives(controller, service->pool, inquiry->detail));
     put(inquiry->json, "tasks", report_tasks(service->pool));
     put(inquiry->json, "cache", report_cache(service->pool, inquiry->memory));
-    if (inquiry->detail == REPORT_SNAPSHOTS)
+    if (inquiry->detail == REPORT_SNAPSHOTS || inquiry->detail == REPORT_QUICK_SNAPSHOTS)
         put(inquiry->json, "snapshots", report_snapshots(service, NULL));
     else if (inquiry->detail != REPORT_BARE)
         put(inquiry->json, "volumes", report_volumes(service, inquiry->detail));

@@ -17,6 +17,7 @@ enum report_detail {
     REPORT_BARE,       /* Quick, and without the volumes. */
     REPORT_SNAPSHOTS,  /* Settled, and with "snapshots" in place of the volumes. */
     REPORT_BRIEF,      /* Quick, and of each volume only its size, limits and counters. */
+    REPORT_QUICK_SNAPSHOTS,
 };
 
 /* These ask each pool's owner, and wait some seconds for one that is on the move. */

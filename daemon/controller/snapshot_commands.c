@@ -53,7 +53,8 @@ int WAITS command_snapshot_create(struct command *command)
 
 static int WAITS list_on_worker(struct command *command)
 {
-    report_settle(&command->kept->service);
+    if (!command->passive)
+        report_settle(&command->kept->service);
     const char *volume = *command->volume.volume ? command->volume.volume : NULL;
     if (volume && !command_find_record(command))
         return -ENOENT;
@@ -65,7 +66,8 @@ int WAITS command_snapshot_list(struct command *command)
 {
     if (command->kept)
         return command_visit(command, list_on_worker);
-    return command_list_part(command, "snapshots", REPORT_SNAPSHOTS);
+    return command_list_part(command, "snapshots",
+                             command->passive ? REPORT_QUICK_SNAPSHOTS : REPORT_SNAPSHOTS);
 }
 
 int WAITS command_snapshot_rollback(struct command *command)

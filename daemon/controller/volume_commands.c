@@ -151,7 +151,8 @@ int WAITS command_volume_create(struct command *command)
 
 int WAITS command_volume_show(struct command *command)
 {
-    report_settle(&command->kept->service);
+    if (!command->passive)
+        report_settle(&command->kept->service);
     return command_succeed_with_volume(command, command->volume.volume);
 }
 

@@ -3,10 +3,8 @@
 #include <time.h>
 
 #include "manager/alerts/outbox.h"
-#include "manager/state.h"
+#include "manager/alerts/saver.h"
 #include "manager/view.h"
-
-#define FILE_NAME "alarms.json"
 
 /* A restart of one controller, or of both, is over sooner. */
 enum { SILENCE_SECONDS = 3, ALONE_SECONDS = 5 };
@@ -36,9 +34,9 @@ json_t *alert_make(const char *type, const char *severity, const char *pool, con
 struct alarms *alarms_open(const struct manager *manager)
 {
     struct alarms *alarms = NEW(struct alarms);
-    *alarms =
-        (struct alarms){ manager, PTHREAD_MUTEX_INITIALIZER, state_load_json(manager, FILE_NAME),
-                         .news = json_array(), .closed_since = json_object() };
+    *alarms = (struct alarms){ manager, PTHREAD_MUTEX_INITIALIZER,
+                               saver_load(manager->saver, SAVED_ALARMS), .news = json_array(),
+                               .closed_since = json_object() };
     if (!json_is_object(json_object_get(alarms->state, "raised")))
         json_object_set_new(alarms->state, "raised", json_object());
     alarms->raised = json_object_get(alarms->state, "raised");
@@ -46,13 +44,12 @@ struct alarms *alarms_open(const struct manager *manager)
     return alarms;
 }
 
-/* The outbox is saved first, so a kill between the two repeats an alert and loses none. */
 static void publish(struct alarms *alarms)
 {
     if (json_array_size(alarms->news))
         outbox_post(alarms->manager->outbox, alarms->news);
     if (alarms->has_changed)
-        state_save_json(alarms->manager, FILE_NAME, alarms->state);
+        saver_put(alarms->manager->saver, SAVED_ALARMS, alarms->state);
     json_array_clear(alarms->news);
     alarms->has_changed = false;
 }

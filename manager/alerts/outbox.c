@@ -2,15 +2,14 @@
 
 #include "manager/alerts/alarms.h"
 #include "manager/alerts/channels.h"
-#include "manager/state.h"
-
-#define FILE_NAME "outbox.json"
+#include "manager/alerts/saver.h"
 
 enum { MAX_WAITING = 500 };
 /* What comes of one cause comes within this time. */
 enum { GATHER_SECONDS = 2 };
-/* After so many messages in a row, there is one a minute. Those with an error are counted apart. */
-enum { BURST_MESSAGES = 10, STORM_GAP_SECONDS = 60 };
+/* More than a few messages a minute are a storm, and then keep a distance. With the time that it
+ * takes to notice, which is longest for some errors, an alert still leaves within 10 s. */
+enum { CALM_MESSAGES = 3, CALM_SECONDS = 60, STORM_GAP_SECONDS = 7, STORM_ERROR_GAP_SECONDS = 3 };
 enum { MAX_RETRY_SECONDS = 60 };
 
 struct channel {
@@ -19,7 +18,7 @@ struct channel {
     struct outbox *outbox;
     json_t *queue; /* In the outbox's state: "alerts", and how many were "dropped". */
     struct error trouble;
-    double paid_until[2];
+    double sent_at[CALM_MESSAGES]; /* The last messages, the newest first. */
 };
 
 struct outbox {
@@ -60,7 +59,7 @@ struct outbox *outbox_open(const struct manager *manager)
     *outbox = (struct outbox){ manager, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
                                json_object() };
     outbox->channel_count = list_channels(&manager->settings, outbox->channels);
-    json_auto_t *saved = state_load_json(manager, FILE_NAME);
+    json_auto_t *saved = saver_load(manager->saver, SAVED_OUTBOX);
     for (size_t i = 0; i < outbox->channel_count; i++) {
         struct channel *channel = &outbox->channels[i];
         channel->outbox = outbox;
@@ -85,7 +84,7 @@ void outbox_post(struct outbox *outbox, const json_t *alerts)
         for (; json_array_size(alerts_of(channel)) > MAX_WAITING; count_dropped(channel, 1))
             json_array_remove(alerts_of(channel), 0);
     }
-    state_save_json(outbox->manager, FILE_NAME, outbox->state);
+    saver_put(outbox->manager->saver, SAVED_OUTBOX, outbox->state);
     pthread_cond_broadcast(&outbox->posted);
 }
 
@@ -104,7 +103,7 @@ static void strike_sent(struct channel *channel, struct bundle sent)
     count_dropped(channel, -(int64_t)(sent.dropped + dropped));
     for (size_t i = dropped; i < count; i++)
         json_array_remove(alerts_of(channel), 0);
-    state_save_json(channel->outbox->manager, FILE_NAME, channel->outbox->state);
+    saver_put(channel->outbox->manager->saver, SAVED_OUTBOX, channel->outbox->state);
 }
 
 static int send_waiting(struct channel *channel)
@@ -135,15 +134,21 @@ static bool holds_error(struct channel *channel)
     return false;
 }
 
+static bool must_wait(struct channel *channel)
+{
+    double now = manager_seconds(), oldest = channel->sent_at[CALM_MESSAGES - 1];
+    return oldest && now - oldest < CALM_SECONDS &&
+           now - channel->sent_at[0] <
+               (holds_error(channel) ? STORM_ERROR_GAP_SECONDS : STORM_GAP_SECONDS);
+}
+
 static void await_turn(struct channel *channel)
 {
-    for (manager_sleep(GATHER_SECONDS);; manager_sleep(1)) {
-        double *paid_until = &channel->paid_until[holds_error(channel)];
-        if (*paid_until <= manager_seconds() + (BURST_MESSAGES - 1) * STORM_GAP_SECONDS) {
-            *paid_until = MAX(*paid_until, manager_seconds()) + STORM_GAP_SECONDS;
-            return;
-        }
-    }
+    manager_sleep(GATHER_SECONDS);
+    while (must_wait(channel))
+        manager_sleep(0.2);
+    memmove(channel->sent_at + 1, channel->sent_at, (CALM_MESSAGES - 1) * sizeof *channel->sent_at);
+    channel->sent_at[0] = manager_seconds();
 }
 
 static void *run_channel(void *argument)

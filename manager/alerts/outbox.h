@@ -6,7 +6,6 @@
 struct outbox *outbox_open(const struct manager *manager);
 void outbox_start(struct outbox *outbox);
 
-/* They are on disk when this returns. */
 void outbox_post(struct outbox *outbox, const json_t *alerts);
 
 /* [CHANNEL], of docs/api.md. */

@@ -151,7 +151,8 @@ static struct reply pass_to_lund(const struct request *request, enum operation_i
     }
     struct error error;
     FILE *answer;
-    struct client_request call = { id, request->arguments, .user = request->who.name };
+    struct client_request call = { id, request->arguments, .user = request->who.name,
+                                   .passive = true };
     if (client_begin(&request->manager->paths, &call, &answer, &error)) {
         --*call_count;
         return reply_error(MHD_HTTP_SERVICE_UNAVAILABLE, "%s", error.text);

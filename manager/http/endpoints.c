@@ -111,7 +111,7 @@ static struct reply revoke_token(const struct request *request)
 {
     const char *name = text_of(request->arguments, "name");
     struct error error;
-    if (token_revoke(request->manager, name, &error))
+    if (token_revoke(request->manager, name, request->who.name, &error))
         return reply_error(MHD_HTTP_CONFLICT, "%s", error.text);
     manager_log("%s has revoked the token %s.", request->who.name, name);
     return reply_result(json_pack("{ss}", "name", name));
@@ -132,7 +132,6 @@ static struct reply describe_api(const struct request *request)
 
 #define OWN(...) (&(const struct operation){ __VA_ARGS__ })
 #define PARAMETER(...) (&(const struct parameter){ __VA_ARGS__ })
-#define TOKEN_NAME PARAMETER("name", PARAMETER_TEXT, "NAME", "The token's name", .required = true)
 
 // clang-format off
 static const struct endpoint own[] = {
@@ -157,11 +156,8 @@ static const struct endpoint own[] = {
                   .choices = (const char *const[]){ "live", "day", NULL }),
     }, .only_reads = true), ROLE_VIEWER, show_history },
     { OWN("token.list", "List the tokens", .only_reads = true), ROLE_ADMIN, list_tokens },
-    { OWN("token.create", "Make a token for a script", {
-        TOKEN_NAME,
-        PARAMETER("read_only", PARAMETER_FLAG, NULL, "It may only look"),
-    }), ROLE_ADMIN, create_token },
-    { OWN("token.revoke", "End a token", { TOKEN_NAME }), ROLE_ADMIN, revoke_token },
+    { &operations[OPERATION_TOKEN_CREATE], ROLE_ADMIN, create_token },
+    { &operations[OPERATION_TOKEN_REVOKE], ROLE_ADMIN, revoke_token },
     { OWN("alert.test", "Send a test alert"), ROLE_ADMIN, test_alert },
 };
 // clang-format on
@@ -172,13 +168,16 @@ bool endpoint_at(size_t index, struct endpoint *endpoint)
         *endpoint = own[index];
         return true;
     }
-    size_t id = index - ARRAY_COUNT(own);
-    id += id >= OPERATION_POOL_KILL_OWNER; /* It is only for `lunctl failover-test`. */
-    if (id >= OPERATION_COUNT)
-        return false;
-    *endpoint =
-        (struct endpoint){ &operations[id], operations[id].only_reads ? ROLE_VIEWER : ROLE_ADMIN };
-    return true;
+    index -= ARRAY_COUNT(own);
+    for (enum operation_id id = 0; id < OPERATION_COUNT; id++) {
+        /* The first is only for `lunctl failover-test`. */
+        if (id == OPERATION_POOL_KILL_OWNER || operation_is_managers(id) || index--)
+            continue;
+        *endpoint = (struct endpoint){ &operations[id],
+                                       operations[id].only_reads ? ROLE_VIEWER : ROLE_ADMIN };
+        return true;
+    }
+    return false;
 }
 
 char *endpoint_path(const struct endpoint *endpoint)

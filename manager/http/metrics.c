@@ -132,11 +132,11 @@ static void write_series(FILE *out, const struct family *family, const struct me
                          const json_t *pool, const json_t *item)
 {
     const json_t *value = follow(item, metric->path);
-    if (json_is_number(value)) {
+    if (json_is_number(value) && !metric->states) {
         begin_series(out, family, metric, pool, item);
         fprintf(out, "} %.15g\n", json_number_value(value) * (metric->scale ?: 1));
     }
-    for (size_t i = 0; json_is_string(value) && metric->states[i]; i++) {
+    for (size_t i = 0; json_is_string(value) && metric->states && metric->states[i]; i++) {
         begin_series(out, family, metric, pool, item);
         fprintf(out, ",state=\"%s\"} %d\n", metric->states[i],
                 !strcmp(json_string_value(value), metric->states[i]));

@@ -1,6 +1,7 @@
 #include "manager/http/openapi.h"
 
 #include "manager/http/endpoints.h"
+#include "manager/http/results.h"
 
 static json_t *type_of(const struct parameter *parameter)
 {
@@ -71,12 +72,31 @@ static json_t *body_of(const struct endpoint *endpoint)
                      "additionalProperties", false);
 }
 
-static json_t *path_item(const struct endpoint *endpoint)
+/* Each takes `schema`. */
+
+static json_t *response(const char *description, json_t *schema)
+{
+    return json_pack("{ss s{s{so}}}", "description", description, "content", "application/json",
+                     "schema", schema);
+}
+
+static json_t *envelope(const char *field, json_t *schema)
+{
+    return json_pack("{ss s[s] s{so}}", "type", "object", "required", field, "properties", field,
+                     schema);
+}
+
+static json_t *path_item(const struct endpoint *endpoint, const json_t *results)
 {
     const struct operation *operation = endpoint->operation;
+    /* The description itself is the one answer that is no "result". */
+    json_t *answer =
+        strcmp(operation->name, "openapi")
+            ? envelope("result", json_incref(json_object_get(results, operation->name)))
+            : json_pack("{ss}", "type", "object");
     json_t *item =
-        json_pack("{ss ss s{s{ss} s{ss}}}", "operationId", operation->name, "summary",
-                  operation->summary, "responses", "200", "$ref", "#/components/responses/result",
+        json_pack("{ss ss s{so* s{ss}}}", "operationId", operation->name, "summary",
+                  operation->summary, "responses", "200", response("It is done.", answer),
                   "default", "$ref", "#/components/responses/error");
     if (operation->only_reads)
         json_object_set_new(item, "parameters", query_of(operation));
@@ -87,32 +107,24 @@ static json_t *path_item(const struct endpoint *endpoint)
     return json_pack("{so}", operation->only_reads ? "get" : "post", item);
 }
 
-/* Takes `schema`, which is that of the one field. */
-static json_t *response(const char *description, const char *field, json_t *schema)
-{
-    return json_pack("{ss s{s{s{ss s[s] s{so}}}}}", "description", description, "content",
-                     "application/json", "schema", "type", "object", "required", field,
-                     "properties", field, schema);
-}
-
 json_t *openapi_describe(void)
 {
+    struct results results = results_describe();
     json_t *paths = json_object();
     struct endpoint endpoint;
     for (size_t i = 0; endpoint_at(i, &endpoint); i++) {
         AUTO_FREE char *path = endpoint_path(&endpoint);
-        json_object_set_new(paths, path, path_item(&endpoint));
+        json_object_set_new(paths, path, path_item(&endpoint, results.by_operation));
     }
+    json_decref(results.by_operation);
+
     json_t *error =
-        json_pack("{ss s[s] s{s{ss} s{ss}}}", "type", "object", "required", "message", "properties",
-                  "message", "type", "string", "confirm", "type", "string");
-    json_t *responses =
-        json_pack("{so so}", "result",
-                  response("It is done. api.md and control.md describe each result.", "result",
-                           json_object()),
-                  "error", response("It was refused, or has failed.", "error", error));
-    return json_pack("{ss s{ss ss} s[{s[]}] so s{so s{s{ss ss}}}}", "openapi", "3.1.0", "info",
-                     "title", "lund", "version", LUND_VERSION, "security", "token", "paths", paths,
-                     "components", "responses", responses, "securitySchemes", "token", "type",
-                     "http", "scheme", "bearer");
+        response("It was refused, or has failed.",
+                 envelope("error", json_pack("{ss}", "$ref", "#/components/schemas/ERROR")));
+    json_t *components =
+        json_pack("{so s{so} s{s{ss ss}}}", "schemas", results.named, "responses", "error", error,
+                  "securitySchemes", "token", "type", "http", "scheme", "bearer");
+    return json_pack("{ss s{ss ss} s[{s[]}] so so}", "openapi", "3.1.0", "info", "title", "lund",
+                     "version", LUND_VERSION, "security", "token", "paths", paths, "components",
+                     components);
 }

@@ -8,6 +8,7 @@
 
 #include "common/names.h"
 #include "manager/http/secret.h"
+#include "manager/notes.h"
 #include "manager/state.h"
 
 #define FILE_PREFIX "token-"
@@ -70,20 +71,25 @@ int token_create(const struct manager *manager, const char *name, enum role role
 
     AUTO_FREE char *path = path_of(manager, name);
     AUTO_FREE char *whole = alloc_printf(TEXT_PREFIX "%s.%s", name, secret_make().text);
-    json_auto_t *token =
-        json_pack("{ss ss sI ss? ss}", "name", name, "role", role_name(role), "created_at",
-                  (json_int_t)time(NULL), "created_by", maker, "digest", secret_digest(whole).text);
+    json_auto_t *token = json_pack("{ss ss sI so ss}", "name", name, "role", role_name(role),
+                                   "created_at", (json_int_t)time(NULL), "created_by",
+                                   text_to_json(maker), "digest", secret_digest(whole).text);
     if ((err = store(path, token)) == -EEXIST)
         return error_set(error, err, "There is a token named %s. Revoke it, or take another name.",
                          name);
     if (err)
         return error_set(error, err, "Cannot write %s: %s.", path, strerror(-err));
     state_sync(manager);
+    note_leave(
+        manager, OPERATION_TOKEN_CREATE,
+        json_pack("{ss so*}", "name", name, "read_only", role == ROLE_VIEWER ? json_true() : NULL),
+        maker);
     *text = alloc_printf("%s", whole);
     return 0;
 }
 
-int token_revoke(const struct manager *manager, const char *name, struct error *error)
+int token_revoke(const struct manager *manager, const char *name, const char *user,
+                 struct error *error)
 {
     int err = name_check("token", name, error);
     if (err)
@@ -93,6 +99,7 @@ int token_revoke(const struct manager *manager, const char *name, struct error *
         return errno == ENOENT ? error_set(error, -ENOENT, "There is no token named %s.", name)
                                : error_set(error, -errno, "Cannot delete %s: %m.", path);
     state_sync(manager);
+    note_leave(manager, OPERATION_TOKEN_REVOKE, json_pack("{ss}", "name", name), user);
     return 0;
 }
 

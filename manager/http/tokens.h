@@ -6,10 +6,12 @@
 
 enum { MAX_TOKENS = 256 };
 
-/* Gives its text, which cannot be had again. `maker` may be NULL. */
+/* Each becomes an event under the user's name. The first gives the token's text, which cannot be
+ * had again. */
 int token_create(const struct manager *manager, const char *name, enum role role, const char *maker,
                  char **text, struct error *error);
-int token_revoke(const struct manager *manager, const char *name, struct error *error);
+int token_revoke(const struct manager *manager, const char *name, const char *user,
+                 struct error *error);
 
 /* [TOKEN], of docs/api.md. */
 json_t *tokens_list(const struct manager *manager);

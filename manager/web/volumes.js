@@ -6,8 +6,8 @@ import { bandwidth, count, latency, limit, moment, size } from "./format.js";
 import { graphs, spanSwitch } from "./graphs.js";
 
 const PAGE_ROWS = 50;
-/** For reports that make used space exact, which can start a checkpoint. */
-const RARELY_MS = 30000;
+/** For reports that lund has to make, and the manager does not have in memory. */
+const RARELY_MS = 5000;
 const LIMITS = ["min_iops", "max_iops", "burst_iops", "burst_seconds", "max_bandwidth"];
 
 /**

@@ -2,15 +2,18 @@
 import email
 import email.policy
 import json
+import os
 import signal
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 
-from stand import HOSTILE, free_port, main, wait_for
+from stand import HOSTILE, MANAGER_ID, free_port, main, wait_for
 
 
 class Receivers:
@@ -138,6 +141,68 @@ def test_a_storm_is_gathered(stand):
     wait_for(lambda: receivers.text().count("has failed") == 20)
     assert sum("has failed" in mail.get_body().get_content() for mail in receivers.mails) == 1
     assert any(" more)" in mail["Subject"] for mail in receivers.mails)
+
+
+def long_test_a_lasting_storm_holds_up_no_alert(stand):
+    stand.start_array(drives=stand.drives("d", 16, 128), level=1)
+    receivers = Receivers(stand)
+    longest = 0
+    for drive in range(12):
+        began = time.monotonic()
+        stand.lunctl("drive", "fail", "tank", drive)
+        wait_for(lambda: receivers.types().count("drive.failed") > drive
+                 and receivers.text().count("has failed") > drive, seconds=30)
+        longest = max(longest, time.monotonic() - began)
+    print(f"the slowest came after {longest:.1f} s")
+
+
+def test_a_hung_disk_under_the_outbox_holds_up_no_alert(stand):
+    stand.start_array()
+    receivers = Receivers(stand)
+    os.mkfifo("manager/outbox.json.new")
+    os.chown("manager/outbox.json.new", MANAGER_ID, MANAGER_ID)
+    stand.lunctl("drive", "fail", "tank", 1)
+    receivers.expect("state.degraded", "Pool tank is degraded.")
+    assert stand.get("overview")["alerts"]
+
+
+def test_mail_goes_by_tls_and_its_password_by_nothing_else(stand):
+    stand.run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+              "-nodes", "-keyout", "key.pem", "-out", "cert.pem", "-subj", "/CN=mail",
+              "-addext", "subjectAltName=IP:127.0.0.1")
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain("cert.pem", "key.pem")
+    seen = []
+
+    class Mailbox:
+        async def handle_DATA(self, server, session, envelope):
+            seen.append("encrypted" if server.transport.get_extra_info("ssl_object") else "clear")
+            return "250 OK"
+
+    def authenticate(server, session, envelope, mechanism, login):
+        seen.append(login.password.decode())
+        return AuthResult(success=login.password == b"sesame", handled=False)
+
+    def send(scheme, options, trusted=True, password="sesame", status=0):
+        smtp = Controller(Mailbox(), hostname="127.0.0.1", port=free_port(), ready_timeout=60,
+                          authenticator=authenticate, auth_require_tls=False, **options)
+        smtp.start()
+        Path("manager.conf").write_text(f"""
+            mail = {{ server = "{scheme}://127.0.0.1:{smtp.port}"; from = "lund@example.org";
+                      to = [ "ops@example.org" ]; user = "lund"; password = "{password}"; }};""")
+        trust = "mount --bind cert.pem /etc/ssl/certs/ca-certificates.crt; " * trusted
+        seen.clear()
+        try:
+            return stand.run("unshare", "--mount", "sh", "-ec", trust + "lund-manager --test-alert",
+                             status=status)
+        finally:
+            smtp.stop()
+
+    for way in [("smtp", {"tls_context": tls}), ("smtps", {"ssl_context": tls})]:
+        assert "by mail" in send(*way) and seen == ["sesame", "encrypted"]
+        assert "certificate" in send(*way, trusted=False, status=1) and not seen
+        assert "Login denied" in send(*way, password="wrong", status=1) and seen == ["wrong"]
+    assert "STARTTLS" in send("smtp", {}, status=1) and not seen
 
 
 def test_line_ends_in_a_message_begin_no_header_and_no_alert(stand):

@@ -1,13 +1,19 @@
 """The API, its description, and the metrics."""
+import fcntl
+import json
+import os
 import re
+import select
 import signal
 import socket
+import socketserver
+import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import jsonschema
 
-from stand import HOSTILE, SOURCE, main, wait_for
+from stand import HOSTILE, MANAGER_ID, PASSWORD, SOURCE, main, wait_for
 
 
 def test_a_change_is_made_and_logged_under_its_maker(stand):
@@ -16,9 +22,90 @@ def test_a_change_is_made_and_logged_under_its_maker(stand):
     made = stand.post("volume/create", {"volume": "tank/new", "size": "1 GB", "max_iops": "5k"})
     assert (made["size_bytes"], made["max_iops"]) == (1 << 30, 5000)
     assert stand.get("volume/show?volume=tank/new") == stand.lunctl("volume", "show", "tank/new")
-    assert re.match(r"token test, through .* ran: volume create tank/new",
-                    stand.lunctl("events", "--last", 1)[0]["message"])
+    assert any(re.match(r"token test, through .* ran: volume create tank/new", event["message"])
+               for event in stand.lunctl("events"))
     stand.refused(409, "already", "POST", "volume/create", {"volume": "tank/new", "size": "1G"})
+
+
+def test_tokens_are_logged_under_their_makers_also_while_lund_is_down(stand):
+    def logged():
+        return [" ".join(found.groups()) for event in stand.lunctl("events")
+                if (found := re.match(r"(\w+), through .* ran: (token .*)", event["message"]))]
+
+    stand.start_manager()
+    alice = stand.post("login", {"user": "alice", "password": PASSWORD})["token"]
+    secret = stand.post("token/create", {"name": "a", "read_only": True}, token=alice)["token"]
+    stand.refused(409, "no token", "POST", "token/revoke", {"name": "b"}, token=alice)
+    stand.stop_manager(signal.SIGKILL)
+    Path("manager/note-0.json").write_text('{"operation": "status"')
+    stand.run("lund-manager", "--revoke-token", "a", umask=0o077)
+    stand.start_manager()
+    stand.start_controller()
+    alice = stand.post("login", {"user": "alice", "password": PASSWORD})["token"]
+    stand.post("token/revoke", {"name": "test"}, token=alice)
+
+    wait_for(lambda: not list(Path("manager").glob("note-*")))
+    assert logged() == ["root token create test", "alice token create a --read-only",
+                        "root token revoke a", "alice token revoke test"]
+    assert secret.split(".")[-1] not in stand.run("lunctl", "events")
+
+
+def test_no_report_starts_a_checkpoint(stand):
+    def checkpoints():
+        return stand.lunctl("stats")[0]["checkpoints"]
+
+    stand.start_array(controllers=2)
+    stand.lunctl("snapshot", "create", "tank/db@one")
+    stand.start_manager()
+    reports = ["status", "pool/list", "pool/show?pool=tank", "volume/list", "snapshot/list",
+               "volume/show?volume=tank/db", "snapshot/list?of=tank/db",
+               "snapshot/show?snapshot=tank/db@one"]
+
+    # A pool also takes checkpoints of its own accord, but not in every round.
+    def looks_without_one():
+        stand.run("nbdload", "-e", "tank/db", "-w", 100, "-n", 1, "nbd.sock")
+        before = checkpoints()
+        for report in reports * 4:
+            stand.get(report)
+        return checkpoints() == before and (stand.lunctl("status"), checkpoints() > before)[1]
+
+    for _ in "ab":
+        assert any(looks_without_one() for _ in range(5))
+        stand.lunctl("pool", "handover", "tank")
+
+
+def test_a_slow_disk_under_the_history_holds_up_no_graph(stand):
+    stand.start_array()
+    stand.start_manager()
+    wait_for(lambda: stand.get("overview")["pools"])
+    os.mkfifo("manager/history.new")
+    os.chown("manager/history.new", MANAGER_ID, MANAGER_ID)
+    pipe = os.open("manager/history.new", os.O_RDONLY | os.O_NONBLOCK)
+    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+    stand.manager.terminate()
+    wait_for(lambda: select.select([pipe], [], [], 0)[0])
+    assert len(stand.get("history?of=tank")["iops"]) == 120
+    os.close(pipe)
+    stand.stop_manager()
+
+
+def test_fields_of_the_wrong_type_give_no_metric_and_no_crash(stand):
+    pool = {"name": "odd", "id": "1", "state": 5, "used_bytes": "many", "usable_bytes": 7,
+            "drives": [{"id": 0, "size_bytes": "big", "stats": {"total": "none"}}], "volumes": 3}
+
+    class Lund(socketserver.StreamRequestHandler):
+        def handle(self):
+            operation = json.loads(self.rfile.readline())["operation"]
+            self.wfile.write(json.dumps({"result": [pool] * (operation == "stats")}).encode())
+
+    server = socketserver.UnixStreamServer("control.sock", Lund)
+    os.chmod("control.sock", 0o666)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    stand.cleanups.append(server.shutdown)
+    stand.start_manager()
+    wait_for(lambda: stand.get("overview")["pools"])
+    text = stand.request("GET", "/metrics")[1]
+    assert re.findall(".*odd.*", text) == ['lund_pool_usable_bytes{pool="odd"} 7']
 
 
 def test_what_loses_data_needs_its_name(stand):
