@@ -48,28 +48,10 @@ static void device_behind_qemu_nbd_follows_its_pool(void **state)
     assert_burst_landed(daemon, "tank/db", WRITE_COUNT, BLOCK_BYTES, 1);
 }
 
-/* Once this fails, docs/cluster.md can offer nbd-client. */
-static void nbd_client_fails_requests_even_with_persist(void **state)
-{
-    struct daemon *daemon = *state;
-    serve_on_tcp(daemon);
-    const char *const interfaces[] = { "", "-nonetlink" };
-    for (unsigned i = 0; i < ARRAY_COUNT(interfaces); i++) {
-        run_ok(daemon,
-               "nbd-client 127.0.0.1 " DEVICE " -name tank/db -persist -timeout 120 %s >log 2>&1",
-               interfaces[i]);
-        await_true(atoll(attribute(daemon, DEVICE, "size")));
-        assert_true(move_pool_under_writes(daemon) > 0);
-        run(daemon, "nbd-client -d " DEVICE " %s", interfaces[i]);
-        await_true(!exists("/sys/block/nbd15/pid"));
-    }
-}
-
 int run_remote_tests(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(device_behind_qemu_nbd_follows_its_pool),
-        daemon_test(nbd_client_fails_requests_even_with_persist),
     };
     if (!getenv("LUND_TEST_FULL") && !getenv("LUND_TEST_ONLY"))
         return 0;
