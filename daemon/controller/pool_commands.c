@@ -169,6 +169,8 @@ static int WAITS export_pool(struct command *command)
         opening_note(kept);
         bool disconnects = argument_flag(command->arguments, "disconnect");
         err = opening_close(kept, disconnects ? SERVICE_RELEASE : SERVICE_EXPORT, &command->error);
+        if (err == -EBUSY)
+            error_append(&command->error, " Or add --disconnect.");
     }
     if (err)
         return err;

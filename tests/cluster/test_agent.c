@@ -97,7 +97,7 @@ static void actions_can_be_repeated_and_stop_ends_connections(void **state)
     int64_t last = 0;
     for (unsigned i = 0; i < 100; i++)
         last = nbd_aio_pread(nbd, sector, sizeof sector, 0, NBD_NULL_COMPLETION, 0);
-    run_refused(daemon, "is in use", "lunctl pool export tank");
+    run_refused(daemon, "add --disconnect", "lunctl pool export tank");
     expect("stop", SUCCESS);
     await_true(nbd_poll(nbd, 10) < 0);
     assert_nbd_fails(nbd_aio_command_completed(nbd, last), ENOTCONN);
