@@ -15,6 +15,13 @@
 enum { FULL_RUN_FACTOR = 4, QUICK_CUT_STRIDE = 5 };
 #define PATIENCE_NS (600 * SECOND_NS)
 
+/* The sanitizers make a trial five times as slow. The ordinary build has all the seeds. */
+#ifdef __SANITIZE_ADDRESS__
+enum { SEEDS_DIVISOR = 3 };
+#else
+enum { SEEDS_DIVISOR = 1 };
+#endif
+
 static const char *const event_names[EVENT_KINDS] = {
     [REQUESTS] = "requests",
     [KILLS] = "kills",
@@ -164,8 +171,7 @@ static bool run_scenario(void)
     const char *full = getenv("LUND_TEST_FULL");
     uint64_t first_seed = 1, last_seed = scenario->seeds, first_cut = 1, last_cut = UINT64_MAX;
     bool is_full = full && !strcmp(full, "1");
-    if (is_full)
-        last_seed *= FULL_RUN_FACTOR;
+    last_seed = is_full ? last_seed * FULL_RUN_FACTOR : divide_up(last_seed, SEEDS_DIVISOR);
     bool chosen = read_range("LUND_SIM_SEED", &first_seed, &last_seed);
     chosen |= read_range("LUND_SIM_CUT", &first_cut, &last_cut);
 
@@ -174,7 +180,8 @@ static bool run_scenario(void)
     for (uint64_t seed = first_seed; seed <= last_seed; seed++)
         for (uint64_t cut = first_cut + seed % stride; run_trial(seed, cut) && cut < last_cut;)
             cut += stride;
-    return report(last_seed - first_seed + 1, chosen ? 0 : scenario->must_see);
+    bool has_all_seeds = !chosen && last_seed >= scenario->seeds;
+    return report(last_seed - first_seed + 1, has_all_seeds ? scenario->must_see : 0);
 }
 
 int trial_main(const struct scenario *scenarios, size_t count, char **argv)
