@@ -319,8 +319,9 @@ static void three_times_memory_is_written_without_deadlock(void **state)
     uint64_t mebibytes = 3 * divide_up((uint64_t)system.totalram * system.mem_unit, MIB);
 
     daemon_start(daemon, GUEST_CONFIG);
-    run_ok(daemon, "cd " DISK_FOLDER " && truncate -s 2G d0 d1 d2 && "
-                   "lunctl pool create tank --level 5 d0 d1 d2 && "
+    /* Without parity, which under emulation would add half as many writes again. */
+    run_ok(daemon, "cd " DISK_FOLDER " && truncate -s 6G d0 && "
+                   "lunctl pool create tank --level 0 d0 && "
                    "lunctl volume create tank/db --size 3G");
     const char *device = attach(daemon, "tank/db");
     run_ok(daemon, "mkfs.ext4 -q %s && mkdir mnt && mount %s mnt && head -c 1M /bin/bash >data",

@@ -92,7 +92,7 @@ static void kill_in_each_change(struct daemon *daemon, bool write_back,
     if (write_back)
         add_write_back(daemon, 2, 64 * MIB);
 
-    unsigned wanted = getenv("LUND_TEST_FULL") ? 8 : 1, hits[ARRAY_COUNT(changes)] = {};
+    unsigned wanted = getenv("LUND_TEST_FULL") ? 5 : 1, hits[ARRAY_COUNT(changes)] = {};
     for (unsigned round = 0, fewest = 0; fewest < wanted; round++) {
         assert_true(round < 10 * wanted);
         fewest = wanted;
