@@ -130,6 +130,28 @@ static enum task_state outcome_of(const struct pool *pool, enum task_kind kind)
     return is_in_vain || pool->upkeep.stored.tasks[kind].lost_blocks ? TASK_FAILED : TASK_DONE;
 }
 
+/* Data that has left a bad extent is back on it after a crash, until a checkpoint says otherwise.
+ */
+static void note_bad_extents(struct pool *pool, int protection)
+{
+    struct upkeep *upkeep = &pool->upkeep;
+    if (upkeep->relieved_at && pool->checkpointer.finished >= upkeep->relieved_at) {
+        upkeep->bad_extent_protection = upkeep->relieved_protection;
+        upkeep->relieved_at = 0;
+    }
+    if (!upkeep->has_bad_extents || protection <= upkeep->bad_extent_protection) {
+        upkeep->bad_extent_protection = protection;
+        upkeep->relieved_at = 0;
+    } else if (upkeep->relieved_at) {
+        upkeep->relieved_protection = MIN(upkeep->relieved_protection, protection);
+    } else {
+        upkeep->relieved_protection = protection;
+        upkeep->relieved_at = pool->checkpointer.started + 1;
+        checkpoint_request(pool);
+    }
+    upkeep->has_bad_extents = upkeep->bad_extent_protection <= POOL_MAX_WIDTH;
+}
+
 void tasks_update(struct pool *pool, const struct needs *needs)
 {
     struct upkeep *upkeep = &pool->upkeep;
@@ -138,8 +160,7 @@ void tasks_update(struct pool *pool, const struct needs *needs)
     upkeep->counted_repairs += repairs;
     upkeep->repairs_since_scrub += repairs;
     upkeep->stored.scrub_cursor = needs->scrub_cursor;
-    upkeep->has_bad_extents = needs->bad_extent_protection <= POOL_MAX_WIDTH;
-    upkeep->bad_extent_protection = needs->bad_extent_protection;
+    note_bad_extents(pool, needs->bad_extent_protection);
     if (repairs && upkeep->repairs_since_scrub >= REPAIRS_BEFORE_SCRUB)
         steward_call(pool);
     bool is_durable =
@@ -148,7 +169,8 @@ void tasks_update(struct pool *pool, const struct needs *needs)
     for (enum task_kind kind = 0; kind < TASK_KINDS; kind++) {
         struct stored_task *task = &upkeep->stored.tasks[kind];
         struct task_progress *progress = &upkeep->progress[kind];
-        if (needs->tasks[kind].due && !task_is_under_way(task->state))
+        bool is_due = needs->tasks[kind].due || (kind == TASK_REBUILD && upkeep->has_bad_extents);
+        if (is_due && !task_is_under_way(task->state))
             begin(pool, kind);
         if (!task_is_under_way(task->state))
             continue;
@@ -163,7 +185,7 @@ void tasks_update(struct pool *pool, const struct needs *needs)
         for (enum task_kind other = 0; other < TASK_KINDS; other++)
             others_go_on |= other != kind && needs->tasks[other].ready;
         /* A drive that has just left may not be free yet. */
-        if (!needs->tasks[kind].due && (is_durable || others_go_on) && !pool->shape_mutex.held)
+        if (!is_due && (is_durable || others_go_on) && !pool->shape_mutex.held)
             tasks_end(pool, kind, outcome_of(pool, kind));
     }
 }

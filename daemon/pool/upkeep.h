@@ -40,6 +40,9 @@ struct upkeep {
     uint64_t surveyed_at_ns; /* For a report; 0 if something has changed since. */
     bool has_bad_extents;    /* In use. The worst such segment can lose: */
     int bad_extent_protection;
+    /* It can lose more once so many checkpoints have finished; 0 if nothing is to be saved. */
+    uint64_t relieved_at;
+    int relieved_protection;
     struct healer healer;
     struct condition steward_wake;
     bool steward_is_called;

@@ -72,17 +72,25 @@ static void WAITS a_drive_that_was_wiped_counts_as_no_protection(struct trial *t
     expect_to_survive_loss_of(rig, &rig->members[1]);
 }
 
-static void WAITS a_bad_region_counts_until_it_is_rebuilt_even_in_a_full_pool(struct trial *trial)
+/* Drive 0 gets the region, and a scrub is about to find it. */
+static struct rig *WAITS start_with_bad_region(unsigned percent_full)
 {
     struct rig *rig = mechanic_create_rig((struct pool_shape){ RAID_5 }, 3);
     for_each_member(member, rig)
         sim_drive_grow(member->drive, 64 * MIB);
-    mechanic_set_up(rig, 0, 100);
+    mechanic_set_up(rig, 0, percent_full);
     struct member *member = &rig->members[0];
     member->deceitful = true;
     member->drive->faults.bad_from = 8 * MIB;
     member->drive->faults.bad_until = 8 * MIB + 64 * KIB;
     pool_start_scrub(rig->pool, &rig->error);
+    return rig;
+}
+
+static void WAITS a_bad_region_counts_until_it_is_rebuilt_even_in_a_full_pool(struct trial *trial)
+{
+    struct rig *rig = start_with_bad_region(100);
+    struct member *member = &rig->members[0];
     while (!mechanic_is_under_way(rig, TASK_REBUILD))
         fiber_sleep(20 * MICROSECOND_NS);
     struct pool_report report = rig_report(rig);
@@ -91,6 +99,23 @@ static void WAITS a_bad_region_counts_until_it_is_rebuilt_even_in_a_full_pool(st
     EXPECT(rig_drive(rig, member)->state == DRIVE_ONLINE, "the whole drive has failed");
     trial_count(RETIRED_EXTENTS, rig_drive(rig, member)->retired_count);
     expect_to_survive_loss_of(rig, &rig->members[1]);
+}
+
+static void WAITS a_bad_region_counts_until_its_rebuild_is_durable(struct trial *trial)
+{
+    struct rig *rig = start_with_bad_region(trial->seed % 2 ? 100 : 60);
+    while (!rig_drive(rig, &rig->members[0])->retired_count)
+        fiber_sleep(100 * MICROSECOND_NS);
+    trial_count(RETIRED_EXTENTS, 1);
+    do
+        fiber_sleep(100 * MICROSECOND_NS);
+    while (!rig_report(rig).survives_drives);
+    rig_cut(rig, CUT_POWER);
+    rig_close(rig);
+    faults_remove(&rig->members[1]);
+    rig_open(rig);
+    hosts_verify(rig);
+    rig_destroy(rig);
 }
 
 static void WAITS a_spare_that_serves_the_other_half_of_a_mirror_is_not_taken(struct trial *trial)
@@ -158,6 +183,7 @@ int main(int argc, char **argv)
         { SCENARIO(a_drive_that_was_wiped_counts_as_no_protection), 2, SEEN(REPAIRED_BLOCKS) },
         { SCENARIO(a_bad_region_counts_until_it_is_rebuilt_even_in_a_full_pool), 1,
           SEEN(RETIRED_EXTENTS) },
+        { SCENARIO(a_bad_region_counts_until_its_rebuild_is_durable), 2, SEEN(RETIRED_EXTENTS) },
         { SCENARIO(a_spare_that_serves_the_other_half_of_a_mirror_is_not_taken), 2,
           SEEN(REQUESTS) },
         { SCENARIO(drives_too_large_for_the_extents_are_refused_beforehand), 1,
