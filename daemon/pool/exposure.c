@@ -12,7 +12,9 @@
 /* The first shape that would do: of its own level if it can be, and as wide as it can be. */
 static struct pool_shape find_remedy(const struct pool_plan *plan, const struct plan_drives *drives)
 {
-    static const enum raid_level levels[] = { RAID_5, RAID_6, RAID_7, RAID_1, RAID_50, RAID_60 };
+    static const enum raid_level levels[] = {
+        RAID_5, RAID_6, RAID_7, RAID_1, RAID_50, RAID_60, RAID_10,
+    };
     unsigned counts[POOL_MAX_DATA_DRIVES] = { 0 }, span_drives = drives->count;
     for (unsigned i = 0; i < drives->count; i++)
         counts[drives->items[i].span]++;
@@ -22,7 +24,7 @@ static struct pool_shape find_remedy(const struct pool_plan *plan, const struct 
     for (size_t i = 0; i < ARRAY_COUNT(levels); i++) {
         struct pool_plan other = { { levels[i], .spans = plan->shape.spans } };
         struct error ignored;
-        if (level_is_spanned(levels[i]) == level_is_spanned(plan->shape.level) &&
+        if (level_is_spanned(levels[i]) == (plan->shape.spans > 1) &&
             span_drives >= level_min_width(levels[i]) &&
             !plan_choose_columns(&other, span_drives, &ignored) &&
             other.parity_columns >= plan->parity_columns && domains_narrow(&other, drives))
@@ -48,6 +50,13 @@ static void judge_layout(const struct drive_set *set, const struct pool_plan *pl
         return;
     exposure->remedy = find_remedy(plan, &dealt);
     exposure->order_is_to_blame = exposure->remedy.level;
+    if (exposure->remedy.level)
+        return;
+    /* A small domain may not reach into every span. */
+    struct pool_plan undivided = *plan;
+    undivided.shape.spans = 1;
+    domains_deal(&dealt, 1);
+    exposure->remedy = find_remedy(&undivided, &dealt);
 }
 
 /* Adds the drive's domain, unless it is there. */

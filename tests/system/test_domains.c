@@ -118,6 +118,10 @@ static void a_layout_that_does_not_survive_is_made_and_told_what_would(void **st
                     "It would with --level 6 --width 4.");
     assert_contains(run_ok(daemon, TRY "--level 6 d? --domain a"), "takes drives in more domains");
     assert_contains(run_ok(daemon, TRY "--level 10 " SHELVES), "the order of the drives");
+    assert_contains(run_ok(daemon, TRY "--level 00 --domain a,a,b,a,a,b d?"),
+                    "It would with --level 10 --width 3.");
+    assert_contains(run_ok(daemon, TRY "--level 10 --domain a,a,a,a,b,b d?"),
+                    "It would with --level 6 --width 4.");
     assert_contains(run_ok(daemon, TRY "--level 10 --domain a,b,c,a,b,c d?"),
                     "It survives the loss of any one");
 
