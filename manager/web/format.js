@@ -47,3 +47,13 @@ export function percent(part, whole) {
 export function moment(unixSeconds) {
   return new Date(unixSeconds * 1000).toLocaleString();
 }
+
+/**
+ * Empty where no domain has a name, since the count of drives then says it all.
+ * @param {Partial<Exposure>} pool
+ */
+export function domainVerdict({ domains = [], exposed_domains: exposed = [], survives_domain_loss: survives }) {
+  if (!domains.length) return "";
+  return survives ? "It survives the loss of any one failure domain."
+    : `It does not survive the loss of failure domain ${exposed.join(" or ")}.`;
+}

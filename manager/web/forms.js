@@ -2,7 +2,7 @@
 
 import { Refusal, get, post } from "./api.js";
 import { byId, element } from "./dom.js";
-import { size } from "./format.js";
+import { domainVerdict, size } from "./format.js";
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
 
@@ -107,11 +107,12 @@ function askForName(place, name) {
   input.focus();
 }
 
-/** @param {{usable_bytes?: number, survives_drives?: number, token?: string, message?: string}} result */
+/** @param {Partial<Exposure> & {usable_bytes?: number, survives_drives?: number, token?: string, message?: string}} result */
 function describeOutcome(result) {
   if (result.token) return `Copy it now. It is not shown again:\n${result.token}`;
   if (result.usable_bytes === undefined) return result.message || "It would work.";
-  return `It would have ${size(result.usable_bytes)}, and survive the loss of ${result.survives_drives} of its drives.`;
+  return `It would have ${size(result.usable_bytes)}, and survive the loss of ${result.survives_drives} of its drives. ` +
+    domainVerdict(result);
 }
 
 /**
@@ -141,7 +142,7 @@ export async function openForm(title, what) {
   const { summary, requestBody } = description.paths[`/api/v1/${what.operation.replace(".", "/")}`].post;
   const body = requestBody.content["application/json"].schema;
   const subjects = Object.entries(what.fixed || {}).map(([name, value]) =>
-    (["member", "old"].includes(name) ? `drive ${value}` : String(value)));
+    (["member", "members", "old"].includes(name) ? `drive ${value}` : String(value)));
   const [confirmation, outcome] = [element("div"), element("p", { role: "alert" })];
   const submit = element("button.primary", {}, title);
   const close = element("button", { type: "button" }, "Cancel");

@@ -1,7 +1,7 @@
 // The overview, and the pages of a pool and of a drive.
 
 import { action, badge, card, element, figures, link, toneOf } from "./dom.js";
-import { bandwidth, count, latency, percent, size } from "./format.js";
+import { bandwidth, count, domainVerdict, latency, percent, size } from "./format.js";
 import { graphs, spanSwitch } from "./graphs.js";
 import { eventsCard } from "./lists.js";
 import { newVolume } from "./volumes.js";
@@ -13,6 +13,14 @@ function stateOf(drive) {
   return drive.leaving ? "leaving" : "online";
 }
 
+/**
+ * False if it is a domain by itself.
+ * @param {Drive} drive
+ */
+function domainOf(drive) {
+  return drive.domain !== drive.path && (drive.domain || false);
+}
+
 /** @param {Pool} pool */
 function shelf(pool) {
   return element("div.shelf", {}, pool.drives.map((drive) => {
@@ -20,6 +28,7 @@ function shelf(pool) {
     return element(`a.drive.${toneOf(stateOf(drive))}`, { href: `#/drive/${pool.name}/${drive.id}`, title: drive.path },
       element("strong", {}, drive.path.split("/").pop() || drive.path),
       element("small", {}, `${role}, ${size(drive.size_bytes)}`),
+      domainOf(drive) && element("small", {}, `in ${drive.domain}`),
       element("span", {}, stateOf(drive)));
   }));
 }
@@ -57,6 +66,7 @@ function poolCard(scene, pool, tools) {
   return card([link(`pool/${name}`, name), badge(pool.state)],
     [pool.locked && action(scene, "Unlock", { operation: "pool.unlock", fixed: { pool: name } }), tools],
     element("p.problem", { hidden: !pool.reason }, pool.reason),
+    element("p", { hidden: !domainVerdict(pool) }, domainVerdict(pool)),
     figures({
       Level: `RAID ${pool.level}`,
       "Can still lose": `${pool.survives_drives} drive${pool.survives_drives === 1 ? "" : "s"}`,
@@ -126,6 +136,7 @@ function driveActions(scene, pool, drive) {
     drive.state === "online"
       ? action(scene, "Take out of service", { operation: "drive.fail", fixed: { pool, member } })
       : action(scene, "Put back", { operation: "drive.online", fixed: { pool, member } }),
+    action(scene, "Set domain", { operation: "drive.set", fixed: { pool, members: [member] } }),
   ];
 }
 
@@ -140,7 +151,7 @@ export function drivePage(scene) {
     card([drive.path, badge(stateOf(drive))], driveActions(scene, name, drive), figures({
       Pool: link(`pool/${name}`, name),
       Role: drive.role,
-      "Failure domain": drive.domain !== drive.path && (drive.domain || false),
+      "Failure domain": domainOf(drive),
       Trouble: drive.trouble || false,
       Size: size(drive.size_bytes),
       Model: drive.model || false,

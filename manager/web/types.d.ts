@@ -19,7 +19,8 @@ interface PoolCache {
   mode: string; hits: number; misses: number; usable_bytes: number; used_bytes: number;
   dirty_bytes: number;
 }
-interface Pool {
+interface Exposure { domains: string[]; exposed_domains: string[]; survives_domain_loss: boolean }
+interface Pool extends Exposure {
   name: string; controller: string; state: string; reason: string | null; level: string;
   spans: number; survives_drives: number; usable_bytes: number; used_bytes: number;
   lost_blocks: number; locked: boolean; volume_count: number; drives: Drive[]; tasks: Task[];

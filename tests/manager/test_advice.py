@@ -37,6 +37,16 @@ def follow(stand, finding):
     stand.run(*shlex.split(finding["command"]))
 
 
+def test_a_domain_that_the_pool_would_not_survive(stand):
+    stand.start_array(drives=["--domain", "a,a,b,b,c,c", *stand.drives("d", 6)], level=5)
+    finding = findings(stand)["exposed_domain"]
+    assert "failure domain a, among others" in finding["message"]
+    stand.run(*shlex.split(finding["command"].removesuffix(" --dry-run")))
+    stand.run("lunctl", "task", "wait")
+    assert stand.lunctl("pool", "show", "tank")["survives_domain_loss"]
+    assert "exposed_domain" not in findings(stand)
+
+
 def test_a_healthy_array_gets_none_and_a_bare_one_two(stand):
     start_slow_array(stand)
     assert set(findings(stand)) == {"no_spare", "no_standby"}

@@ -116,6 +116,23 @@ def test_a_drive_is_replaced_on_a_phone_and_its_name_stays_text(stand):
     browser.assert_clean()
 
 
+def test_a_drive_gets_a_domain_and_the_pool_says_what_it_survives(stand):
+    stand.start_array(drives=["--domain", "a,a,b,b,c,c", *stand.drives("d", 6)])
+    stand.start_manager()
+    browser = Browser(stand)
+    browser.see("It survives the loss of any one failure domain.")
+    browser.press("in c")
+    browser.do("Set domain", domain="a")
+    browser.press("Overview")
+    browser.see("It does not survive the loss of failure domain a.")
+    browser.press("New pool")
+    browser.find("//dialog//summary").click()
+    browser.type(pool="other", drives="\n".join(stand.drives("e", 4)), domain="x, x, x, y")
+    browser.press("Preview", "//dialog")
+    browser.see("It does not survive the loss of failure domain x.")
+    browser.assert_clean()
+
+
 def test_a_viewer_gets_no_buttons_and_is_told_when_the_page_is_stale(stand):
     stand.start_array()
     stand.start_manager()

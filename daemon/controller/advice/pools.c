@@ -93,6 +93,36 @@ static void advise_on_level(const struct study *study)
             alloc_printf("lunctl pool migrate %s --level 6 --dry-run", study->name));
 }
 
+static char *domain_remedy(const struct study *study)
+{
+    const json_t *layout = json_object_get(study->pool, "surviving_layout");
+    if (text_is(study->pool, "exposure_cause", "cache"))
+        return alloc_printf("lunctl cache add %s SSD --domain OTHER", study->name);
+    if (text_is(study->pool, "exposure_cause", "order"))
+        return alloc_printf("lunctl drive replace %s OLD NEW --domain OTHER", study->name);
+    if (!json_is_object(layout))
+        return alloc_printf("lunctl pool grow %s DRIVE... --domain OTHER", study->name);
+    return alloc_printf("lunctl pool migrate %s --level %s --width %ju --dry-run", study->name,
+                        text_of(layout, "level"), (uintmax_t)number_of(layout, "width"));
+}
+
+/* What passes once drives are back, or data has moved, is for `status` to tell. */
+static void advise_on_domains(const struct study *study)
+{
+    const json_t *exposed = json_object_get(study->pool, "exposed_domains");
+    if (!json_array_size(json_object_get(study->pool, "domains")) || !json_array_size(exposed) ||
+        text_is(study->pool, "exposure_cause", "state") || argument_flag(study->pool, "read_only"))
+        return;
+    add(study, "exposed_domain",
+        alloc_printf("Pool %s would not survive the loss of failure domain %s%s: %s.", study->name,
+                     json_string_value(json_array_get(exposed, 0)),
+                     json_array_size(exposed) > 1 ? ", among others" : "",
+                     text_is(study->pool, "exposure_cause", "cache")
+                         ? "that has all of its write-back cache"
+                         : "a stripe has more columns there than parities"),
+        domain_remedy(study));
+}
+
 static bool has_own_spare(const json_t *pool)
 {
     size_t i;
@@ -110,6 +140,7 @@ void advise_on_pool(const struct study *study, bool has_global_spare)
     advise_on_cache(study);
     advise_on_cleaning(study);
     advise_on_level(study);
+    advise_on_domains(study);
     if (number_of(study->pool, "parity_columns") && !argument_flag(study->pool, "read_only") &&
         !has_global_spare && !has_own_spare(study->pool))
         add(study, "no_spare",
