@@ -58,6 +58,7 @@ static void prepare(struct daemon *daemon, const char *drives, const char *optio
     set("dir", daemon->dir);
     set("drives", run_ok(daemon, "echo %s", drives));
     set("key_file", "");
+    set("shared_cache", "");
     set("patience", "60");
     set_fencing(daemon, "true");
     daemon_start(daemon, CONFIG);
@@ -245,6 +246,27 @@ static void pool_is_refused_without_its_write_back_cache(void **state)
     workload_destroy(&workload);
 }
 
+static void remote_pool_is_refused_with_a_write_back_cache_in_this_host(void **state)
+{
+    struct daemon *daemon = *state;
+    struct enclosure enclosure = { daemon };
+    const char *drives = enclosure_fill(&enclosure, 3);
+    const char *ssds = make_drives(daemon, "ssd", 2, DRIVE_MIN_BYTES);
+    prepare(daemon, drives, "");
+    set("drives", run_ok(daemon, "echo %s %s", drives, ssds));
+    expect("start", SUCCESS);
+    run_ok(daemon, "lunctl cache add tank %s", ssds);
+    expect("validate-all", SUCCESS);
+    run_ok(daemon, "lunctl cache set tank --mode write-back");
+    assert_contains(expect("validate-all", ERR_CONFIGURED), "/ssd1");
+
+    expect("stop", SUCCESS);
+    assert_contains(expect("start", ERR_CONFIGURED), "set shared_cache=true");
+    expect("monitor", NOT_RUNNING);
+    set("shared_cache", "True");
+    expect("start", SUCCESS);
+}
+
 static void write_through_cache_can_be_left_behind(void **state)
 {
     struct daemon *daemon = *state;
@@ -300,6 +322,7 @@ int main(void)
         daemon_test(actions_can_be_repeated_and_stop_ends_connections),
         daemon_test(takeover_by_the_peer_is_no_failure_but_the_loss_of_both_is),
         daemon_test(pool_is_refused_without_its_write_back_cache),
+        host_test(remote_pool_is_refused_with_a_write_back_cache_in_this_host),
         daemon_test(pool_is_taken_from_another_host_only_with_fencing),
     };
     const struct CMUnitTest long_ones[] = {
