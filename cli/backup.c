@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "cli/backup_pass.h"
+#include "cli/interruption.h"
 #include "cli/output.h"
+#include "common/client.h"
 #include "common/units.h"
 
 const struct operation backup_operation = {
@@ -34,26 +36,6 @@ struct backup {
     bool is_incremental, resumed, has_begun;
     struct pass_totals totals;
 };
-
-static volatile sig_atomic_t interrupted;
-
-static void note_interruption(int signal)
-{
-    interrupted = true;
-}
-
-/* The first signal ends the backup in good order, and a second one at once. One that is ignored,
- * as under nohup, stays so. */
-static void catch_interruptions(void)
-{
-    static const int signals[] = { SIGINT, SIGTERM, SIGHUP };
-    struct sigaction action = { .sa_handler = note_interruption,
-                                .sa_flags = SA_RESTART | SA_RESETHAND };
-    for (size_t i = 0; i < ARRAY_COUNT(signals); i++)
-        if (signal(signals[i], SIG_IGN) != SIG_IGN)
-            sigaction(signals[i], &action, NULL);
-    signal(SIGXFSZ, SIG_IGN);
-}
 
 static void backup_release(struct backup *backup)
 {
@@ -260,9 +242,9 @@ static int explain_gaps(const struct backup *backup, struct error *error)
 int backup_run(const struct invocation *invocation, json_t **result, struct error *error)
 {
     const json_t *arguments = invocation->arguments;
+    json_auto_t *volume = NULL;
     CLEANUP(backup_release)
     struct backup backup = {
-        .volume = text_of(arguments, "volume"),
         .full = argument_flag(arguments, "full"),
         .force = argument_flag(arguments, "force"),
         .quick = argument_flag(arguments, "quick"),
@@ -280,13 +262,18 @@ int backup_run(const struct invocation *invocation, json_t **result, struct erro
 
     const struct paths *paths = &invocation->paths;
     struct target *target = &backup.target;
+    json_auto_t *question = json_pack("{ss}", "volume", text_of(arguments, "volume"));
     int err = target_name(text_of(arguments, "target"), target, error)
-                  ?: chain_open(paths, backup.volume, target, &backup.chain, error);
+                  ?: client_call(paths, OPERATION_VOLUME_SHOW, question, &volume, error);
+    /* It may have been given by its pool's id. */
+    backup.volume = text_of(volume, "name");
+    err = err ?: chain_open(paths, backup.volume, target, &backup.chain, error);
     if (!err && backup.full)
         err = target_refuse_spares(target, paths, error);
     if (err)
         return err;
     catch_interruptions();
+    signal(SIGXFSZ, SIG_IGN);
     err = target_open(target, paths, backup.volume, !backup.verify, &backup.group, error)
               ?: backup.verify ? verify(&backup, error)
                                : update(&backup, error);

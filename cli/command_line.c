@@ -111,7 +111,7 @@ static const struct command *find_command(const char *first, const char *second)
 static bool is_noun(const char *word)
 {
     for (size_t i = 0; i < COMMAND_COUNT; i++)
-        if (command_has_noun(&commands[i], word))
+        if (operation_has_noun(commands[i].operation, word))
             return true;
     return false;
 }
@@ -136,7 +136,7 @@ static void suggest_command(const char *first, const char *second, struct error 
         return;
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
         const char *dot = strchr(commands[i].operation->name, '.');
-        if (dot && command_has_noun(&commands[i], noun.word))
+        if (dot && operation_has_noun(commands[i].operation, noun.word))
             nearest_offer(&verb, dot + 1);
     }
     if (nearest_is_close(&verb))

@@ -158,12 +158,6 @@ struct spelling parameter_spelling(const struct parameter *parameter)
                                  : respell("--", parameter->name, '_', '-');
 }
 
-bool command_has_noun(const struct command *command, const char *noun)
-{
-    const char *name = command->operation->name;
-    return strcspn(name, ".") == strlen(noun) && !strncmp(name, noun, strlen(noun));
-}
-
 struct parameter_list command_parameters(const struct command *command)
 {
     struct parameter_list list = {};

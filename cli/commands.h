@@ -43,7 +43,6 @@ struct spelling command_spelling(const struct command *command);
 struct spelling parameter_spelling(const struct parameter *parameter);
 
 /* Whether it is `lunctl NOUN ...`. */
-bool command_has_noun(const struct command *command, const char *noun);
 
 /* The operation's parameters but for secrets, and then its own options. Ends with NULL. */
 struct parameter_list {

@@ -54,7 +54,7 @@ static const struct field upkeep_fields[] = {
     {},
 };
 
-/* "failed (errors), replaced by 6" */
+/* "failed (errors), replacing 6" */
 static json_t *describe_condition(const json_t *drive)
 {
     struct error text = {};

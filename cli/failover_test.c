@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/interruption.h"
 #include "cli/output.h"
 #include "cli/probe.h"
 #include "common/alloc.h"
@@ -29,23 +30,6 @@ struct drill {
     json_t *pool, *owner, *standby; /* As reported before the kill. */
     char *scratch;
 };
-
-static volatile sig_atomic_t interrupted;
-
-static void note_interruption(int signal)
-{
-    interrupted = true;
-}
-
-/* The first signal ends the test in good order, and a second one at once. */
-static void catch_interruptions(void)
-{
-    struct sigaction action = { .sa_handler = note_interruption,
-                                .sa_flags = SA_RESTART | SA_RESETHAND };
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGHUP, &action, NULL);
-}
 
 static void drill_release(struct drill *drill)
 {

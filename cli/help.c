@@ -25,7 +25,7 @@ void help_print_commands(FILE *out, const char *noun)
 {
     fputs("Usage: lunctl COMMAND [OPTION...]\n\nCommands:\n", out);
     for (const struct command *command = commands; command < commands + COMMAND_COUNT; command++)
-        if (!noun || command_has_noun(command, noun))
+        if (!noun || operation_has_noun(command->operation, noun))
             fprintf(out, "  %-*s%s\n", TERM_COLUMNS, command_spelling(command).text,
                     command->operation->summary);
     fputs("\nOptions of every command:\n", out);

@@ -1,4 +1,4 @@
-# From the engine, lunctl takes only the rules for drive names and QoS limits.
+# From the engine, lunctl takes only what it needs to know drives, checksums and QoS limits.
 lunctl = executable('lunctl',
   'access.c',
   'advice.c',
@@ -21,6 +21,7 @@ lunctl = executable('lunctl',
   'failover_test.c',
   'health.c',
   'help.c',
+  'interruption.c',
   'keys.c',
   'main.c',
   'output.c',

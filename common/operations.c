@@ -343,9 +343,9 @@ bool operation_changes(enum operation_id id, const json_t *arguments)
            id != OPERATION_POOL_LOST && id != OPERATION_VOLUME_LOST && id != OPERATION_POOL_CHECK;
 }
 
-static bool has_noun(enum operation_id id, const char *noun)
+bool operation_has_noun(const struct operation *operation, const char *noun)
 {
-    const char *name = operations[id].name;
+    const char *name = operation->name;
     return strcspn(name, ".") == strlen(noun) && !strncmp(name, noun, strlen(noun));
 }
 
@@ -384,19 +384,19 @@ void operation_append_doubt(enum operation_id id, const json_t *arguments, struc
     error_append(error, " The change was made either in full or not at all: look with `lunctl ");
     if (id == OPERATION_VOLUME_SET || id == OPERATION_VOLUME_GRANT || id == OPERATION_VOLUME_REVOKE)
         error_append(error, "volume show %s`.", volume);
-    else if (has_noun(id, "host"))
+    else if (operation_has_noun(&operations[id], "host"))
         error_append(error, "host list`.");
     else if (volume && name_of_snapshot(volume) && id != OPERATION_VOLUME_CLONE)
         error_append(error, "snapshot list %.*s`.", (int)strcspn(volume, "@"), volume);
     else if (volume)
         error_append(error, "volume list %.*s`.", (int)strcspn(volume, "/"), volume);
-    else if (has_noun(id, "cache"))
+    else if (operation_has_noun(&operations[id], "cache"))
         error_append(error, "cache show %s`.", pool);
-    else if (has_noun(id, "spare"))
+    else if (operation_has_noun(&operations[id], "spare"))
         error_append(error, "spare list`.");
-    else if (has_noun(id, "drive") || id == OPERATION_POOL_GROW)
+    else if (operation_has_noun(&operations[id], "drive") || id == OPERATION_POOL_GROW)
         error_append(error, "drive list %s`.", pool);
-    else if (has_noun(id, "task") || id == OPERATION_POOL_SCRUB)
+    else if (operation_has_noun(&operations[id], "task") || id == OPERATION_POOL_SCRUB)
         error_append(error, "task list %s`.", pool);
     else if (id == OPERATION_POOL_MIGRATE || id == OPERATION_POOL_SET)
         error_append(error, "pool show %s`.", pool);

@@ -190,6 +190,9 @@ const char *operation_victim(enum operation_id id, const json_t *arguments);
 /* The volume or snapshot that checked arguments are about, the first if several, or NULL. */
 const char *operation_subject(const json_t *arguments);
 
+/* True for "pool.create" and "pool". */
+bool operation_has_noun(const struct operation *operation, const char *noun);
+
 /* Appends checked arguments, less the secrets, as lunctl would take them: "drive fail tank sdb". */
 void operation_append_command(enum operation_id id, const json_t *arguments, struct error *text);
 

@@ -59,8 +59,7 @@ struct opening {
 static void WAITS start_serving(struct service *service, const struct pool_budget *budget)
 {
     struct crash_evidence *evidence = &service->estate.warnings->crash;
-    service->luns =
-        lun_table_create(service->pool, budget, &service->estate.counters->luns, evidence);
+    service->luns = lun_table_create(service->pool, &service->estate.counters->luns, evidence);
     crash_watch_thread(&evidence->crashed);
     struct pool_report report;
     pool_describe(service->pool, &report);

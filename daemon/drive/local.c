@@ -300,8 +300,10 @@ static int open_blocking(void *argument)
     if ((local->fd = open_descriptor(opening)) < 0)
         return explain_open_failure(opening, local->fd);
 
-    /* Some file systems refuse this, such as tmpfs on Linux 6.1. Flushes still hold there. */
+    /* Some file systems refuse the first, such as tmpfs on Linux 6.1. Flushes still hold there.
+     * Only a file's owner gets the second, which spares reads a write to its inode. */
     fcntl(local->fd, F_SETFL, O_DIRECT);
+    fcntl(local->fd, F_SETFL, fcntl(local->fd, F_GETFL) | O_NOATIME);
     struct statfs file_system;
     local->in_memory =
         S_ISREG(mode) && !fstatfs(local->fd, &file_system) && file_system.f_type == TMPFS_MAGIC;

@@ -12,8 +12,8 @@
 /* So many snapshots without users stay open, and keep their statistics and their burst credit. */
 enum { MAX_IDLE_SNAPSHOTS = 64 };
 
-struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget,
-                                   struct lun_accounts *accounts, struct crash_evidence *evidence)
+struct lun_table *lun_table_create(struct pool *pool, struct lun_accounts *accounts,
+                                   struct crash_evidence *evidence)
 {
     unsigned data_drives = 0;
     for (unsigned id = 0; id < POOL_MAX_DRIVES; id++)

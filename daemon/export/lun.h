@@ -18,8 +18,8 @@ struct lun;
 struct lun_table;
 
 /* The last two are passed on from owner to owner and outlast the table, or are NULL. */
-struct lun_table *lun_table_create(struct pool *pool, const struct pool_budget *budget,
-                                   struct lun_accounts *accounts, struct crash_evidence *evidence);
+struct lun_table *lun_table_create(struct pool *pool, struct lun_accounts *accounts,
+                                   struct crash_evidence *evidence);
 
 /* Interrupts the pool, tells every user to stop, waits until all have left, and frees the table. */
 void WAITS lun_table_destroy(struct lun_table *table);

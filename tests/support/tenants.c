@@ -46,7 +46,7 @@ struct arena *WAITS arena_open_wide(struct pace pace, unsigned drive_count, uint
     assert_int_equal(pool_create(pool_id, "tank", &(struct pool_shape){ RAID_6 }, arena->devices,
                                  drive_count, &options, &arena->pool, &error),
                      0);
-    arena->table = lun_table_create(arena->pool, &options.budget, NULL, NULL);
+    arena->table = lun_table_create(arena->pool, NULL, NULL);
     return arena;
 }
 
@@ -62,7 +62,7 @@ void WAITS arena_hand_over(struct arena *arena, struct pace pace)
     assert_int_equal(pool_open(pool_id, arena->devices, arena->drive_count, &arena->options,
                                &arena->pool, &error),
                      0);
-    arena->table = lun_table_create(arena->pool, &arena->options.budget, NULL, NULL);
+    arena->table = lun_table_create(arena->pool, NULL, NULL);
 }
 
 void WAITS arena_close(struct arena *arena)

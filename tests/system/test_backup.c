@@ -112,6 +112,8 @@ static void file_gets_a_full_copy_then_changes_and_restores(void **state)
     assert_int_equal(json_number_at(result, "zeroed_bytes"), 2 * MIB);
     assert_in_range(status_of("copy").st_blocks * SECTOR_BYTES, 1, MIB + 256 * KIB);
     assert_is_copy(daemon, "copy");
+    run_ok(daemon, "lunctl volume backup %s/db copy",
+           json_text_at(lunctl_json(daemon, "pool show tank"), "id"));
     assert_int_equal(count_snapshots(daemon), 1);
 
     const char *shown = run_ok(daemon, "script -qec '" BACKUP "second' /dev/null </dev/null");

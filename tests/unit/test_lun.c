@@ -43,7 +43,7 @@ static void WAITS rig_start_with_key(struct rig *rig, uint64_t max_iops,
     assert_int_equal(pool_create(pool_id, "tank", &(struct pool_shape){ RAID_1 }, devices,
                                  DRIVE_COUNT, &options, &rig->pool, &rig->error),
                      0);
-    rig->table = lun_table_create(rig->pool, &options.budget, NULL, NULL);
+    rig->table = lun_table_create(rig->pool, NULL, NULL);
     assert_null(lun_find(rig->table, "db"));
     assert_int_equal(pool_create_volume(rig->pool, &rig->settings, &rig->error), 0);
     rig->lun = lun_find(rig->table, "db");
@@ -415,7 +415,7 @@ static void WAITS reopen_locked(struct rig *rig)
     struct pool_options options = { .budget = pool_budget(POOL_MIN_MEMORY_BYTES) };
     assert_int_equal(pool_open(pool_id, devices, DRIVE_COUNT, &options, &rig->pool, &rig->error),
                      0);
-    rig->table = lun_table_create(rig->pool, &options.budget, NULL, NULL);
+    rig->table = lun_table_create(rig->pool, NULL, NULL);
     rig->lun = lun_find(rig->table, "db");
 }
 

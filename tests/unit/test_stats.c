@@ -239,7 +239,7 @@ static void WAITS rig_start(struct rig *rig, struct qos_limits limits)
         pool_create_volume(rig->pool, &(struct volume_settings){ "db", 16 * MIB, .limits = limits },
                            &error),
         0);
-    rig->table = lun_table_create(rig->pool, &options.budget, NULL, NULL);
+    rig->table = lun_table_create(rig->pool, NULL, NULL);
 
     struct lun *lun = lun_find(rig->table, "db");
     assert_null(lun_meter(lun));

@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "controller/access/host_changes.h"
+#include "controller/watch/internal.h"
 #include "controller/watch/retention.h"
 
 #define HOSTS_RETRY_NS (60 * SECOND_NS)
@@ -30,16 +31,11 @@ struct chores {
     struct latch fibers;
 };
 
-static bool is_ours(const struct kept_pool *kept)
-{
-    return kept->open && kept->custody == CUSTODY_HERE && !kept->controller->stopping;
-}
-
 static void WAITS update_hosts(struct errands *errands)
 {
     struct kept_pool *kept = errands->kept;
     WITH_MUTEX(&kept->changes);
-    if (!is_ours(kept))
+    if (!watch_covers(kept))
         return;
     errands->hosts_at_ns = NEVER;
     AUTO_HOST_FILE struct host_file file = {};
@@ -57,8 +53,8 @@ static int WAITS step_schedules(struct errands *errands)
 {
     struct kept_pool *kept = errands->kept;
     WITH_MUTEX(&kept->changes);
-    return is_ours(kept) ? service_visit(&kept->service, retention_step, &errands->retention)
-                         : SERVICE_CLOSED;
+    return watch_covers(kept) ? service_visit(&kept->service, retention_step, &errands->retention)
+                              : SERVICE_CLOSED;
 }
 
 static void WAITS run_schedules(struct errands *errands)
@@ -85,7 +81,7 @@ static void WAITS attend(void *argument)
             errands->hosts_at_ns = errands->schedules_at_ns = 0;
         errands->opening = kept->opening;
 
-        if (!is_ours(kept))
+        if (!watch_covers(kept))
             condition_wait(&chores->changed);
         else if (errands->hosts_at_ns <= loop_now_ns())
             update_hosts(errands);
@@ -122,7 +118,7 @@ void chores_notice(struct chores *chores)
 {
     follow_peer(chores);
     list_for_each(kept, &chores->controller->roster.pools, struct kept_pool, link) {
-        if (!is_ours(kept) || kept->gone || errands_of(chores, kept))
+        if (!watch_covers(kept) || kept->gone || errands_of(chores, kept))
             continue;
         struct errands *errands = NEW(struct errands);
         errands->chores = chores;

@@ -23,6 +23,11 @@ struct watch {
     bool stopping;
 };
 
+static inline bool watch_covers(const struct kept_pool *kept)
+{
+    return kept->open && kept->custody == CUSTODY_HERE && !kept->controller->stopping;
+}
+
 /* Gives spares to this controller's pools, when a drive is out or predicts its failure. */
 struct warden *warden_start(struct controller *controller);
 void warden_notice(struct warden *warden);

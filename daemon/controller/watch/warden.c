@@ -131,11 +131,6 @@ static int WAITS meet(struct kept_pool *kept, struct need *need)
     return err;
 }
 
-static bool is_ours(const struct kept_pool *kept)
-{
-    return kept->open && kept->custody == CUSTODY_HERE && !kept->controller->stopping;
-}
-
 /* True if it is worth another try. */
 static bool WAITS meet_if_still_needed(struct ward *ward, struct need *need)
 {
@@ -144,7 +139,7 @@ static bool WAITS meet_if_still_needed(struct ward *ward, struct need *need)
     /* A spare that has just joined may be no better than the drive that it is to replace. */
     if (need->kind == NEEDS_REPLACEMENT)
         smart_await_newcomers(smart_of(ward));
-    if (!is_ours(kept) || service_visit(&kept->service, find_need, need))
+    if (!watch_covers(kept) || service_visit(&kept->service, find_need, need))
         return false;
     int err = meet(kept, need);
     if (!err && need->kind == NEEDS_REPLACEMENT)
@@ -177,7 +172,7 @@ static void WAITS tend(void *argument)
     do {
         ward->overtaken = false;
         again = meet_needs(ward);
-    } while (!again && ward->overtaken && is_ours(ward->kept));
+    } while (!again && ward->overtaken && watch_covers(ward->kept));
 
     ward->pause_ns = again ? MIN(MAX(2 * ward->pause_ns, FIRST_RETRY_NS), LAST_RETRY_NS) : 0;
     ward->retry_at_ns = again && stock == warden->stock ? loop_now_ns() + ward->pause_ns : 0;
@@ -193,7 +188,7 @@ static uint64_t look_at_pool(struct warden *warden, struct kept_pool *kept)
 {
     struct ward *ward = &warden->wards[kept->sheet];
     ward->overtaken = ward->kept;
-    if (ward->kept || !is_ours(kept))
+    if (ward->kept || !watch_covers(kept))
         return NEVER;
     if (loop_now_ns() < ward->retry_at_ns)
         return ward->retry_at_ns;
