@@ -18,7 +18,7 @@ void state_sync(const struct manager *manager)
     }
 }
 
-void state_save(const struct manager *manager, const char *name,
+bool state_save(const struct manager *manager, const char *name,
                 void (*write)(FILE *file, const void *context), const void *context)
 {
     AUTO_FREE char *path = state_path(manager, name), *draft = alloc_printf("%s.new", path);
@@ -35,6 +35,7 @@ void state_save(const struct manager *manager, const char *name,
     if (file)
         fclose(file);
     state_sync(manager);
+    return is_saved;
 }
 
 static void write_json(FILE *file, const void *json)
@@ -42,9 +43,9 @@ static void write_json(FILE *file, const void *json)
     json_dumpf(json, file, JSON_COMPACT);
 }
 
-void state_save_json(const struct manager *manager, const char *name, const json_t *json)
+bool state_save_json(const struct manager *manager, const char *name, const json_t *json)
 {
-    state_save(manager, name, write_json, json);
+    return state_save(manager, name, write_json, json);
 }
 
 json_t *state_load_json(const struct manager *manager, const char *name)

@@ -7,9 +7,9 @@
 enum { MAX_WAITING = 500 };
 /* What comes of one cause comes within this time. */
 enum { GATHER_SECONDS = 2 };
-/* More than a few messages a minute are a storm, and then keep a distance. With the time that it
- * takes to notice, which is longest for some errors, an alert still leaves within 10 s. */
-enum { CALM_MESSAGES = 3, CALM_SECONDS = 60, STORM_GAP_SECONDS = 7, STORM_ERROR_GAP_SECONDS = 3 };
+/* More than a few messages a minute are a storm, and then keep a distance. It is shorter for the
+ * kinds that take seconds to notice, so that every alert still leaves within 10 s. */
+enum { CALM_MESSAGES = 3, CALM_SECONDS = 60, STORM_GAP_SECONDS = 7, LATE_GAP_SECONDS = 3 };
 enum { MAX_RETRY_SECONDS = 60 };
 
 struct channel {
@@ -125,11 +125,11 @@ static int send_waiting(struct channel *channel)
     return err;
 }
 
-static bool holds_error(struct channel *channel)
+static bool holds_late_news(struct channel *channel)
 {
     WITH_THREAD_LOCK(&channel->outbox->lock);
     for_each_of(alert, alerts_of(channel))
-        if (text_is(alert, "severity", "error"))
+        if (text_is(alert, "severity", "error") || text_is(alert, "type", "standby.missing"))
             return true;
     return false;
 }
@@ -139,7 +139,7 @@ static bool must_wait(struct channel *channel)
     double now = manager_seconds(), oldest = channel->sent_at[CALM_MESSAGES - 1];
     return oldest && now - oldest < CALM_SECONDS &&
            now - channel->sent_at[0] <
-               (holds_error(channel) ? STORM_ERROR_GAP_SECONDS : STORM_GAP_SECONDS);
+               (holds_late_news(channel) ? LATE_GAP_SECONDS : STORM_GAP_SECONDS);
 }
 
 static void await_turn(struct channel *channel)

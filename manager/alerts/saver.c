@@ -2,6 +2,8 @@
 
 #include "manager/state.h"
 
+enum { RETRY_SECONDS = 30 };
+
 static const char *const names[SAVED_FILES] = { "outbox.json", "alarms.json" };
 
 struct saver {
@@ -31,16 +33,28 @@ static void take_all(struct saver *saver, json_t *taken[SAVED_FILES])
     memset(saver->unsaved, 0, sizeof saver->unsaved);
 }
 
-void saver_flush(struct saver *saver)
+static void put_back(struct saver *saver, enum saved_file file, json_t *json)
+{
+    WITH_THREAD_LOCK(&saver->lock);
+    if (!saver->unsaved[file])
+        saver->unsaved[file] = json_incref(json);
+    pthread_cond_signal(&saver->put);
+}
+
+bool saver_flush(struct saver *saver)
 {
     WITH_THREAD_LOCK(&saver->writing);
     json_t *taken[SAVED_FILES];
     take_all(saver, taken);
+    bool is_saved = true;
     for (enum saved_file file = 0; file < SAVED_FILES; file++) {
         if (taken[file])
-            state_save_json(saver->manager, names[file], taken[file]);
+            is_saved = is_saved && state_save_json(saver->manager, names[file], taken[file]);
+        if (!is_saved)
+            put_back(saver, file, taken[file]);
         json_decref(taken[file]);
     }
+    return is_saved;
 }
 
 static void await_work(struct saver *saver)
@@ -54,7 +68,8 @@ static void *run_saver(void *saver)
 {
     for (;;) {
         await_work(saver);
-        saver_flush(saver);
+        if (!saver_flush(saver))
+            manager_sleep(RETRY_SECONDS);
     }
     return NULL;
 }

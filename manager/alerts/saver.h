@@ -4,7 +4,7 @@
 
 #include "manager/manager.h"
 
-/* In the order of writing. So a kill between the two repeats an alert, and loses none. */
+/* In the order of writing. So a kill or a failure in between repeats an alert, and loses none. */
 enum saved_file { SAVED_OUTBOX, SAVED_ALARMS, SAVED_FILES };
 
 struct saver *saver_start(const struct manager *manager);
@@ -15,5 +15,5 @@ json_t *saver_load(const struct saver *saver, enum saved_file file);
 /* Takes a copy, and returns at once. */
 void saver_put(struct saver *saver, enum saved_file file, const json_t *json);
 
-/* Waits until all that was put is on disk. */
-void saver_flush(struct saver *saver);
+/* Waits until all that was put is on disk. If false, the rest is tried again later. */
+bool saver_flush(struct saver *saver);

@@ -111,6 +111,18 @@ static void actions_can_be_repeated_and_stop_ends_connections(void **state)
     workload_destroy(&workload);
 }
 
+static void pool_that_takes_no_more_connections_still_serves(void **state)
+{
+    struct daemon *daemon = *state;
+    prepare_on_files(daemon, "");
+    daemon_stop(daemon);
+    daemon_start(daemon, CONFIG "max_connections = 1;\n");
+    expect("start", SUCCESS);
+    daemon_connect(daemon, "tank/db");
+    run_refused(daemon, "", "nbdinfo --size '%s'", daemon_uri(daemon, "tank/db"));
+    expect("monitor", SUCCESS);
+}
+
 static void mistaken_parameters_are_named_and_fence_nobody(void **state)
 {
     struct daemon *daemon = *state;
@@ -320,6 +332,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         daemon_test(actions_can_be_repeated_and_stop_ends_connections),
+        daemon_test(pool_that_takes_no_more_connections_still_serves),
         daemon_test(takeover_by_the_peer_is_no_failure_but_the_loss_of_both_is),
         daemon_test(pool_is_refused_without_its_write_back_cache),
         host_test(remote_pool_is_refused_with_a_write_back_cache_in_this_host),

@@ -131,6 +131,20 @@ def test_alerts_are_retried_and_outlast_kills_of_the_manager(stand):
     assert receivers.types().count("drive.failed") == 2
 
 
+def test_an_alert_that_could_not_be_saved_comes_after_a_restart(stand):
+    stand.start_array()
+    receivers = Receivers(stand)
+    receivers.up = False
+    os.mkdir("manager/outbox.json.new")
+    stand.lunctl("drive", "fail", "tank", 1)
+    wait_for(lambda: receivers.refusals)
+    stand.stop_manager(signal.SIGKILL)
+    os.rmdir("manager/outbox.json.new")
+    receivers.up = True
+    stand.start_manager()
+    receivers.expect("state.degraded", "Pool tank is degraded.")
+
+
 def test_a_storm_is_gathered(stand):
     stand.start_array(drives=stand.drives("d", 24, 128), level=1)
     receivers = Receivers(stand)

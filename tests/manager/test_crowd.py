@@ -34,8 +34,10 @@ def test_1024_volumes_fit_in_64_mib(stand):
     requests = [("GET", "/metrics"), ("GET", "/api/v1/stats"),
                 ("GET", "/api/v1/overview/volumes?count=1024"),
                 ("POST", "/api/v1/volume/create", b"[" + b"{}," * 30000 + b"{}]")]
+    # From several addresses, since each has only so many connections, closing ones included.
     with ThreadPoolExecutor(24) as clients:
-        statuses = list(clients.map(lambda each: stand.request(*each)[0], requests * 18))
+        statuses = list(clients.map(
+            lambda i: stand.request(*requests[i % 4], source=f"127.0.0.{2 + i % 3}")[0], range(72)))
     assert set(statuses) <= {200, 400, 429} and 200 in statuses
     status = Path(f"/proc/{stand.manager.pid}/status").read_text()
     peak_kib = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
