@@ -79,7 +79,7 @@ void buffer_pool_destroy(struct buffer_pool *pool)
 
 static void *lend(struct buffer_pool *pool, size_t node, unsigned order)
 {
-    assert(pool->largest_free[node] == order + 1);
+    assert(order < 64 && pool->largest_free[node] == order + 1);
     set_node(pool, node, order, false);
     size_t leaf = (node << order) - pool->leaf_count;
     pool->lent_order[leaf] = order;

@@ -160,6 +160,7 @@ static double WAITS rate_of_rebuild(struct arena *arena, struct device *spare)
             (!lost || drive->counters->write_bytes > lost->counters->write_bytes))
             lost = drive;
     }
+    assert(lost);
     struct error error;
     pool_set_timeouts(arena->pool, (struct pool_timeouts){ .rebuild_ns = !spare });
     assert_int_equal(pool_fail_drive(arena->pool, lost->id, &error), 0);

@@ -59,8 +59,8 @@ static void drop_snapshots(struct scene *scene)
 /* They lose what they had not flushed. */
 static void pull_drives(struct scene *scene)
 {
-    unsigned drives =
-        BAY(random_below(&scene->random_state, 6)) | BAY(random_below(&scene->random_state, 6));
+    unsigned drives = BAY(random_below(&scene->random_state, 6));
+    drives |= BAY(random_below(&scene->random_state, 6));
     await_healthy(scene->daemon);
     enclosure_pull(&scene->enclosure, drives);
     kill_owner(scene);

@@ -9,10 +9,11 @@
 /* With ' for ", to keep the cases readable. */
 static json_t *json_from(const char *text)
 {
-    AUTO_FREE char *copy = strdup(text);
+    char *copy = strdup(text);
     for (char *quote; (quote = strchr(copy, '\''));)
         *quote = '"';
     json_t *json = json_loads(copy, 0, NULL);
+    free(copy);
     assert_non_null(json);
     return json;
 }

@@ -405,13 +405,13 @@ static void stuck_controller_ends_and_only_a_loop_is_blamed(void **state)
  * then the figures here. A change of meaning that keeps the sizes must raise it too. */
 static void shared_layouts_change_only_with_the_version(void **state)
 {
-    assert_int_equal(PAIR_VERSION, 5);
+    assert_int_equal(PAIR_VERSION, 6);
     assert_int_equal(sizeof(struct packet_header), 24);
     assert_int_equal(sizeof(struct introduction), 120);
     assert_int_equal(LOCKER_KINDS, 7);
     assert_int_equal(sizeof(struct nbd_entry), 53248);
     assert_int_equal(sizeof(struct estate_counters), 62463120);
-    assert_int_equal(sizeof(struct journal), 6292032);
+    assert_int_equal(sizeof(struct journal), 6292104);
     assert_int_equal(sizeof(struct note_head), 8);
     assert_int_equal(sizeof(struct segment_note), 288);
     assert_int_equal(sizeof(struct freeze_note), 16);

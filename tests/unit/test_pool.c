@@ -310,11 +310,18 @@ VIRTUAL_TEST(a_flush_fails_once_if_the_drives_alone_lost_power_and_answered_writ
 {
     for (int power_cut = false; power_cut <= true; power_cut++) {
         CLEANUP(destroy) struct array *array = create(RAID_5, 3, 100);
+        /* A simulated power cut may keep everything, so the drives are put back to this moment. */
+        struct sim_drive *flushed[MAX_DRIVES] = { 0 };
+        for (unsigned i = 0; i < array->drive_count; i++)
+            flushed[i] = sim_drive_clone(array->drives[i], "drive");
         for (unsigned block = 0; block < FILLED_BLOCKS; block += PIECE_BLOCKS)
             assert_int_equal(put(array, block, PIECE_BLOCKS, 1), 0);
-        for (unsigned i = 0; i < array->drive_count; i++)
-            (power_cut ? sim_drive_cut_power : sim_drive_disconnect)(array->drives[i]);
         array->options.answered_below = report(array).answered_below;
+        kill_pool(array);
+        for (unsigned i = 0; i < array->drive_count; i++) {
+            sim_drive_destroy(power_cut ? array->drives[i] : flushed[i]);
+            array->drives[i] = power_cut ? flushed[i] : array->drives[i];
+        }
         assert_int_equal(reopen(array, 0), 0);
         struct request flush = { REQUEST_FLUSH };
         assert_int_equal(volume_execute(array->volume, &flush), power_cut ? -EIO : 0);
