@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <libnbd.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "drive/dial.h"
+#include "drive/tls.h"
 
 enum { SILENCE_MS = 1000, HANDSHAKE_SECONDS = 30, GOODBYE_SECONDS = 2 };
 enum { MAX_DATA_BYTES = 256 * KIB, MAX_ZERO_BYTES = 32 * MIB, MAX_QUESTION_BYTES = GIB };
@@ -92,6 +95,30 @@ static int shake_hands(struct image *image, int started, struct error *error)
     return 0;
 }
 
+static int connect_to_uri(struct image *image, struct error *error)
+{
+    struct nbd_handle *nbd = image->nbd;
+    /* No drive is reached this way, so only libnbd knows the form. There is no host to verify. */
+    if (strcasestr(image->name, "+vsock://")) {
+        nbd_set_uri_allow_local_file(nbd, true);
+        return shake_hands(image, nbd_aio_connect_uri(nbd, image->name), error);
+    }
+
+    struct uri uri;
+    int err = uri_parse(image->name, &uri, error);
+    if (err)
+        return err;
+    AUTO_FREE char *login = *uri.psk_file && !*uri.user ? nbd_get_tls_username(nbd) : NULL;
+    if (login)
+        snprintf(uri.user, sizeof uri.user, "%s", login);
+    err = tls_check_keys(image->name, &uri, error)
+              ?: shake_hands(image, dial_begin(nbd, &uri), error);
+    const char *remedy = err == -ENOTCONN ? tls_find_remedy(&uri, error->text) : NULL;
+    if (remedy)
+        error_append(error, " %s", remedy);
+    return err;
+}
+
 /* With a socket, `name` is that of the export; without one, a URI. */
 static int connect_image(struct image_group *group, const char *name, int fd, const char *base,
                          struct image **connected, struct error *error)
@@ -112,10 +139,11 @@ static int connect_image(struct image_group *group, const char *name, int fd, co
     image->contexts[IMAGE_IS_CHANGED] = base ? alloc_printf("lund:changed:%s", base) : NULL;
     for (size_t i = 0; i < IMAGE_QUESTIONS && image->contexts[i]; i++)
         nbd_add_meta_context(nbd, image->contexts[i]);
-    nbd_set_uri_allow_local_file(nbd, true); /* For the keys of TLS. */
-    int started = fd < 0 ? nbd_aio_connect_uri(nbd, name)
-                         : nbd_set_export_name(nbd, name) ?: nbd_aio_connect_socket(nbd, fd);
-    int err = shake_hands(image, started, error);
+    int err =
+        fd < 0
+            ? connect_to_uri(image, error)
+            : shake_hands(image, nbd_set_export_name(nbd, name) ?: nbd_aio_connect_socket(nbd, fd),
+                          error);
     if (err)
         image_close(&image);
     *connected = image;

@@ -2,17 +2,12 @@
 
 #include <libnbd.h>
 #include <linux/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "common/alloc.h"
-#include "drive/uri.h"
+#include "drive/tls.h"
 #include "runtime/loop.h"
-
-#define DEFAULT_CERTIFICATES "/etc/pki/libnbd"
 
 enum {
     HANDSHAKE_MS = 10 * 1000,
@@ -42,71 +37,11 @@ static int64_t now_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / MILLISECOND_NS;
 }
 
-/* Where libnbd 1.14 finds no ca-cert.pem, it accepts any server at all. */
-static int check_certificates(struct call *call)
-{
-    struct uri *uri = &call->uri;
-    bool is_named = *uri->certificates;
-    if (!is_named)
-        snprintf(uri->certificates, sizeof uri->certificates, DEFAULT_CERTIFICATES);
-    AUTO_FREE char *authority = alloc_printf("%s/ca-cert.pem", uri->certificates);
-    if (!access(authority, R_OK))
-        return 0;
-    return error_set(call->error, -EKEYREJECTED,
-                     "The server of %s cannot be verified without %s (%s). %s", call->text,
-                     authority, strerror(errno),
-                     is_named ? "Put the certificate of its authority there."
-                              : "Add tls-certificates=FOLDER or tls-psk-file=FILE to the URI.");
-}
-
-static int check_keys(struct call *call)
-{
-    const struct uri *uri = &call->uri;
-    if (!*uri->psk_file)
-        return uri->tls ? check_certificates(call) : 0;
-    if (*uri->certificates)
-        return error_set(call->error, -EKEYREJECTED,
-                         "%s names both certificates and a pre-shared key. Leave one out.",
-                         call->text);
-    if (!*uri->user)
-        return error_set(call->error, -EKEYREJECTED,
-                         "%s does not say whose key to use. Put USER@ after its //, where USER "
-                         "begins a line of %s.",
-                         call->text, uri->psk_file);
-    if (access(uri->psk_file, R_OK))
-        return error_set(call->error, -EKEYREJECTED,
-                         "The key of %s cannot be read from %s (%s). Put a copy of the server's "
-                         "key file there.",
-                         call->text, uri->psk_file, strerror(errno));
-    return 0;
-}
-
-/* NULL if TLS is not the cause. libnbd tells these apart only in words. */
-static const char *find_tls_remedy(const struct uri *uri, const char *cause)
-{
-    if (strstr(cause, "server requires TLS"))
-        return "Its server requires TLS: begin the URI with nbds, and add tls-certificates=FOLDER "
-               "or tls-psk-file=FILE.";
-    if (strstr(cause, "server refused TLS"))
-        return "Its server does not offer TLS, and lund does not fall back to plain text. Start "
-               "the server with TLS.";
-    if (!strstr(cause, "gnutls_") && !strstr(cause, "PSK file") && !strstr(cause, "getline"))
-        return NULL;
-    if (*uri->psk_file)
-        return "Check that the key file has a line USER:HEX for the URI's user, and that the "
-               "server has the same line.";
-    if (strstr(cause, "certificate verification"))
-        return "Check that the server's certificate is signed by ca-cert.pem, has not expired, and "
-               "names the host as the URI spells it.";
-    return "Check that the server uses certificates, and that it trusts client-cert.pem and "
-           "client-key.pem if it asks for them.";
-}
-
 /* A server that takes the connection and then stalls or hangs up may be serving another owner, as
  * qemu-nbd does past its number of clients. So that is "in use", and not "missing". */
 static int explain_failure(struct call *call, int code, const char *cause)
 {
-    const char *remedy = find_tls_remedy(&call->uri, cause);
+    const char *remedy = tls_find_remedy(&call->uri, cause);
     if (remedy)
         return error_set(call->error, -EKEYREJECTED, "Cannot connect to %s (%s). %s", call->text,
                          cause, remedy);
@@ -163,18 +98,10 @@ static void tune(struct nbd_handle *nbd)
     set_tcp_option(nbd, TCP_NODELAY, true);
 }
 
-/* libnbd is given the parts and not the text, so that it uses the very files that were checked. */
-static int begin(struct nbd_handle *nbd, const struct uri *uri)
+int dial_begin(struct nbd_handle *nbd, const struct uri *uri)
 {
     AUTO_FREE char *port = alloc_printf("%u", uri->port);
-    if (nbd_set_pread_initialize(nbd, false) || nbd_set_export_name(nbd, uri->export_name))
-        return -1;
-    if (uri->tls && (nbd_set_tls(nbd, LIBNBD_TLS_REQUIRE) || nbd_set_tls_verify_peer(nbd, true)))
-        return -1;
-    if (*uri->psk_file &&
-        (nbd_set_tls_psk_file(nbd, uri->psk_file) || nbd_set_tls_username(nbd, uri->user)))
-        return -1;
-    if (*uri->certificates && nbd_set_tls_certificates(nbd, uri->certificates))
+    if (nbd_set_export_name(nbd, uri->export_name) || tls_set_up(nbd, uri))
         return -1;
     return *uri->socket_path ? nbd_aio_connect_unix(nbd, uri->socket_path)
                              : nbd_aio_connect_tcp(nbd, uri->host, port);
@@ -185,7 +112,7 @@ static int begin(struct nbd_handle *nbd, const struct uri *uri)
 static int shake_hands(struct call *call)
 {
     struct nbd_handle *nbd = call->nbd;
-    int progress = begin(nbd, &call->uri);
+    int progress = nbd_set_pread_initialize(nbd, false) ?: dial_begin(nbd, &call->uri);
     int64_t redial_ms = MIN(now_ms() + REDIAL_MS, call->deadline_ms);
     for (bool connected = false; progress >= 0 && nbd_aio_is_connecting(nbd);) {
         if (!connected && nbd_aio_get_direction(nbd) & LIBNBD_AIO_DIRECTION_READ) {
@@ -209,7 +136,7 @@ static int shake_hands(struct call *call)
 int dial(const char *uri, uint64_t patience_ns, struct nbd_handle **nbd, struct error *error)
 {
     struct call call = { uri, .is_hurried = patience_ns != NEVER, .error = error };
-    int err = uri_parse(uri, &call.uri, error) ?: check_keys(&call);
+    int err = uri_parse(uri, &call.uri, error) ?: tls_check_keys(uri, &call.uri, error);
     if (err)
         return err;
     if (!*call.uri.socket_path && !host_resolve(call.uri.host).count)

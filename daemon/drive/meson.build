@@ -22,6 +22,7 @@ daemon_sources += files(
   'lease.c',
   'patience.c',
   'set.c',
+  'tls.c',
   'traffic.c',
   'watchdog.c',
 )

@@ -1,4 +1,4 @@
-/* Drives behind TLS, with certificates and with a pre-shared key. */
+/* Drives and targets of backups behind TLS, with certificates and with a pre-shared key. */
 #include "tests/support/controllers.h"
 #include "tests/support/rack.h"
 #include "tests/system/upkeep.h"
@@ -141,6 +141,37 @@ static void server_that_returns_without_tls_stays_out_and_keeps_no_pool_closed(v
     assert_survives(&workload, "0");
 }
 
+static void target_of_a_backup_is_verified(void **state)
+{
+    struct daemon *daemon = *state;
+    struct rack rack = { daemon, "--tls=require --tls-certificates=$PWD/server" };
+    make_keys(daemon);
+    certify(daemon, "other", "ca", false);
+    rack_build(&rack, 1);
+    daemon_start(daemon, PATIENT);
+    run_ok(daemon, "mkdir empty && truncate -s 128M near && lunctl pool create tank --level 0 near "
+                   "&& lunctl volume create tank/db --size 1M");
+    mark_volume(daemon, "tank/db", 1);
+    const char *before = fingerprint(daemon, "far/0");
+
+    const char *const cases[][2] = {
+        { "nbds://10.9.0.2/?tls-certificates=empty", "empty/ca-cert.pem" },
+        { "nbds://10.9.0.2/?tls-certificates=other", "is signed by ca-cert.pem" },
+        { "nbds://10.9.0.2", "Add tls-certificates=" },
+        { "nbd://10.9.0.2", "begin the URI with nbds" },
+    };
+    for (size_t i = 0; i < ARRAY_COUNT(cases); i++)
+        run_refused(daemon, cases[i][1], "lunctl volume backup tank/db '%s'", cases[i][0]);
+    assert_string_equal(fingerprint(daemon, "far/0"), before);
+    run_ok(daemon, "lunctl volume backup tank/db 'nbds://10.9.0.2/?tls-certificates=mine'");
+
+    rack_stop(&rack, BAY(0));
+    rack.options = WITH_KEY;
+    rack_start(&rack, BAY(0));
+    run_ok(daemon, "LOGNAME=lund lunctl volume backup tank/db "
+                   "'nbds://10.9.0.2/?tls-psk-file=mine/keys' --verify");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +179,7 @@ int main(void)
         host_test(pool_lives_on_drives_with_a_pre_shared_key),
         host_test(servers_are_verified_and_refusals_name_the_remedy),
         host_test(server_that_returns_without_tls_stays_out_and_keeps_no_pool_closed),
+        host_test(target_of_a_backup_is_verified),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
