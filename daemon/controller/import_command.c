@@ -11,6 +11,7 @@
 #include "controller/report.h"
 #include "controller/unlocking.h"
 #include "controller/watch/spares.h"
+#include "pool/ownership.h"
 
 /* With --skip-absent, the drives are only where to look. */
 static bool chooses_drives(const struct command *command)
@@ -135,8 +136,13 @@ static int WAITS find_by_drives(struct command *command, const char *name, struc
     const char *names[POOL_MAX_DRIVES];
     unsigned count = command_drives(command, names);
     int err = scan_named(command->controller, names, count, found, &command->error);
-    if (err)
-        return error_set(&command->error, err, "%s Nothing was imported.", command->error.text);
+    if (err) {
+        error_append(&command->error, " Nothing was imported.");
+        if (count > 1 && (err == -ENOENT || err == -ETIMEDOUT))
+            error_append(&command->error,
+                         " To do without that drive, name the pool too, and add --skip-absent.");
+        return err;
+    }
 
     for (unsigned i = 0; i < count; i++)
         if (spares_own_label(&found->items[i].identity))
@@ -266,6 +272,12 @@ static int refuse_open(struct command *command)
                      record->name);
 }
 
+static int WAITS confirm_ownership(struct service *service, void *unused)
+{
+    ownership_confirm(service->pool);
+    return 0;
+}
+
 /* For a pool that is kept here but is not open, or has stopped, import is another try, with the
  * user's help. */
 static int WAITS open_again(struct command *command, const struct sightings *members)
@@ -280,8 +292,11 @@ static int WAITS open_again(struct command *command, const struct sightings *mem
         return err;
 
     bool renames = argument_text(command->arguments, "as");
-    if (kept->open && !renames && opening_note(kept))
-        opening_close_stopped(kept);
+    if (kept->open && !renames) {
+        service_visit(&kept->service, confirm_ownership, NULL);
+        if (opening_note(kept))
+            opening_close_stopped(kept);
+    }
     if (kept->open)
         err = refuse_open(command);
     else if (renames)

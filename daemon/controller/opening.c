@@ -269,6 +269,15 @@ static int WAITS open_members(struct kept_pool *kept, const struct sightings *me
     struct service_drives drives = { paths, members->count,
                                      .former_owner =
                                          accepted.locked_drives ? kept->opener_pid : 0 };
+    /* Clients may still wait from before the other host had the pool. A refusal cuts them off, and
+     * so keeps their old writes from landing on newer data. */
+    if (accepted.other_host && kept->listed) {
+        struct accepted_losses as_owner = accepted;
+        as_owner.other_host = false;
+        int err = open_drives(kept, &drives, as_owner, error);
+        if (err != -EUSERS)
+            return err;
+    }
     return open_drives(kept, &drives, accepted, error);
 }
 

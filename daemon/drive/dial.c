@@ -38,7 +38,8 @@ static int64_t now_ms(void)
 }
 
 /* A server that takes the connection and then stalls or hangs up may be serving another owner, as
- * qemu-nbd does past its number of clients. So that is "in use", and not "missing". */
+ * qemu-nbd does past its number of clients. But a tunnel whose server is down does the same, so a
+ * caller that may do without the drive is told only that it does not answer. */
 static int explain_failure(struct call *call, int code, const char *cause)
 {
     const char *remedy = tls_find_remedy(&call->uri, cause);
@@ -60,6 +61,11 @@ static int explain_failure(struct call *call, int code, const char *cause)
     case EAGAIN:
     case ECONNRESET:
     case EPIPE:
+        if (call->is_hurried)
+            return error_set(call->error, -ETIMEDOUT,
+                             "%s does not answer (%s): its server is down behind a tunnel, or "
+                             "takes no more clients.",
+                             call->text, cause);
         return error_set(call->error, -EBUSY,
                          "%s may be in use: its server is there, but did not let lund in (%s).",
                          call->text, cause);

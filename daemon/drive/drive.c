@@ -2,6 +2,7 @@
 
 #include "drive/watchdog.h"
 
+#define LATE_RETRY_NS (250 * MILLISECOND_NS)
 #define STARVED_RETRY_NS (100 * MILLISECOND_NS)
 
 static void send_remainder(struct drive_io *io)
@@ -39,16 +40,18 @@ static void retry(struct timer *timer)
 static void wait_for_late_writes(struct drive_io *io, uint64_t until_ns)
 {
     struct drive_set *set = io->drive->set;
-    if (io->may_skip) {
+    if (io->may_skip || set->forsaken) {
         finish(io, -ENOSPC);
         return;
     }
-    if (log_limit_allows(&set->complaints))
+    bool has_waited = io->retry.fire;
+    if (!has_waited && log_limit_allows(&set->complaints))
         log_warning("Pool %s: a write to %s waits for %ju s, because an earlier one that was never "
                     "answered could still land on top of it.",
                     set->name, io->drive->path,
                     (uintmax_t)divide_up(until_ns - loop_now_ns(), SECOND_NS));
-    timer_start(&io->retry, until_ns, retry);
+    /* Meanwhile the drive may go, or the pool fail. */
+    timer_start(&io->retry, MIN(until_ns, loop_now_ns() + LATE_RETRY_NS), retry);
 }
 
 void drive_send(struct drive_io *io)

@@ -7,6 +7,8 @@
 #include "drive/set.h"
 
 #define RENEWAL_NS (LEASE_NS / 2)
+#define CONFIRMATION_NS (5 * SECOND_NS)
+#define CONFIRMATION_POLL_NS (10 * MILLISECOND_NS)
 /* An owner's epoch goes on from the notices that it finds, and has to fit a root. */
 #define MAX_EPOCH (UINT64_C(1) << 61)
 
@@ -171,6 +173,16 @@ static void renew(struct drive_set *set)
     release_held(&set->lease);
     if (!list_is_empty(&set->lease.held))
         visit_due_drives(set);
+}
+
+void WAITS lease_confirm(struct drive_set *set)
+{
+    uint64_t began_ns = loop_now_ns();
+    while (set->lease.notice && end_of_lease(set) <= began_ns &&
+           loop_now_ns() - began_ns < CONFIRMATION_NS) {
+        visit_due_drives(set);
+        fiber_sleep(CONFIRMATION_POLL_NS);
+    }
 }
 
 bool lease_admit(struct drive_io *io)

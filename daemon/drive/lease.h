@@ -57,5 +57,8 @@ struct lease_share {
     bool busy;
 };
 
+/* Reads the notices as a request would, but waits only a few seconds for drives that hang. */
+void WAITS lease_confirm(struct drive_set *set);
+
 /* For drive.c. If false, `io` is held, and goes to drive_send later. */
 bool lease_admit(struct drive_io *io);

@@ -32,8 +32,8 @@ enum device_access {
 int WAITS device_open(const char *name, enum device_access access, struct device **device,
                       struct error *error);
 
-/* The same, but waits no longer than this for a lock or a server. One that stays silent so long is
- * taken to hang, and gives -ETIMEDOUT. */
+/* The same, but waits no longer than this for a lock or a server. One that stays silent so long, or
+ * hangs up, gives -ETIMEDOUT. */
 int WAITS device_open_within(const char *name, enum device_access access, uint64_t patience_ns,
                              struct device **device, struct error *error);
 

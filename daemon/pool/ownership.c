@@ -143,3 +143,8 @@ void ownership_note(struct pool *pool)
     if (pool->options.journal)
         pool->options.journal->owner = pool->root->owner;
 }
+
+void WAITS ownership_confirm(struct pool *pool)
+{
+    lease_confirm(&pool->set);
+}

@@ -15,3 +15,6 @@ unsigned WAITS ownership_evict(struct pool *pool, struct device *devices[POOL_MA
 void ownership_take(struct pool *pool, uint64_t epoch);
 /* Tells the pool's next opening on this host what the durable root says. */
 void ownership_note(struct pool *pool);
+
+/* An idle pool does not know whether another host has taken it. If one has, it now fails. */
+void WAITS ownership_confirm(struct pool *pool);

@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "drive/label.h"
+#include "pool/internal.h"
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
@@ -132,6 +133,30 @@ static void WAITS another_host_keeps_clear_of_late_writes(struct trial *trial)
     finish(rig);
 }
 
+static void WAITS a_write_waits_for_late_ones_only_while_it_can_be_made(struct trial *trial)
+{
+    struct rig *rig = start(trial, 5);
+    AUTO_FREE struct late_writes *table = rig->options.late_writes;
+    struct drive *drive = rig->pool->set.drives[0];
+    uint64_t until_ns = loop_now_ns() + LATE_WRITE_NS;
+    table->entries[table->limit++] =
+        (struct noted_write){ until_ns, drive->tag, .offset = BLOCK_BYTES, .length = BLOCK_BYTES };
+
+    AUTO_FREE void *block = memset(alloc_blocks(1), 0, BLOCK_BYTES);
+    struct drive_io io = { .request = { DEVICE_WRITE, BLOCK_BYTES, BLOCK_BYTES, block } };
+    struct latch written = { 0 };
+    drive_submit_latched(drive, &io, &written);
+    fiber_sleep(SECOND_NS);
+    if (drive_is_dispensable(drive) && one_in(2))
+        drive_take_out(drive, TROUBLE_VANISHED, "its connection is lost");
+    else
+        rig->pool->set.forsaken = true;
+    latch_wait(&written);
+    EXPECT(io.result && loop_now_ns() < until_ns, "the write has waited in vain");
+    rig_cut(rig, CUT_KILL);
+    rig_destroy(rig);
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -139,6 +164,7 @@ int main(int argc, char **argv)
           SEEN(LATE_WRITES) | SEEN(TAKEOVERS) | SEEN(CUT_RECOVERIES) },
         { SCENARIO(a_takeover_waits_for_no_late_write), 18, SEEN(LATE_WRITES) },
         { SCENARIO(another_host_keeps_clear_of_late_writes), 18, SEEN(LATE_WRITES) },
+        { SCENARIO(a_write_waits_for_late_ones_only_while_it_can_be_made), 6 },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
 }

@@ -113,6 +113,50 @@ static void an_owner_that_wakes_after_a_takeover_writes_nothing(void **state)
     workload_destroy(&site.workload);
 }
 
+static void an_idle_owner_takes_back_what_it_has_lost_unawares(void **state)
+{
+    struct site site;
+    struct daemon *daemon = *state;
+    set_up(&site, daemon);
+    /* After this, it has no flush left to make. */
+    daemon_restart(daemon, SIGTERM);
+    await_true(strstr(run(daemon, "lunctl status").out, "healthy"));
+    run_refused(daemon, "already imported", "lunctl pool import tank --takeover");
+    run_ok(daemon, RIGHT "pool import tank --takeover");
+    verify_on_right(&site);
+    workload_run(&site.workload, MIB);
+
+    run_refused(daemon, "owned by host right", "lunctl pool import tank");
+    run_ok(daemon, "lunctl pool import tank --takeover");
+    site.workload.uri = NULL;
+    workload_verify(&site.workload);
+    workload_destroy(&site.workload);
+}
+
+static void a_write_that_waited_while_another_host_had_the_pool_fails(void **state)
+{
+    struct site site;
+    struct daemon *daemon = *state;
+    set_up(&site, daemon);
+    struct nbd_handle *stale = daemon_connect(daemon, "tank/db");
+    enclosure_pull(&site.enclosure, BAY(3) - 1);
+    static const char block[BLOCK_BYTES] = "stale";
+    int64_t cookie = nbd_aio_pwrite(stale, block, sizeof block, 0, NBD_NULL_COMPLETION, 0);
+    await_true(strstr(run(daemon, "lunctl status").out, "suspended"));
+    run_ok(daemon, RIGHT "pool import far/* --takeover");
+    verify_on_right(&site);
+    workload_fill(&site.workload);
+    reap(daemon, site.right_pid, SIGKILL);
+
+    run_ok(daemon, "lunctl pool import far/* --takeover");
+    while (!nbd_aio_command_completed(stale, cookie) && nbd_poll(stale, -1) >= 0)
+        continue;
+    site.workload.uri = NULL;
+    workload_verify(&site.workload);
+    assert_false(nbd_aio_is_ready(stale));
+    workload_destroy(&site.workload);
+}
+
 static void a_pool_imported_once_lasts_as_long_as_a_controller(void **state)
 {
     struct site site;
@@ -175,6 +219,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         host_test(a_pool_moves_by_export_or_by_takeover),
         host_test(an_owner_that_wakes_after_a_takeover_writes_nothing),
+        host_test(an_idle_owner_takes_back_what_it_has_lost_unawares),
+        host_test(a_write_that_waited_while_another_host_had_the_pool_fails),
         host_test(a_pool_imported_once_lasts_as_long_as_a_controller),
         host_test(a_reader_needs_the_flag_to_stay_with_another_hosts_pool),
         host_test(a_host_that_is_renamed_while_lund_runs_keeps_its_pool),

@@ -131,6 +131,32 @@ static void clients_only_pause_while_a_switch_is_down(void **state)
     assert_whole(&workload);
 }
 
+/* As a tunnel does, whose server is down. */
+static void server_that_hangs_up_keeps_no_pool_closed(void **state)
+{
+    struct daemon *daemon = *state;
+    struct enclosure enclosure = { daemon };
+    const char *drives = enclosure_fill(&enclosure, 3);
+    daemon_start(daemon, QUICK);
+    run_ok(daemon, "lunctl pool create tank --level 5 %s", drives);
+    AUTO_WORKLOAD struct workload workload = fill_new_volume(daemon, MIB);
+    enclosure_pull(&enclosure, BAY(0));
+    host_nbdkit(daemon, "bay0", "--filter=ip null 1G deny=all");
+    await_state(daemon, "degraded");
+
+    enclosure_pull(&enclosure, BAY(1));
+    await_state(daemon, "suspended");
+    enclosure_plug(&enclosure, BAY(1));
+    await_state(daemon, "degraded");
+    daemon_restart(daemon, SIGKILL);
+    await_state(daemon, "degraded");
+
+    run_ok(daemon, "lunctl pool export tank");
+    run_refused(daemon, "add --skip-absent", "lunctl pool import %s", drives);
+    run_ok(daemon, "lunctl pool import tank %s --skip-absent", drives);
+    workload_verify(&workload);
+}
+
 static void fill_block(char block[BLOCK_BYTES], unsigned version, unsigned number)
 {
     fill_random(block, BLOCK_BYTES, version * 1000 + number + 1);
@@ -288,6 +314,7 @@ int main(void)
         host_test(silent_link_is_given_up_and_its_drive_returns),
         host_test(server_that_hangs_keeps_its_connection),
         host_test(clients_only_pause_while_a_switch_is_down),
+        host_test(server_that_hangs_up_keeps_no_pool_closed),
         host_test(writes_lost_behind_a_switch_are_reported),
         host_test(writes_lost_during_a_takeover_are_reported),
         host_test(takeover_repairs_what_one_server_has_lost),
