@@ -93,6 +93,11 @@ struct formatting {
 
 static int refuse_drive(const struct drive *drive, int err, struct error *error)
 {
+    if (err == -ENOSPC && late_writes_end_ns(drive, 0, drive->size_bytes))
+        return error_set(error, -EBUSY,
+                         "%s may still carry out writes that it never answered. Try again in two "
+                         "minutes, or use another drive.",
+                         drive->path);
     return error_set(error, err == -ENOSPC ? err : -EIO,
                      "%s cannot be formatted: %s. Put that right, or use another drive.",
                      drive->path, strerror(-err));

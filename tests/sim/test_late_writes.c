@@ -147,6 +147,7 @@ static void WAITS a_write_waits_for_late_ones_only_while_it_can_be_made(struct t
     struct latch written = { 0 };
     drive_submit_latched(drive, &io, &written);
     fiber_sleep(SECOND_NS);
+    rig->members[0].troubled = true;
     if (drive_is_dispensable(drive) && one_in(2))
         drive_take_out(drive, TROUBLE_VANISHED, "its connection is lost");
     else

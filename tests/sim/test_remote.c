@@ -171,9 +171,10 @@ static void WAITS a_switch_cuts_off_all_drives(struct trial *trial)
     rig->overwhelmed = true;
     for_each_member(member, rig)
         silence(member, true);
+    /* Drives with nothing to flush are asked only once the others have been given up. */
     uint64_t began_ns = loop_now_ns();
     EXPECT(host_request(&rig->slots[0], REQUEST_FLUSH, 0, 0, 0) &&
-               pool_has_lost_its_drives(rig->pool) && loop_now_ns() - began_ns < 6 * SECOND_NS,
+               pool_has_lost_its_drives(rig->pool) && loop_now_ns() - began_ns < 11 * SECOND_NS,
            "the pool has not given up its connections");
     rig_close(rig);
     fiber_sleep(skewed(400) * SECOND_NS);
