@@ -118,6 +118,8 @@ static bool goes_with(const struct slot *other, const struct slot *slot)
 void WAITS admin_destroy(struct slot *slot)
 {
     struct rig *rig = slot->rig;
+    if (!may_begin(rig))
+        return;
     for_each_image(other, rig)
         if (goes_with(other, slot) && (!may_begin(rig) || !fence(other)))
             return;

@@ -7,7 +7,7 @@
 #include "common/alloc.h"
 #include "common/paths.h"
 
-enum { MARK_BYTES = 256 * 1024, MAX_LINE_BYTES = 64 * 1024 };
+enum { MARK_BYTES = 256 * 1024, MAX_LINE_BYTES = 256 * 1024 };
 
 int socket_connect(const char *path)
 {
