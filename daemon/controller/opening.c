@@ -226,6 +226,7 @@ static int WAITS open_drives(struct kept_pool *kept, const struct service_drives
     struct pool_options options = take_resources(kept);
     options.rename = kept->record.unfinished == UNFINISHED_IMPORT_AS ? kept->record.name : NULL;
     options.known_generation = kept->record.generation;
+    options.former_machine = kept->listed ? &kept->record.machine : NULL;
     options.answered_below = kept->record.answered_below;
     options.accept_damaged_log = accepted.damaged_log;
     options.discard_cache = accepted.cache;

@@ -140,7 +140,8 @@ json_t *record_to_json(const struct pool_record *record)
     json_t *members = json_array();
     for (unsigned i = 0; i < record->member_count; i++)
         json_array_append_new(members, member_to_json(&record->members[i]));
-    return json_pack("{ss ss ss sI sb sb ss so}", "name", record->name, //
+    return json_pack("{ss sI ss ss sI sb sb ss so}", "name", record->name, "machine",
+                     (json_int_t)record->machine, //
                      "id", pool_id_text(record->id).text, "level", level_name(record->level),
                      "generation", (json_int_t)record->generation, "read_only", record->read_only,
                      "ignores_owner", record->ignores_owner, //
@@ -163,6 +164,7 @@ bool record_from_json(json_t *json, struct pool_record *record)
 
     snprintf(record->name, sizeof record->name, "%s", name);
     record->generation = generation;
+    record->machine = json_integer_value(json_object_get(json, "machine"));
     record->read_only = argument_flag(json, "read_only");
     record->ignores_owner = argument_flag(json, "ignores_owner");
     for (size_t i = 0; i < json_array_size(members); i++)

@@ -45,6 +45,7 @@ struct pool_record {
     char name[NAME_MAX_BYTES + 1];
     enum raid_level level;
     uint64_t generation;
+    uint64_t machine;        /* This host's, when the pool was last open. */
     uint64_t answered_below; /* See pool_options. It is not saved. */
     enum unfinished unfinished;
     bool read_only;

@@ -388,6 +388,7 @@ static int WAITS describe_on_worker(struct service *service, void *argument)
     *record = (struct pool_record){ .id = report.id,
                                     .level = report.plan.shape.level,
                                     .generation = report.generation,
+                                    .machine = service->host.machine,
                                     .answered_below = report.answered_below,
                                     .read_only = report.read_only };
     memcpy(record->name, report.name, sizeof record->name);

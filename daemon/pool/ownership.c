@@ -16,11 +16,14 @@ static bool is_same_host(const struct host_id *first, const struct host_id *seco
            (!second->name[length] || (first->machine && second->name[length] == '.'));
 }
 
-/* The controllers of a pair go by their shared memory, since their host may have been renamed. */
+/* The controllers of a pair go by their shared memory, since their host may have been renamed.
+ * Some hosts get a new machine id at each boot. */
 static bool is_ours(const struct pool *pool, const struct host_id *owner)
 {
     const struct journal *journal = pool->options.journal;
-    return is_same_host(owner, pool->options.host) ||
+    struct host_id formerly = *pool->options.host;
+    formerly.machine = *(pool->options.former_machine ?: &formerly.machine);
+    return is_same_host(owner, pool->options.host) || is_same_host(owner, &formerly) ||
            (journal && journal->owner.name[0] && is_same_host(owner, &journal->owner));
 }
 

@@ -123,8 +123,9 @@ struct pool_options {
     /* The one that opens it, or NULL to leave its owner out of account. It is read again when the
      * pool closes. */
     const struct host_id *host;
-    bool takeover;      /* Open it even if another host owns it. */
-    const char *rename; /* Open under this name from now on. */
+    const uint64_t *former_machine; /* Its machine id when it last had the pool, or NULL. */
+    bool takeover;                  /* Open it even if another host owns it. */
+    const char *rename;             /* Open under this name from now on. */
     /* The newest generation that the caller has seen, or 0. If members are missing and those
      * present are all older, they are a stale half of the pool, and it is not opened. */
     uint64_t known_generation;

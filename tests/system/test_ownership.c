@@ -197,6 +197,33 @@ static void a_reader_needs_the_flag_to_stay_with_another_hosts_pool(void **state
     workload_destroy(&site.workload);
 }
 
+static const char *with_machine_id(struct daemon *daemon, unsigned number)
+{
+    const char *file = format_text(daemon, "id%u", number);
+    write_file(file, format_text(daemon, "%032x\n", number));
+    return format_text(
+        daemon, "unshare --mount sh -c 'mount --bind %s /etc/machine-id && exec \"$@\"' -", file);
+}
+
+static void a_new_machine_id_is_another_host_unless_its_lund_had_the_pool(void **state)
+{
+    struct daemon *daemon = *state;
+    daemon->wrapper = with_machine_id(daemon, 1);
+    daemon_start(daemon, NULL);
+    run_ok(daemon, "lunctl pool create tank --level 0 %s", make_drives(daemon, "d", 1, 128 * MIB));
+    for (unsigned number = 2; number <= 3; number++) {
+        daemon->wrapper = with_machine_id(daemon, number);
+        daemon_restart(daemon, SIGKILL);
+        run_ok(daemon, "lunctl status --check");
+    }
+
+    daemon_kill(daemon);
+    run_ok(daemon, "rm pools.json");
+    daemon->wrapper = with_machine_id(daemon, 4);
+    daemon_start(daemon, NULL);
+    run_refused(daemon, "another machine id", "lunctl pool import ./d0");
+}
+
 static void a_host_that_is_renamed_while_lund_runs_keeps_its_pool(void **state)
 {
     struct site site;
@@ -223,6 +250,7 @@ int main(void)
         host_test(a_write_that_waited_while_another_host_had_the_pool_fails),
         host_test(a_pool_imported_once_lasts_as_long_as_a_controller),
         host_test(a_reader_needs_the_flag_to_stay_with_another_hosts_pool),
+        daemon_test(a_new_machine_id_is_another_host_unless_its_lund_had_the_pool),
         host_test(a_host_that_is_renamed_while_lund_runs_keeps_its_pool),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
