@@ -36,7 +36,13 @@ bool notice_is_newer(const struct notice *notice, const uint64_t pool_id[2], uin
 
 bool drive_takes_notices(const struct drive *drive)
 {
-    return drive->role == DRIVE_DATA && drive->state == DRIVE_ONLINE && drive->device->shared;
+    return (drive->role == DRIVE_DATA || drive->writes_back) && drive->state == DRIVE_ONLINE &&
+           drive->device->shared;
+}
+
+static struct lease_term *term_of(const struct drive *drive)
+{
+    return drive->role == DRIVE_CACHE ? &drive->set->lease.cache : &drive->set->lease.data;
 }
 
 static int compare_times(const void *first, const void *second)
@@ -46,12 +52,14 @@ static int compare_times(const void *first, const void *second)
 }
 
 /* By half of the drives, so that a slow one holds nothing up. NEVER if there are none. */
-static uint64_t median_end(const struct drive_set *set, bool unreadable)
+static uint64_t median_end(const struct drive_set *set, const struct lease_term *term,
+                           bool unreadable)
 {
     uint64_t times[POOL_MAX_DRIVES];
     size_t count = 0;
     drive_set_for_each(drive, set)
-        if (drive_takes_notices(drive) && drive->lease.unreadable == unreadable)
+        if (drive_takes_notices(drive) && term_of(drive) == term &&
+            drive->lease.unreadable == unreadable)
             times[count++] = drive->lease.until_ns;
     qsort(times, count, sizeof *times, compare_times);
     return count ? times[count / 2] : NEVER;
@@ -59,10 +67,10 @@ static uint64_t median_end(const struct drive_set *set, bool unreadable)
 
 /* A notice that cannot be read may be newer. Only if none can be read do requests go all the same,
  * since it takes them to find out what is wrong with the drives. */
-static uint64_t end_of_lease(const struct drive_set *set)
+static uint64_t end_of_term(const struct drive_set *set, const struct lease_term *term)
 {
-    uint64_t end_ns = median_end(set, false);
-    return end_ns != NEVER ? end_ns : median_end(set, true);
+    uint64_t end_ns = median_end(set, term, false);
+    return end_ns != NEVER ? end_ns : median_end(set, term, true);
 }
 
 static void give_up(struct drive_set *set, struct host_id to)
@@ -84,14 +92,14 @@ struct visit {
     unsigned failed_reads;
 };
 
-static void renew(struct drive_set *set);
+static void renew(struct drive_set *set, struct lease_term *term);
 
 /* A request goes if the lease ran when it came, however long it took to find that out. */
-static void release_held(struct lease *lease)
+static void release_held(struct lease_term *term)
 {
-    while (!list_is_empty(&lease->held) &&
-           list_first(&lease->held, struct drive_io, link)->held_ns < lease->until_ns)
-        drive_send(list_pop(&lease->held, struct drive_io, link));
+    while (!list_is_empty(&term->held) &&
+           list_first(&term->held, struct drive_io, link)->held_ns < term->until_ns)
+        drive_send(list_pop(&term->held, struct drive_io, link));
 }
 
 /* Two hosts that import a pool at the same moment take the same epoch. */
@@ -108,7 +116,8 @@ static void end_visit(struct device_io *io, int result)
     free(io->data);
     drive->lease = (struct lease_share){ visit->began_ns + LEASE_NS,
                                          .unreadable = visit->failed_reads == READ_TRIES };
-    renew(drive->set);
+    renew(drive->set, &drive->set->lease.data);
+    renew(drive->set, &drive->set->lease.cache);
     latch_lower(&drive->pending);
 }
 
@@ -167,18 +176,18 @@ static void visit_due_drives(struct drive_set *set)
             visit_drive(drive);
 }
 
-static void renew(struct drive_set *set)
+static void renew(struct drive_set *set, struct lease_term *term)
 {
-    set->lease.until_ns = end_of_lease(set);
-    release_held(&set->lease);
-    if (!list_is_empty(&set->lease.held))
+    term->until_ns = end_of_term(set, term);
+    release_held(term);
+    if (!list_is_empty(&term->held))
         visit_due_drives(set);
 }
 
 void WAITS lease_confirm(struct drive_set *set)
 {
     uint64_t began_ns = loop_now_ns();
-    while (set->lease.notice && end_of_lease(set) <= began_ns &&
+    while (set->lease.notice && end_of_term(set, &set->lease.data) <= began_ns &&
            loop_now_ns() - began_ns < CONFIRMATION_NS) {
         visit_due_drives(set);
         fiber_sleep(CONFIRMATION_POLL_NS);
@@ -189,13 +198,14 @@ bool lease_admit(struct drive_io *io)
 {
     struct drive_set *set = io->drive->set;
     struct lease *lease = &set->lease;
-    if (!lease->notice || loop_now_ns() < MIN(lease->renewal_ns, lease->until_ns))
+    struct lease_term *term = term_of(io->drive);
+    if (!lease->notice || loop_now_ns() < MIN(lease->renewal_ns, term->until_ns))
         return true;
     visit_due_drives(set);
-    lease->until_ns = end_of_lease(set);
-    if (loop_now_ns() < lease->until_ns)
+    term->until_ns = end_of_term(set, term);
+    if (loop_now_ns() < term->until_ns)
         return true;
     io->held_ns = loop_now_ns();
-    list_append(&lease->held, &io->link);
+    list_append(&term->held, &io->link);
     return false;
 }

@@ -1,9 +1,12 @@
 /* Noticing that another host has taken the drives. No lock reaches that far.
  *
- * An owner posts a *notice*, with its epoch, on each data drive that other hosts may reach. It
- * sends no request unless half of those showed no newer notice within LEASE_NS. So a host that
- * posts its own, and waits that long, has stopped the owner. This guards against mistakes. It does
- * not fence: it counts on the owner's clock, and calls back no request that has been sent. */
+ * An owner posts a *notice*, with its epoch, on each drive that it writes data to and that other
+ * hosts may reach. It sends no request unless half of those showed no newer notice within LEASE_NS.
+ * So a host that posts its own, and waits that long, has stopped the owner. Cache drives are
+ * counted apart from the others, since they are there so that a request need not wait for those.
+ *
+ * This guards against mistakes. It does not fence: it counts on the owner's clock, and calls back
+ * no request that has been sent. */
 #pragma once
 
 #include "common/limits.h"
@@ -33,7 +36,7 @@ struct notice {
 };
 static_assert(sizeof(struct notice) == BLOCK_BYTES, "a notice fills one block");
 
-/* Whether it is an online data drive that other hosts may reach. */
+/* Whether it is an online data or write-back drive that other hosts may reach. */
 bool drive_takes_notices(const struct drive *drive);
 
 /* To be freed. */
@@ -41,11 +44,17 @@ struct notice *notice_create(const uint64_t pool_id[2], uint64_t epoch, struct h
 /* Whether this block is a sound notice of the pool, of a later epoch. */
 bool notice_is_newer(const struct notice *notice, const uint64_t pool_id[2], uint64_t epoch);
 
+/* The lease of the cache drives, or of all the others. */
+struct lease_term {
+    uint64_t until_ns;
+    struct list held;
+};
+
 /* Zeroed, it holds nothing back. */
 struct lease {
     struct notice *notice; /* Our own. The set frees it. */
-    uint64_t until_ns, renewal_ns;
-    struct list held;
+    uint64_t renewal_ns;
+    struct lease_term data, cache;
     /* Another host's notice is newer. The set's drives are missing from then on. Must not wait. */
     void (*lost)(struct drive_set *set, struct host_id to);
 };

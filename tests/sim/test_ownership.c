@@ -283,6 +283,27 @@ static void WAITS a_slow_drive_holds_no_lease_up(struct trial *trial)
     rig_destroy(rig);
 }
 
+static void WAITS a_write_to_the_cache_needs_no_data_drive(struct trial *trial)
+{
+    struct rig *rig = rig_create(rig_level(trial->seed), RIG_ROOMY);
+    rig_share(rig);
+    for_each_ssd(ssd, rig)
+        ssd->drive->shared = trial->seed % 2;
+    rig_format(rig);
+    admin_start_write_back(rig, 2);
+    struct slot *slot = &rig->slots[0];
+    admin_create(slot, MIB, false);
+    fiber_sleep(10 * SECOND_NS);
+
+    uint64_t wakes_ns = loop_now_ns() + 4 * SECOND_NS;
+    for_each_member(member, rig)
+        member->drive->faults.hung_until_ns = wakes_ns;
+    EXPECT(!host_request(slot, REQUEST_WRITE, slot->start, BLOCK_BYTES, REQUEST_FUA) &&
+               loop_now_ns() < wakes_ns,
+           "a write has waited for the data drives");
+    rig_destroy(rig);
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -293,6 +314,7 @@ int main(int argc, char **argv)
         { SCENARIO(a_host_that_is_overtaken_while_it_opens_writes_nothing), 9,
           SEEN(REFUSED_OPENS) },
         { SCENARIO(an_owner_replaces_notices_that_are_stale_or_damaged), 9, SEEN(REQUESTS) },
+        { SCENARIO(a_write_to_the_cache_needs_no_data_drive), 9, SEEN(REQUESTS) },
         { SCENARIO(a_slow_drive_holds_no_lease_up), 9, SEEN(REQUESTS) },
     };
     return trial_main(scenarios, ARRAY_COUNT(scenarios), argv);
