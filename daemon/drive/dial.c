@@ -132,6 +132,9 @@ static int shake_hands(struct call *call)
     /* Its queue of connections is full. */
     if (progress < 0 && nbd_get_errno() == EAGAIN)
         return explain_silence(call, true);
+    /* libnbd 1.14 takes a hang-up before its first write for an event that cannot be. */
+    if (progress < 0 && nbd_get_errno() == EINVAL && nbd_aio_is_connecting(nbd))
+        return explain_failure(call, ECONNRESET, "it hung up");
     if (!nbd_aio_is_ready(nbd))
         return explain_failure(call, nbd_get_errno(), nbd_get_error() ?: "it hung up");
     tune(nbd);

@@ -324,13 +324,14 @@ static void removal_shows_progress_and_survives_a_kill(void **state)
 {
     struct daemon *daemon = *state;
     start_array(daemon, NULL);
-    /* Its reads wait while the file "hold" exists, and so does destaging. Each folder "pass" lets
-     * one through. */
+    /* Its reads of data wait while the file "hold" exists, and so does destaging. Each folder
+     * "pass" lets one through. */
     run_ok(daemon, "mkdir far && truncate -s 32M far/ssd");
     struct nbdkit ssd = host_nbdkit(
         daemon, "ssd.sock",
         "eval get_size='echo 32M' thread_model='echo parallel' flush=true "
-        "pread='while [ -e hold ] && ! rmdir pass 2>/dev/null; do sleep 0.1; done; "
+        "pread='while [ -e hold -a $4 -ge 1048576 ] && ! rmdir pass 2>/dev/null; "
+        "do sleep 0.1; done; "
         "dd if=far/ssd skip=$4 count=$3 bs=1M iflag=skip_bytes,count_bytes status=none' "
         "pwrite='dd of=far/ssd seek=$4 bs=1M oflag=seek_bytes conv=notrunc status=none'");
     run_ok(daemon, "lunctl cache add tank --mode write-back --risk-data-loss '%s'", ssd.uri);
