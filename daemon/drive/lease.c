@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "drive/set.h"
+#include "drive/times.h"
 
 #define RENEWAL_NS (LEASE_NS / 2)
 #define CONFIRMATION_NS (5 * SECOND_NS)
@@ -45,12 +46,6 @@ static struct lease_term *term_of(const struct drive *drive)
     return drive->role == DRIVE_CACHE ? &drive->set->lease.cache : &drive->set->lease.data;
 }
 
-static int compare_times(const void *first, const void *second)
-{
-    const uint64_t *a = first, *b = second;
-    return (*a > *b) - (*a < *b);
-}
-
 /* By half of the drives, so that a slow one holds nothing up. NEVER if there are none. */
 static uint64_t median_end(const struct drive_set *set, const struct lease_term *term,
                            bool unreadable)
@@ -61,7 +56,7 @@ static uint64_t median_end(const struct drive_set *set, const struct lease_term 
         if (drive_takes_notices(drive) && term_of(drive) == term &&
             drive->lease.unreadable == unreadable)
             times[count++] = drive->lease.until_ns;
-    qsort(times, count, sizeof *times, compare_times);
+    times_sort(times, count);
     return count ? times[count / 2] : NEVER;
 }
 

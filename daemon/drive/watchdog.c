@@ -1,8 +1,7 @@
 #include "drive/watchdog.h"
 
-#include <stdlib.h>
-
 #include "drive/guard.h"
+#include "drive/times.h"
 #include "runtime/event.h"
 
 #define NEVER_SLUGGISH_BELOW_NS (100 * MILLISECOND_NS)
@@ -12,12 +11,6 @@ static struct guard_pace pace_of(const struct drive *drive)
 {
     const struct guard *guard = guard_of(drive->device);
     return guard ? guard_pace(guard) : (struct guard_pace){ 0 };
-}
-
-static int compare_times(const void *first, const void *second)
-{
-    const uint64_t *a = first, *b = second;
-    return (*a > *b) - (*a < *b);
 }
 
 /* By the median of the others: under a heavy load all are slow, and more reads would not help. */
@@ -31,7 +24,7 @@ static uint64_t sluggish_from_ns(const struct drive *drive)
         struct guard_pace pace = pace_of(other);
         times[count++] = MAX(pace.typical_ns, pace.longest_transfer_ns);
     }
-    qsort(times, count, sizeof *times, compare_times);
+    times_sort(times, count);
     return count ? MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * times[(count - 1) / 2]) : NEVER;
 }
 

@@ -82,3 +82,10 @@ void controllers_fail_over(struct daemon *daemon, const char *pool, int signal)
     controllers_end(daemon, controllers_owner(daemon, pool), signal);
     controllers_start(daemon, NULL);
 }
+
+void controllers_kill_both(struct daemon *daemon)
+{
+    kill(daemon->peer_pid, SIGSTOP);
+    controllers_end(daemon, daemon->pid, SIGKILL);
+    controllers_end(daemon, daemon->pid, SIGKILL);
+}

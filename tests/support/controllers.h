@@ -28,3 +28,5 @@ pid_t controllers_standby(struct daemon *daemon, const char *pool);
 void controllers_end(struct daemon *daemon, pid_t pid, int signal);
 /* Ends the pool's owner so, starts a controller in its place, and waits until both are ready. */
 void controllers_fail_over(struct daemon *daemon, const char *pool, int signal);
+/* SIGKILLs both, with no takeover in between. */
+void controllers_kill_both(struct daemon *daemon);

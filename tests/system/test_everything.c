@@ -147,9 +147,7 @@ static void finish(struct scene *scene)
     await_healthy(daemon);
     workload_stop(&scene->hosts[0]);
     workload_stop(&scene->hosts[1]);
-    kill(daemon->peer_pid, SIGSTOP);
-    controllers_end(daemon, daemon->pid, SIGKILL);
-    controllers_end(daemon, daemon->pid, SIGKILL);
+    controllers_kill_both(daemon);
     enclosure_pull(&scene->enclosure, BAY(1) | BAY(4));
     daemon_start(daemon, NULL);
     run_ok(daemon, "lunctl pool unlock tank --key-file key");

@@ -95,9 +95,8 @@ static void finish(struct scene *scene, const char *state)
     workload_stop(&scene->hosts[1]);
     assert_string_equal(pool_text(daemon, "tank", "state"), state);
 
-    kill(daemon->peer_pid, SIGSTOP);
-    end_controller(scene, daemon->pid, SIGKILL);
-    end_controller(scene, daemon->pid, SIGKILL);
+    controllers_kill_both(daemon);
+    kill_count += 2;
     daemon_start(daemon, NULL);
     for (struct workload *host = scene->hosts; host < scene->hosts + 2; host++) {
         host->uri = NULL;
