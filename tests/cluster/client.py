@@ -11,6 +11,7 @@ in seconds:
     flush     once a flush has
     sweep     once every block has been read and checked
 """
+import contextlib
 import random
 import select
 import struct
@@ -19,7 +20,7 @@ import time
 
 import nbd
 
-BLOCK_BYTES, DEPTH, PROGRESS_WRITES, RETRY_SECONDS = 4096, 8, 200, 0.05
+BLOCK_BYTES, DEPTH, PROGRESS_WRITES, RETRY_SECONDS, HANDSHAKE_SECONDS = 4096, 8, 200, 0.05, 10
 
 
 def content(block, version):
@@ -34,14 +35,21 @@ class Client:
         self.sent = self.answered.copy()
         self.last_answer = time.monotonic()
 
+    def try_to_connect(self):
+        """A connection that is being made as the address moves is in no list, so nothing but the
+        client's own timer ends it."""
+        self.nbd = nbd.NBD()
+        deadline = time.monotonic() + HANDSHAKE_SECONDS
+        with contextlib.suppress(nbd.Error):
+            self.nbd.aio_connect_uri(self.uri)
+            while self.nbd.aio_is_connecting() and time.monotonic() < deadline:
+                self.nbd.poll(100)
+        return self.nbd.aio_is_ready()
+
     def connect(self):
         self.requests = {}  # By block: the cookie, and the buffer of a read.
-        while True:
-            self.nbd = nbd.NBD()
-            try:
-                return self.nbd.connect_uri(self.uri)
-            except nbd.Error:
-                time.sleep(RETRY_SECONDS)
+        while not self.try_to_connect():
+            time.sleep(RETRY_SECONDS)
 
     def read(self, block):
         buffer = nbd.Buffer(BLOCK_BYTES)
