@@ -82,12 +82,12 @@ static bool ask_tables(struct search *search, const struct map *map)
 int WAITS map_find_page(struct map *map, uint64_t key, unsigned level, struct cached_page **held,
                         uint64_t *end)
 {
-    uint64_t version = map->tree_version + map->lineage.version;
+    uint64_t version = map_version(map);
     struct page_reference reference = map->root;
     *end = UINT64_MAX;
     for (unsigned at = map->height; at-- > level; page_put(held)) {
         int err = page_get(map->cache, reference, at, held);
-        if (version != map->tree_version + map->lineage.version)
+        if (version != map_version(map))
             return -ESTALE;
         if (err || at == level)
             return err;
@@ -113,8 +113,7 @@ static int WAITS ask_tree(struct search *search, struct map *map)
         uint64_t from = key;
         err = map_find_page(map, from, 0, &held, &key);
         const struct map_page *page = held && !err ? held->page : NULL;
-        for (size_t i = page ? entries_search(page->entries, page->count, from) : 0;
-             page && i < page->count; i++) {
+        for (size_t i = page ? leaf_search(page, from) : 0; page && i < page->count; i++) {
             struct map_entry entry = entry_or_lost(map->raid, page->entries[i]);
             if (!consider(search, &entry))
                 return 0;
@@ -214,6 +213,12 @@ int WAITS map_find_cell(struct map *map, struct map_entry *cell)
     return 0;
 }
 
+bool map_key_is_untouched(const struct map *map, uint64_t key, uint64_t version)
+{
+    return version == map_version(map) && !changes_override(&map->active, key) &&
+           !changes_override(&map->frozen, key);
+}
+
 static void take_if_not_later(struct map_entry *first, const struct map_entry *entry)
 {
     if (entry && entry->key <= first->key)
@@ -228,7 +233,7 @@ int WAITS map_scan(struct map *map, uint64_t *key, struct map_entry *entry)
         uint64_t end;
         err = map_find_page(map, *key, 0, &held, &end);
         *entry = (struct map_entry){ end - 1 };
-        size_t position = held ? entries_search(held->page->entries, held->page->count, *key) : 0;
+        size_t position = held ? leaf_search(held->page, *key) : 0;
         if (held && position < held->page->count) {
             struct map_entry stored = entry_or_lost(map->raid, held->page->entries[position]);
             take_if_not_later(entry, &stored);

@@ -78,6 +78,15 @@ int WAITS map_look(struct map *map, const struct layer *layer, uint64_t block,
  *   -ENOENT   there is none */
 int WAITS map_find_cell(struct map *map, struct map_entry *cell);
 
+/* Rises with each change to the tree or the layers. */
+static inline uint64_t map_version(const struct map *map)
+{
+    return map->tree_version + map->lineage.version;
+}
+
+/* True only if the key has had the same entry ever since the map had that version. */
+bool map_key_is_untouched(const struct map *map, uint64_t key, uint64_t version);
+
 /* The first entry from `*key` on, which may be one that a hole has replaced; or one without an
  * address. Advances the key, in the end to UINT64_MAX. */
 int WAITS map_scan(struct map *map, uint64_t *key, struct map_entry *entry);

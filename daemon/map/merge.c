@@ -239,6 +239,31 @@ static void WAITS pour(struct merge *merge, struct map_entry entry)
         enqueue(merge, 0, entry);
 }
 
+/* Whether the entries from this one on would pass through `pour` and `enqueue` as they are. */
+static bool is_plain(const struct merge *merge, uint64_t key)
+{
+    const struct family *family = merge->map->lineage.families[key_family(key)];
+    return family && family->count_then <= 1 && !merge->map->frozen.stirred.entry_count &&
+           !merge->gathered.count && merge->scope != MERGE_REWRITE;
+}
+
+/* Most entries are only copied. Takes those before the key `end`, and returns how many. */
+static size_t pass_on(struct merge *merge, const struct map_entry *old, size_t count, uint64_t end)
+{
+    if (!count || !is_plain(merge, old->key))
+        return 0;
+    struct queue *queue = &merge->queues[0];
+    const struct raid *raid = merge->map->raid;
+    size_t most = MIN(count, ARRAY_COUNT(queue->entries) - 1 - queue->count), taken = 0;
+    end = MIN(end, map_key(key_family(old->key) + 1, 0));
+    while (taken < most && old[taken].key < end &&
+           raid_has_cell(raid, old[taken].address & ~ENTRY_FLAGS))
+        taken++;
+    memcpy(&queue->entries[queue->count], old, taken * sizeof *old);
+    queue->count += taken;
+    return taken;
+}
+
 /* Pours the changes in `range`, and those of a leaf's entries that outlive them. */
 static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, size_t old_count,
                              struct key_range range)
@@ -253,6 +278,8 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
     }
 
     for (size_t i = 0; i <= old_count; i++) {
+        i += pass_on(merge, &old[i], old_count - i,
+                     MIN(change ? change->key : UINT64_MAX, hole.start));
         uint64_t last_key = i < old_count ? old[i].key : range.end - 1;
         const struct map_entry *successor = NULL;
         for (; change && change->key <= last_key;

@@ -39,6 +39,17 @@ static inline struct key_range page_child_range(const struct map_page *page, uns
                                child + 1 < page->count ? page->entries[child + 1].key : range.end };
 }
 
+/* entries_search, for a leaf. Where each block has one version, as in a volume that has been
+ * written through, the key gives the position away. That spares several waits for memory. */
+static inline size_t leaf_search(const struct map_page *leaf, uint64_t key)
+{
+    uint64_t guess = key / KEY_STEP - leaf->entries[0].key / KEY_STEP;
+    if (guess < leaf->count && leaf->entries[guess].key >= key &&
+        (!guess || leaf->entries[guess - 1].key < key))
+        return guess;
+    return entries_search(leaf->entries, leaf->count, key);
+}
+
 /* Whether a block from the drives can be searched as a page. */
 bool page_is_in_order(const struct map_page *page);
 

@@ -54,5 +54,5 @@ struct key_range ranges_from(const struct table *ranges, uint64_t key);
 
 static inline bool ranges_have(const struct table *ranges, uint64_t key)
 {
-    return ranges_from(ranges, key).start <= key;
+    return ranges->entry_count && ranges_from(ranges, key).start <= key;
 }

@@ -61,10 +61,12 @@ static bool take_change(struct draft *draft, struct change *change)
     return record;
 }
 
-void batch_fill(struct batch *batch, struct segment *segment, struct list *queue)
+void batch_fill(struct batch *batch, struct segment *segment, struct list *queue,
+                unsigned most_blocks)
 {
     struct commit_head *head = &batch->header.head;
-    struct draft draft = { &batch->header, batch->blocks, commit_room(segment, head->row) };
+    struct draft draft = { &batch->header, batch->blocks,
+                           MIN(commit_room(segment, head->row), most_blocks) };
     /* At least two headers name each successor, or losing one would hide the rest of the log. */
     draft.room = MIN(draft.room, geometry_cells(&segment->geometry) / 2);
     while (!list_is_empty(queue) && take_change(&draft, list_first(queue, struct change, link)))

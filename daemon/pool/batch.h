@@ -34,9 +34,10 @@ struct batch {
     struct list changes; /* Those that end in this commit. */
 };
 
-/* The header is filled in but for its records. Takes from the queue what fits, which may be part of
- * a change. */
-void batch_fill(struct batch *batch, struct segment *segment, struct list *queue);
+/* The header is filled in but for its records. Takes from the queue what fits, up to `most_blocks`
+ * of data. That may be part of a change. */
+void batch_fill(struct batch *batch, struct segment *segment, struct list *queue,
+                unsigned most_blocks);
 
 /* Encrypts, checksums and starts to write it. Until then no change that it has a part of is to be
  * answered. */

@@ -54,7 +54,7 @@ static void WAITS write_commit(struct pool *pool)
     slot->number = bypass->submitted++;
     batch->header =
         (struct header){ .head.row = bypass->row, .successor = segment_describe(bypass->segment) };
-    batch_fill(batch, bypass->segment, &bypass->queue);
+    batch_fill(batch, bypass->segment, &bypass->queue, STRIPE_MAX_CELLS);
 
     pacing_note_commit(pool, bypass->segment, &batch->header.head);
     pool->counters->bypassed_blocks += batch->header.head.block_count;

@@ -19,6 +19,7 @@ struct evacuation {
     /* Cells of the victim that may be live. */
     struct map_entry *batch, **by_key;
     size_t count, capacity, checked;
+    uint64_t map_version; /* From before they were looked up. */
     struct header *header;
 };
 
@@ -82,7 +83,8 @@ static bool WAITS is_live(struct pool *pool, struct map_entry *cell)
 static bool WAITS can_switch(struct evacuation *evacuation, struct map_entry *cell)
 {
     struct pool *pool = evacuation->pool;
-    while (is_live(pool, cell)) {
+    while (map_key_is_untouched(pool->map, cell->key, evacuation->map_version) ||
+           is_live(pool, cell)) {
         if (!map_may_hand_down(pool->map, cell->key))
             return true;
         if (!may_go_on(evacuation))
@@ -120,6 +122,7 @@ static void WAITS keep_live_cells(struct evacuation *evacuation)
 
     struct latch lookups = { 0 };
     evacuation->checked = 0;
+    evacuation->map_version = map_version(evacuation->pool->map);
     for (unsigned i = 0; i < LOOKUP_FIBERS; i++)
         latch_spawn(&lookups, strike_dead_cells, evacuation);
     latch_wait(&lookups);
@@ -234,6 +237,8 @@ static void note_gain(struct evacuation *evacuation, uint64_t live_cells)
     const struct segment *victim = evacuation->victim;
     if (!victim || is_destaging(evacuation))
         return;
+    if (!fiber_is_upkeep())
+        packing_note_cleaning(&evacuation->pool->log.packing);
     uint64_t copied = evacuation->copied_cells;
     uint64_t cells = MAX(MAX(geometry_cells(&victim->geometry),
                              geometry_cells(&evacuation->pool->raid->layout.geometry)),
@@ -388,7 +393,8 @@ size_t WAITS evacuator_rewrite(struct evacuator *evacuator, struct map_entry *ce
 {
     struct pool *pool = evacuator->pool;
     AUTO_FREE struct header *header = alloc_blocks(1);
-    struct evacuation evacuation = { evacuator, pool, .batch = cells, .header = header };
+    struct evacuation evacuation = { evacuator, pool, .batch = cells,
+                                     .map_version = map_version(pool->map), .header = header };
     for (size_t i = 0; i < count; i++) {
         struct segment *segment =
             is_live(pool, &cells[i]) ? raid_segment_at(pool->raid, cells[i].address) : NULL;

@@ -31,6 +31,7 @@ daemon_sources += files(
   'need.c',
   'ownership.c',
   'pacing.c',
+  'packing.c',
   'plan.c',
   'pool.c',
   'porch.c',

@@ -42,9 +42,28 @@ static double worth_of(const struct raid *raid, const struct prospect *prospect,
                      : MIN(worth, (double)divide_up(width, geometry_width(&raid->layout.geometry)));
 }
 
+/* The room gained for each block that is moved, times how long it may last. */
+static double score_of(const struct pool *pool, const struct segment *segment, double fill)
+{
+    return (1 - fill) / (fill + 0.01) * (double)(pool->set.clock + 1 - segment->stamp);
+}
+
+/* True of nearly all, which saves finding out what their extents are worth. */
+static bool is_outdone(const struct pool *pool, const struct segment *segment,
+                       const struct survey *survey)
+{
+    const struct geometry *usual = &pool->raid->layout.geometry;
+    double least_fill = segment->use.live_cells / (double)geometry_cells(usual);
+    return survey->best && least_fill >= survey->least_fill &&
+           score_of(pool, segment, least_fill) <= survey->best_score &&
+           geometry_width(&segment->geometry) <= geometry_width(usual);
+}
+
 static void consider_cleaning(const struct pool *pool, struct segment *segment,
                               struct survey *survey)
 {
+    if (is_outdone(pool, segment, survey))
+        return;
     const struct segment_use *use = &segment->use;
     bool is_usual;
     double worth = worth_of(pool->raid, &survey->prospect, segment, &is_usual);
@@ -64,8 +83,7 @@ static void consider_cleaning(const struct pool *pool, struct segment *segment,
         survey->least_fill = fill;
         survey->emptiest = segment;
     }
-    /* The room gained for each block that is moved, times how long it may last. */
-    double score = (1 - fill) / (fill + 0.01) * (double)(pool->set.clock + 1 - segment->stamp);
+    double score = score_of(pool, segment, fill);
     if (score > survey->best_score) {
         survey->best_score = score;
         survey->best = segment;

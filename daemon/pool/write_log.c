@@ -5,8 +5,6 @@
 #include "common/alloc.h"
 #include "pool/internal.h"
 
-enum { LARGE_COMMIT_BLOCKS = 64 };
-
 struct log_slot {
     struct batch batch;
     struct pool *pool;
@@ -189,6 +187,15 @@ static bool must_leave_segment(const struct pool *pool)
                                    is_unwanted(pool, head->successor));
 }
 
+static uint64_t blocks_being_written(const struct pool *pool)
+{
+    const struct write_log *log = &pool->log;
+    uint64_t blocks = 0;
+    for (uint64_t sequence = log->applied.sequence; sequence < log->head.sequence; sequence++)
+        blocks += slot_of(pool, sequence)->batch.header.head.block_count;
+    return blocks;
+}
+
 static void WAITS write_commit(struct pool *pool)
 {
     struct write_log *log = &pool->log;
@@ -205,7 +212,8 @@ static void WAITS write_commit(struct pool *pool)
     log->announced_below = log->flushed_below;
     log->marker_due = log->segment_must_end = false;
 
-    batch_fill(batch, log->head.segment, leaves ? &(struct list){ 0 } : &log->queue);
+    batch_fill(batch, log->head.segment, leaves ? &(struct list){ 0 } : &log->queue,
+               packing_begin_commit(pool, blocks_being_written(pool)));
     pacing_note_commit(pool, log->head.segment, &batch->header.head);
     log_position_advance(&log->head, &batch->header);
     batch_submit(pool, batch);
@@ -225,26 +233,15 @@ static bool prepare_commit(struct pool *pool)
     return log->head.successor;
 }
 
-/* A commit costs each drive a request, however small it is. So while some are being written, the
- * next waits until it is as large as they are together, or large in itself. */
-static bool is_worth_a_commit(const struct pool *pool)
+static bool has_work(struct pool *pool)
 {
     const struct write_log *log = &pool->log;
-    if (log->head.sequence - log->applied.sequence == pool->options.budget.commits_in_flight)
+    if (!pool_is_running(pool) ||
+        log->head.sequence - log->applied.sequence == pool->options.budget.commits_in_flight)
         return false;
-    uint64_t writing = 0, queued = log->marker_due || must_leave_segment(pool);
-    for (uint64_t sequence = log->applied.sequence; sequence < log->head.sequence; sequence++)
-        writing += slot_of(pool, sequence)->batch.header.head.block_count;
-    uint64_t enough = MAX(1, MIN(writing, LARGE_COMMIT_BLOCKS));
-    list_for_each(change, &log->queue, struct change, link)
-        if ((queued += change->type == RECORD_DATA ? change->count : 1) >= enough)
-            break;
-    return queued >= enough;
-}
-
-static bool has_work(const struct pool *pool)
-{
-    return pool_is_running(pool) && is_worth_a_commit(pool);
+    uint64_t writing_blocks = blocks_being_written(pool);
+    return (!writing_blocks && (log->marker_due || must_leave_segment(pool))) ||
+           packing_is_ready(pool, writing_blocks);
 }
 
 static void WAITS run_writer(void *argument)
@@ -296,6 +293,7 @@ void WAITS write_log_finish(struct pool *pool)
     struct write_log *log = &pool->log;
     assert(list_is_empty(&log->unanswered));
     timer_stop(&log->marker_timer);
+    timer_stop(&log->packing.linger);
     for (unsigned i = 0; log->slots && i < pool->options.budget.commits_in_flight; i++)
         stripe_free(&log->slots[i].batch.stripe);
     free(log->slots);

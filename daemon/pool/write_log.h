@@ -6,6 +6,7 @@
 #pragma once
 
 #include "pool/batch.h"
+#include "pool/packing.h"
 #include "pool/tail.h"
 
 struct log_position {
@@ -23,6 +24,7 @@ struct write_log {
     bool reachable; /* A durable root leads to the head. */
     bool stalled;   /* It waits for a segment, a checkpoint or a flush. */
     struct list queue;
+    struct packing packing;
     struct condition work;
     struct log_slot *slots; /* For the commits from `applied` to `head`. */
     struct list unanswered; /* Also those that bypass the log. */

@@ -77,6 +77,12 @@ void raid_close_cache(struct raid *raid)
 
 struct segment *raid_next_segment(const struct raid *raid, uint32_t id)
 {
+    /* Callers go through them all, and they lie all over the heap. */
+    const struct segment *later = raid_segment(raid, id + 8);
+    if (later) {
+        __builtin_prefetch(later);
+        __builtin_prefetch(&later->use.in_hand);
+    }
     for (; id < raid->id_limit; id++)
         if (raid->segments[id] && !raid->segments[id]->released)
             return raid->segments[id];
