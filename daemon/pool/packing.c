@@ -13,13 +13,14 @@ struct backlog {
     uint64_t changes, blocks;
 };
 
-/* It stops counting at `enough_blocks`. */
+/* It stops at `enough_blocks`. A change that has been begun counts in full, so that the end of a
+ * large one does not wait for its start to land. */
 static struct backlog measure_queue(const struct write_log *log, uint64_t enough_blocks)
 {
     struct backlog backlog = { 0 };
     list_for_each(change, &log->queue, struct change, link) {
         backlog.changes++;
-        backlog.blocks += change->type == RECORD_DATA ? change->count - change->blocks_taken : 1;
+        backlog.blocks += change->type == RECORD_DATA ? change->count : 1;
         if (backlog.blocks >= enough_blocks)
             break;
     }

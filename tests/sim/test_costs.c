@@ -9,7 +9,16 @@ VIRTUAL_TEST(a_write_to_an_aged_pool_costs_less_than_one_request)
 {
     struct write_cost cost = cost_of_aged_writes(128 * MIB);
     assert_true(cost.moved_blocks > 0.3);
+    assert_true(cost.moved_blocks < 1.25); /* It is 1.4 if commits are not packed. */
     assert_true(cost.requests < 1);
+}
+
+/* In a tiny pool, checkpoints come too often for that. */
+VIRTUAL_TEST(a_write_to_an_aged_pool_costs_less_than_20_kib)
+{
+    struct write_cost cost = cost_of_aged_writes(GIB);
+    assert_true(cost.moved_blocks > 0.3);
+    assert_true(cost.read_kib + cost.written_kib < 20);
 }
 
 VIRTUAL_TEST(a_large_map_costs_hard_disks_few_seeks)
@@ -42,6 +51,7 @@ int main(void)
         cmocka_unit_test(max_log_bounds_what_recovery_reads),
     };
     const struct CMUnitTest long_tests[] = {
+        cmocka_unit_test(a_write_to_an_aged_pool_costs_less_than_20_kib),
         cmocka_unit_test(a_large_map_costs_hard_disks_few_seeks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) +

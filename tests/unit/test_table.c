@@ -1,3 +1,4 @@
+#include "map/page.h"
 #include "map/table.h"
 #include "tests/support/check.h"
 
@@ -50,6 +51,24 @@ static void a_table_agrees_with_an_array(void **state)
     table_clear(&table);
 }
 
+static void a_leaf_is_searched_alike_whether_dense_sparse_or_layered(void **state)
+{
+    uint64_t seed = 1;
+    for (unsigned round = 0; round < 200; round++) {
+        struct map_page leaf = { .count = random_below(&seed, PAGE_ENTRIES + 1) };
+        uint64_t oddity = 1 + random_below(&seed, 200), key = 3 * KEY_STEP;
+        for (unsigned i = 0; i < leaf.count; i++) {
+            const uint64_t odd_steps[] = { 1, 2 * KEY_STEP };
+            key += random_below(&seed, oddity) ? KEY_STEP : odd_steps[random_below(&seed, 2)];
+            leaf.entries[i].key = key;
+        }
+        for (uint64_t block_key = 0; block_key < key + 2 * KEY_STEP; block_key += KEY_STEP)
+            for (uint64_t wanted = block_key; wanted < block_key + 4; wanted++)
+                assert_int_equal(leaf_search(&leaf, wanted),
+                                 entries_search(leaf.entries, leaf.count, wanted));
+    }
+}
+
 static void a_sequential_stream_fills_its_chunks(void **state)
 {
     struct table table = { 0 };
@@ -89,6 +108,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_agrees_with_an_array),
+        cmocka_unit_test(a_leaf_is_searched_alike_whether_dense_sparse_or_layered),
         cmocka_unit_test(a_sequential_stream_fills_its_chunks),
         cmocka_unit_test(ranges_agree_with_a_bitmap_and_never_touch),
     };
