@@ -250,7 +250,7 @@ static bool is_plain(const struct merge *merge, uint64_t key)
 /* Most entries are only copied. Takes those before the key `end`, and returns how many. */
 static size_t pass_on(struct merge *merge, const struct map_entry *old, size_t count, uint64_t end)
 {
-    if (!count || !is_plain(merge, old->key))
+    if (!is_plain(merge, old->key))
         return 0;
     struct queue *queue = &merge->queues[0];
     const struct raid *raid = merge->map->raid;
@@ -278,8 +278,9 @@ static void WAITS merge_leaf(struct merge *merge, const struct map_entry *old, s
     }
 
     for (size_t i = 0; i <= old_count; i++) {
-        i += pass_on(merge, &old[i], old_count - i,
-                     MIN(change ? change->key : UINT64_MAX, hole.start));
+        if (i < old_count)
+            i += pass_on(merge, &old[i], old_count - i,
+                         MIN(change ? change->key : UINT64_MAX, hole.start));
         uint64_t last_key = i < old_count ? old[i].key : range.end - 1;
         const struct map_entry *successor = NULL;
         for (; change && change->key <= last_key;

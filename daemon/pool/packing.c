@@ -3,6 +3,8 @@
 #include "pool/internal.h"
 
 enum { LARGE_COMMIT_BLOCKS = 64 };
+/* Fewer say little of what will come: a lone writer may follow a large write with a small one. */
+enum { MIN_CROWD_CHANGES = 4 };
 /* With fewer, too large a share of the writers would be left for the next commit. */
 enum { MIN_TRIMMED_CHANGES = 16 };
 
@@ -67,7 +69,8 @@ unsigned packing_begin_commit(struct pool *pool, uint64_t writing_blocks)
     if (!is_thrifty(pool))
         return STRIPE_MAX_CELLS;
     struct backlog queued = measure_queue(&pool->log, STRIPE_MAX_CELLS);
-    packing->crowd_blocks = MIN(queued.blocks + writing_blocks, LARGE_COMMIT_BLOCKS);
+    if (queued.changes >= MIN_CROWD_CHANGES)
+        packing->crowd_blocks = MIN(queued.blocks + writing_blocks, LARGE_COMMIT_BLOCKS);
     if (queued.changes < MIN_TRIMMED_CHANGES)
         return STRIPE_MAX_CELLS;
     return commit_trim_to_rows(pool->log.head.segment, queued.blocks);

@@ -15,6 +15,7 @@ unit_tests = [
   'names',
   'nbd_stream',
   'operations',
+  'packing',
   'pair',
   'paths',
   'plan',
