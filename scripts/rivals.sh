@@ -66,11 +66,20 @@ start_rival() {
     fill rival
 }
 
+tank_is_quiet() {
+    local before requests='.drives | map(.reads + .writes + .flushes) | add'
+    before=$(pool_figure "$requests")
+    sleep 0.1
+    [[ $(pool_figure "$requests") == "$before" ]]
+}
+
 # load lund|rival NBDLOAD_OPTION...
 load() {
     if [[ $1 == lund ]]; then
         nbdload -p "$(owner_pid)" -e tank/lun "${@:2}" nbd.sock
-        lunctl status >/dev/null # Has lund checkpoint now, and not in its rival's turn.
+        # lund is to checkpoint and clean now, and not in its rival's turn.
+        lunctl status >/dev/null
+        [[ -z ${rival-} ]] || await "$(owner_pid)" tank_is_quiet || die "The pool did not come to rest."
     else
         nbdload -p "$rival_pid" "${@:2}" rival.sock
         sync plain # Or lund's next flush might pay for it.
