@@ -328,13 +328,6 @@ static int check_text(const struct parameter *parameter, const char *text, json_
     return err;
 }
 
-static bool takes_integer(enum parameter_type type)
-{
-    return type == PARAMETER_LEVEL || type == PARAMETER_COUNT || type == PARAMETER_KEEP ||
-           type == PARAMETER_SIZE || type == PARAMETER_RATE || type == PARAMETER_PERCENT ||
-           type == PARAMETER_DAYS || type == PARAMETER_NEW_SIZE;
-}
-
 int parameter_check(const struct parameter *parameter, json_t *value, json_t **checked,
                     struct error *error)
 {
@@ -359,7 +352,7 @@ int parameter_check(const struct parameter *parameter, json_t *value, json_t **c
         return err;
     }
 
-    bool textual = !takes_integer(type);
+    bool textual = !parameter_takes_integer(parameter);
     if (json_is_integer(value) && !textual) {
         if (json_integer_value(value) < 0)
             return error_set(error, -EINVAL, "It must not be negative.");

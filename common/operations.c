@@ -355,13 +355,21 @@ const char *operation_subject(const json_t *arguments)
     return json_string_value(first) ?: argument_text(arguments, "snapshot") ?: argument_text(arguments, "volume");
 }
 
+/* The snapshots past a count go at once. A count of 0 leaves them all. */
+static bool limits_snapshots(enum operation_id id, const json_t *arguments)
+{
+    return id == OPERATION_VOLUME_SET && (argument_number(arguments, "keep_hourly", 0) ||
+                                          argument_number(arguments, "keep_daily", 0) ||
+                                          argument_number(arguments, "keep_weekly", 0));
+}
+
 const char *operation_victim(enum operation_id id, const json_t *arguments)
 {
     bool erases_drives = argument_flag(arguments, "force") && id != OPERATION_POOL_EXPORT;
     if (!operation_changes(id, arguments) ||
-        !(operations[id].destroys || erases_drives || argument_flag(arguments, "shrink") ||
-          argument_flag(arguments, "discard_cache") || argument_flag(arguments, "takeover") ||
-          argument_flag(arguments, "accept_damaged_log")))
+        !(operations[id].destroys || erases_drives || limits_snapshots(id, arguments) ||
+          argument_flag(arguments, "shrink") || argument_flag(arguments, "discard_cache") ||
+          argument_flag(arguments, "takeover") || argument_flag(arguments, "accept_damaged_log")))
         return NULL;
     return operation_subject(arguments) ?: argument_text(arguments, "pool") ?: json_string_value(json_array_get(json_object_get(arguments, "drives"), 0));
 }

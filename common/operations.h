@@ -58,6 +58,14 @@ struct parameter {
     const char *const *choices; /* Ends with NULL. */
 };
 
+static inline bool parameter_takes_integer(const struct parameter *parameter)
+{
+    enum parameter_type type = parameter->type;
+    return type == PARAMETER_LEVEL || type == PARAMETER_COUNT || type == PARAMETER_KEEP ||
+           type == PARAMETER_SIZE || type == PARAMETER_RATE || type == PARAMETER_PERCENT ||
+           type == PARAMETER_DAYS || type == PARAMETER_NEW_SIZE;
+}
+
 static inline bool parameter_is_list(const struct parameter *parameter)
 {
     return parameter->type == PARAMETER_DRIVES || parameter->type == PARAMETER_MEMBERS ||
@@ -184,7 +192,7 @@ bool operation_changes(enum operation_id id, const json_t *arguments);
 /* For a change that was cut off: says how to tell whether it was made. */
 void operation_append_doubt(enum operation_id id, const json_t *arguments, struct error *error);
 
-/* If the request would lose data, by its nature or by a flag, the name of what it is about. */
+/* If the request can lose data, by its nature or by a flag, the name of what it is about. */
 const char *operation_victim(enum operation_id id, const json_t *arguments);
 
 /* The volume or snapshot that checked arguments are about, the first if several, or NULL. */

@@ -36,7 +36,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Drive {{ $labels.path }} is not to be trusted"}
       - alert: LundMinimumsUnmet
-        expr: lund_pool_minimums_met_ratio < 1 and lund_pool_usable_bytes > 0
+        expr: lund_pool_minimums_met_ratio < 1
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Pool {{ $labels.pool }} cannot meet its volumes' minimums"}

@@ -261,7 +261,5 @@ static void write_series(FILE *file, const void *history)
 
 void history_save(struct history *history, const struct manager *manager)
 {
-    static pthread_mutex_t saving = PTHREAD_MUTEX_INITIALIZER;
-    WITH_THREAD_LOCK(&saving);
     state_save(manager, FILE_NAME, write_series, history);
 }

@@ -22,6 +22,8 @@
 #include "manager/view.h"
 #include "manager/watch.h"
 
+enum { SAVE_EVERY_SECONDS = 900 };
+
 enum { EXIT_USAGE = 2 };
 
 static const char usage[] =
@@ -149,8 +151,12 @@ static int serve(struct manager *manager, struct error *error)
     notes_start(manager);
     sd_notify(0, "READY=1");
 
+    /* Here, where a disk that hangs holds up no news. */
+    while (sigtimedwait(&ending, NULL, &(struct timespec){ SAVE_EVERY_SECONDS }) < 0) {
+        history_save(manager->history, manager);
+        malloc_trim(0);
+    }
     /* No thread is joined: one may be waiting for lund. */
-    sigwait(&ending, &(int){ 0 });
     saver_flush(manager->saver);
     history_save(manager->history, manager);
     _exit(EXIT_SUCCESS);

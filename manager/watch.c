@@ -2,7 +2,6 @@
  * dead controller. */
 #include "manager/watch.h"
 
-#include <malloc.h>
 #include <time.h>
 
 #include "manager/alerts/alarms.h"
@@ -11,7 +10,7 @@
 
 #define CONTROLLERS_EVERY_SECONDS 0.25
 /* The first is longer than lund waits for a pool on the move before it lists the controllers. */
-enum { CONTROLLERS_PATIENCE_SECONDS = 6, REPORT_PATIENCE_SECONDS = 15, SAVE_EVERY_SECONDS = 900 };
+enum { CONTROLLERS_PATIENCE_SECONDS = 6, REPORT_PATIENCE_SECONDS = 15 };
 enum { MAX_EVENTS_AT_ONCE = 1000 };
 
 /* Takes `arguments`. */
@@ -48,17 +47,12 @@ static void sleep_to_next_second(void)
 static void *watch_pools(void *argument)
 {
     struct manager *manager = argument;
-    for (double saved_at = manager_seconds();; sleep_to_next_second()) {
+    for (;; sleep_to_next_second()) {
         struct error error = {};
         json_t *pools = ask(manager, OPERATION_STATS, json_pack("{sb}", "brief", true),
                             REPORT_PATIENCE_SECONDS, &error);
         history_record(manager->history, pools, time(NULL));
         view_set_pools(manager->view, pools, error.text);
-        if (manager_seconds() - saved_at >= SAVE_EVERY_SECONDS) {
-            history_save(manager->history, manager);
-            malloc_trim(0);
-            saved_at = manager_seconds();
-        }
     }
     return NULL;
 }

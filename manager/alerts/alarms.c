@@ -1,7 +1,5 @@
 #include "manager/alerts/alarms.h"
 
-#include <time.h>
-
 #include "manager/alerts/outbox.h"
 #include "manager/alerts/saver.h"
 #include "manager/view.h"
@@ -22,14 +20,6 @@ struct alarms {
     bool has_changed;
     double answered_at, paired_at, reported_at;
 };
-
-json_t *alert_make(const char *type, const char *severity, const char *pool, const char *subject,
-                   const char *message)
-{
-    return json_pack("{sI ss ss ss? ss? so}", "time", (json_int_t)time(NULL), "type", type,
-                     "severity", severity, "pool", pool, "subject", subject, "message",
-                     text_to_json(message));
-}
 
 struct alarms *alarms_open(const struct manager *manager)
 {
@@ -60,15 +50,18 @@ static void remember(struct alarms *alarms, const char *name, json_t *value)
     json_object_set_new(alarms->state, name, value);
 }
 
-/* Takes `alert`. One that is raised is said again only if its type has changed. */
+/* Takes `alert`. One that is raised is said again only if its type has changed, but its
+ * message is kept up to date. */
 static void raise_alarm(struct alarms *alarms, const char *key, json_t *alert)
 {
-    if (!text_is(json_object_get(alarms->raised, key), "type", text_of(alert, "type"))) {
-        json_object_set(alarms->raised, key, alert);
+    const json_t *raised = json_object_get(alarms->raised, key);
+    if (text_is(raised, "type", text_of(alert, "type"))) {
+        json_object_set(alert, "time", json_object_get(raised, "time"));
+    } else {
         json_array_append(alarms->news, alert);
         alarms->has_changed = true;
     }
-    json_decref(alert);
+    json_object_set_new(alarms->raised, key, alert);
 }
 
 static void clear_alarm(struct alarms *alarms, const char *key, const char *type,
@@ -218,8 +211,8 @@ bool alarms_lack_events(struct alarms *alarms, uint64_t newest, uint64_t *after)
 
 static bool is_news(const json_t *event)
 {
-    static const char *const recoveries[] = { "drive.returned", "schedule.resumed", "spare.found",
-                                              "spare.given", "spare.taken" };
+    static const char *const recoveries[] = { "drive.returned", "pool.resumed", "schedule.resumed",
+                                              "spare.found",    "spare.given",  "spare.taken" };
     for (size_t i = 0; i < ARRAY_COUNT(recoveries); i++)
         if (text_is(event, "type", recoveries[i]))
             return true;

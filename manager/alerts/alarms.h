@@ -15,7 +15,3 @@ void alarms_note_events(struct alarms *alarms, const json_t *events);
 
 /* The ALERTs of the conditions that hold now. */
 json_t *alarms_list(struct alarms *alarms);
-
-/* `severity` is "error", "warning" or "info". `pool` and `subject` may be NULL. */
-json_t *alert_make(const char *type, const char *severity, const char *pool, const char *subject,
-                   const char *message);

@@ -11,6 +11,3 @@ struct bundle {
 int mail_send(const struct manager *manager, struct bundle bundle, struct error *error);
 int webhook_send(const struct manager *manager, struct bundle bundle, struct error *error);
 int traps_send(const struct manager *manager, struct bundle bundle, struct error *error);
-
-/* One line of printable ASCII: the host, the gravest alert, and how many more there are. */
-char *bundle_summary(const struct manager *manager, struct bundle bundle);

@@ -1,6 +1,7 @@
 #include "manager/alerts/outbox.h"
 
-#include "manager/alerts/alarms.h"
+#include <time.h>
+
 #include "manager/alerts/channels.h"
 #include "manager/alerts/saver.h"
 
@@ -51,6 +52,14 @@ static void count_dropped(struct channel *channel, int64_t change)
 {
     json_object_set_new(channel->queue, "dropped",
                         json_integer((json_int_t)number_of(channel->queue, "dropped") + change));
+}
+
+json_t *alert_make(const char *type, const char *severity, const char *pool, const char *subject,
+                   const char *message)
+{
+    return json_pack("{sI ss ss ss? ss? so}", "time", (json_int_t)time(NULL), "type", type,
+                     "severity", severity, "pool", pool, "subject", subject, "message",
+                     text_to_json(message));
 }
 
 struct outbox *outbox_open(const struct manager *manager)

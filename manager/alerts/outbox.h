@@ -3,6 +3,10 @@
 
 #include "manager/manager.h"
 
+/* `severity` is "error", "warning" or "info". `pool` and `subject` may be NULL. */
+json_t *alert_make(const char *type, const char *severity, const char *pool, const char *subject,
+                   const char *message);
+
 struct outbox *outbox_open(const struct manager *manager);
 void outbox_start(struct outbox *outbox);
 

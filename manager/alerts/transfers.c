@@ -13,7 +13,8 @@ static int gravity_of(const json_t *alert)
     return 2 * text_is(alert, "severity", "error") + text_is(alert, "severity", "warning");
 }
 
-char *bundle_summary(const struct manager *manager, struct bundle bundle)
+/* One line of printable ASCII: the host, the gravest alert, and how many more there are. */
+static char *bundle_summary(const struct manager *manager, struct bundle bundle)
 {
     const json_t *gravest = json_array_get(bundle.alerts, 0);
     for_each_of(alert, bundle.alerts)
@@ -127,7 +128,9 @@ int mail_send(const struct manager *manager, struct bundle bundle, struct error 
     curl_easy_setopt(curl, CURLOPT_MIMEPOST, mime);
     curl_easy_setopt(curl, CURLOPT_MAIL_FROM, mail->from);
     curl_easy_setopt(curl, CURLOPT_MAIL_RCPT, recipients);
-    curl_easy_setopt(curl, CURLOPT_MAIL_RCPT_ALLLOWFAILS, 1L);
+    /* One bad address must not keep an alert from the others, but a test is to show it up. */
+    bool is_test = text_is(json_array_get(bundle.alerts, 0), "type", "test");
+    curl_easy_setopt(curl, CURLOPT_MAIL_RCPT_ALLLOWFAILS, (long)!is_test);
     if (mail->user) {
         curl_easy_setopt(curl, CURLOPT_USERNAME, mail->user);
         curl_easy_setopt(curl, CURLOPT_PASSWORD, mail->password);

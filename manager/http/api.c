@@ -171,7 +171,7 @@ static struct reply pass_to_lund(const struct request *request, enum operation_i
 static struct reply ask_for_name(const char *victim)
 {
     AUTO_FREE char *message = alloc_printf(
-        "This would lose data, and nothing was changed. To go ahead, confirm it with the name %s.",
+        "This can lose data, and nothing was changed. To go ahead, confirm it with the name %s.",
         victim);
     return reply_json(MHD_HTTP_PRECONDITION_REQUIRED,
                       json_pack("{s{ss ss}}", "error", "message", message, "confirm", victim));

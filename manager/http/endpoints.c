@@ -48,6 +48,8 @@ static struct reply show_overview(const struct request *request)
 static struct reply show_volumes(const struct request *request)
 {
     SNAPSHOT(now, request->manager->view);
+    if (!now.pools)
+        return reply_error(MHD_HTTP_SERVICE_UNAVAILABLE, "%s", json_string_value(now.trouble));
     const char *part = text_of(request->arguments, "match");
     const char *name = argument_text(request->arguments, "volume");
     uint64_t skip = number_of(request->arguments, "skip"), total = 0;

@@ -61,17 +61,29 @@ static struct session *find_session(struct logins *logins, const char *secret)
     return NULL;
 }
 
-/* One who has left the group changes nothing more, and looks for another minute at most. */
+static struct session copy_session(struct logins *logins, const char *secret)
+{
+    WITH_THREAD_LOCK(&logins->lock);
+    const struct session *session = find_session(logins, secret);
+    return session ? *session : (struct session){};
+}
+
+/* One who has left the group changes nothing more, and looks for another minute at most. The groups
+ * are looked up without the lock, since a directory can hang. */
 static struct identity identify_session(const struct request *request, const char *secret)
 {
+    struct session seen = copy_session(request->logins, secret);
+    if (!seen.ends_at ||
+        (!request->is_post && manager_seconds() - seen.checked_at <= RECHECK_SECONDS))
+        return seen.who;
+    enum role role = account_role(&request->manager->settings, seen.who.name);
+
     WITH_THREAD_LOCK(&request->logins->lock);
     struct session *session = find_session(request->logins, secret);
     if (!session)
         return (struct identity){};
-    if (request->is_post || manager_seconds() - session->checked_at > RECHECK_SECONDS) {
-        session->who.role = account_role(&request->manager->settings, session->who.name);
-        session->checked_at = manager_seconds();
-    }
+    session->who.role = role;
+    session->checked_at = manager_seconds();
     return session->who;
 }
 

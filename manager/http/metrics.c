@@ -143,6 +143,12 @@ static void write_series(FILE *out, const struct family *family, const struct me
     }
 }
 
+/* A closed pool reports zeros, and its counters would seem to jump when it opens. */
+static bool is_known(const struct metric *metric, const json_t *item)
+{
+    return metric->states || !json_object_get(item, "usable_bytes") || pool_is_open(item);
+}
+
 static void write_family(FILE *out, struct family family, const json_t *items)
 {
     for (const struct metric *metric = family.metrics; metric->name; metric++) {
@@ -150,6 +156,8 @@ static void write_family(FILE *out, struct family family, const json_t *items)
                 metric->help, family.noun, metric->name,
                 strstr(metric->name, "_total") ? "counter" : "gauge");
         for_each_of(outer, items) {
+            if (!is_known(metric, outer))
+                continue;
             if (!family.part) {
                 write_series(out, &family, metric, NULL, outer);
                 continue;

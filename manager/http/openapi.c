@@ -5,18 +5,11 @@
 
 static json_t *type_of(const struct parameter *parameter)
 {
+    if (parameter_takes_integer(parameter))
+        return json_pack("[ss]", "string", "integer");
     switch (parameter->type) {
     case PARAMETER_FLAG:
         return json_string("boolean");
-    case PARAMETER_COUNT:
-    case PARAMETER_SIZE:
-    case PARAMETER_RATE:
-    case PARAMETER_PERCENT:
-    case PARAMETER_DAYS:
-    case PARAMETER_NEW_SIZE:
-    case PARAMETER_KEEP:
-    case PARAMETER_LEVEL:
-        return json_pack("[ss]", "string", "integer");
     case PARAMETER_ADDRESSES:
     case PARAMETER_DOMAINS:
         return json_pack("[ss]", "string", "array");
@@ -64,7 +57,7 @@ static json_t *body_of(const struct endpoint *endpoint)
     if (!endpoint->answer)
         json_object_set_new(properties, "confirm",
                             json_pack("{ss ss}", "type", "string", "description",
-                                      "If it would lose data: the name of what it is about"));
+                                      "If it can lose data: the name of what it is about"));
     if (endpoint->operation->destroys)
         json_array_append_new(required, json_string("confirm"));
     return json_pack("{s{s{s{ss so so sb}}}}", "content", "application/json", "schema", "type",

@@ -14,7 +14,7 @@ enum { PING_SECONDS = 2 };
 
 static struct agent {
     pthread_mutex_t lock;
-    struct view *view;
+    const struct manager *manager;
     struct objects objects;
     double taken_at;
     bool is_connected;
@@ -25,7 +25,7 @@ static int handle(netsnmp_mib_handler *handler, netsnmp_handler_registration *re
 {
     if (manager_seconds() - agent.taken_at > 0.5) {
         objects_drop(&agent.objects);
-        agent.objects = objects_take(agent.view);
+        agent.objects = objects_take(agent.manager);
         agent.taken_at = manager_seconds();
     }
     bool next = info->mode == MODE_GETNEXT;
@@ -99,7 +99,7 @@ static void *run_agent(void *argument)
 void agent_start(const struct manager *manager)
 {
     WITH_THREAD_LOCK(&agent.lock);
-    agent.view = manager->view;
+    agent.manager = manager;
     configure(manager);
     manager_spawn(run_agent, (void *)manager);
 }

@@ -1,5 +1,7 @@
 #include "manager/snmp/objects.h"
 
+#include "manager/alerts/alarms.h"
+
 enum table_id { SCALARS, POOLS, DRIVES, VOLUMES };
 
 enum form { TEXT, GAUGE, MEBIBYTES, CHOICE, COUNTER, TOTAL };
@@ -82,12 +84,12 @@ static int compare_rows(const void *first, const void *second)
     return (a[part] > b[part]) - (a[part] < b[part]);
 }
 
-static json_t *summarize(const struct snapshot *snapshot)
+static json_t *summarize(const struct snapshot *snapshot, const json_t *alarms)
 {
     json_int_t count = (json_int_t)json_array_size(snapshot->controllers), ready = 0;
     for_each_of(controller, snapshot->controllers)
         ready += text_is(controller, "state", "ready");
-    bool is_critical = !snapshot->pools, is_well = ready == count;
+    bool is_critical = !snapshot->pools, is_well = ready == count && !json_array_size(alarms);
     for_each_of(pool, snapshot->pools) {
         is_critical |= *text_of(pool, "reason") || number_of(pool, "lost_blocks");
         is_well &= text_is(pool, "state", "healthy");
@@ -102,10 +104,11 @@ static json_t *summarize(const struct snapshot *snapshot)
                      "controllers", count, "ready", ready);
 }
 
-struct objects objects_take(struct view *view)
+struct objects objects_take(const struct manager *manager)
 {
-    struct objects objects = { view_take(view) };
-    objects.summary = summarize(&objects.snapshot);
+    struct objects objects = { view_take(manager->view) };
+    json_auto_t *alarms = alarms_list(manager->alarms);
+    objects.summary = summarize(&objects.snapshot, alarms);
     add_row(&objects.tables[SCALARS], (struct row){ .item = objects.summary });
     for_each_of(pool, objects.snapshot.pools) {
         uint32_t index = index_of(pool);

@@ -26,7 +26,7 @@ struct objects {
     } tables[4];
 };
 
-struct objects objects_take(struct view *view);
+struct objects objects_take(const struct manager *manager);
 void objects_drop(struct objects *objects);
 
 /* Gives the variable the value of the object that it names, or with `next`, the name and the value

@@ -103,7 +103,7 @@ async function collect(form, body, what) {
  */
 function askForName(place, name) {
   const input = element("input", { name: "confirm", required: true, autocapitalize: "none", autocomplete: "off" });
-  place.replaceChildren(element("label", {}, `This loses data. To go ahead, type ${name}`, input));
+  place.replaceChildren(element("label", {}, `This can lose data. To go ahead, type ${name}`, input));
   input.focus();
 }
 

@@ -405,16 +405,17 @@ int main(int argc, char **argv)
 
     best_driver = argv[1];
     cmocka_set_test_filter(getenv("LUND_TEST_ONLY"));
+    bool wants_all = getenv("LUND_TEST_FULL") || getenv("LUND_TEST_ONLY");
     int failed = cmocka_run_group_tests(first, NULL, NULL);
     for (int i = 1; i < argc; i++) {
         failed += run_over(argv[i], for_each_driver, ARRAY_COUNT(for_each_driver));
-        if (is_over(best_driver) || getenv("LUND_TEST_FULL"))
+        if (is_over(best_driver) || wants_all)
             failed += run_over(argv[i], for_best_driver, ARRAY_COUNT(for_best_driver));
         if (is_over("nbd"))
             failed += run_over(argv[i], for_nbd, ARRAY_COUNT(for_nbd));
         failed += run_failover_tests(argv[i]);
         failed += run_outage_tests(argv[i]);
-        if (getenv("LUND_TEST_FULL"))
+        if (wants_all)
             failed += run_over(argv[i], long_ones, ARRAY_COUNT(long_ones));
     }
     failed += run_remote_tests();

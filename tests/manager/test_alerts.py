@@ -21,6 +21,7 @@ class Receivers:
 
     def __init__(self, stand):
         self.mails, self.posts, self.up, self.refusals = [], [], True, 0
+        self.unknown_address = None
         receivers = self
 
         class Hook(BaseHTTPRequestHandler):
@@ -46,6 +47,12 @@ class Receivers:
             webhook = {{ url = "http://127.0.0.1:{hook.server_port}/"; token = "sesame"; }};""")
         wait_for(lambda: Path("manager/alarms.json").exists()
                  and "last_event" in Path("manager/alarms.json").read_text())
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address == self.unknown_address:
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
         if not self.up:
@@ -104,6 +111,37 @@ def test_planned_work_raises_no_alert(stand):
     stand.lunctl("drive", "fail", "tank", 1)
     receivers.expect("state.degraded", "has failed")
     assert set(receivers.types()) <= {"drive.failed", "state.degraded"}
+
+
+def test_a_pool_that_resumes_is_told(stand):
+    stand.start_array(controllers=2)
+    receivers = Receivers(stand)
+    os.mkdir("away")
+    for name in "d0", "d1", "d2":
+        os.rename(name, f"away/{name}")
+    os.kill(stand.owner(), signal.SIGKILL)
+    wait_for(lambda: "pool.suspended" in receivers.types())
+    for name in "d0", "d1", "d2":
+        os.rename(f"away/{name}", name)
+    receivers.expect("pool.resumed", "Pool tank")
+
+
+def test_an_alarm_is_told_once_and_shows_the_present_figure(stand):
+    def grow_to(percent):
+        stand.lunctl("volume", "resize", "tank/big", "--size", f"{mib * percent // 100 - 64}M")
+        wait_for(lambda: [alert["message"] for alert in stand.get("overview")["alerts"]]
+                 == [f"Pool tank is {percent}% full."])
+
+    stand.start_array()
+    stand.fill()
+    mib = stand.lunctl("pool", "show", "tank")["usable_bytes"] >> 20
+    stand.lunctl("volume", "create", "tank/big", "--size", "1M", "--thick")
+    receivers = Receivers(stand)
+    grow_to(92)
+    grow_to(98)
+    stand.lunctl("drive", "fail", "tank", 1)
+    receivers.expect("state.degraded", "92% full")
+    assert receivers.types().count("space.low") == 1
 
 
 def test_a_frozen_lund_is_told(stand):
@@ -241,6 +279,8 @@ def test_a_test_is_sent_on_command(stand):
     assert "by mail" in stand.run("lund-manager", "--test-alert")
     assert "by webhook" in stand.post("alert/test")["message"]
     assert receivers.types() == ["test", "test"] and receivers.text().count("This is a test") == 2
+    receivers.unknown_address = "boss@example.org"
+    assert "550" in stand.run("lund-manager", "--test-alert", status=1)
     receivers.up = False
     assert "answered with 503" in stand.run("lund-manager", "--test-alert", status=1)
 

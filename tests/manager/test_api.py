@@ -112,10 +112,12 @@ def test_what_loses_data_needs_its_name(stand):
     stand.start_array()
     stand.start_manager()
     for path, body in [("volume/destroy", {}), ("volume/destroy", {"confirm": "tank"}),
-                       ("volume/resize", {"size": "1M", "shrink": True})]:
+                       ("volume/resize", {"size": "1M", "shrink": True}),
+                       ("volume/set", {"keep_daily": 3})]:
         refusal = stand.refused(428, "lose data", "POST", path, {"volume": "tank/db"} | body)
         assert refusal["confirm"] == "tank/db"
     assert stand.lunctl("volume", "show", "tank/db")["size_bytes"] == 64 << 20
+    stand.post("volume/set", {"volume": "tank/db", "keep_daily": 0})
     stand.post("volume/destroy", {"volume": "tank/db", "confirm": "tank/db"})
     assert stand.get("volume/list") == []
 
@@ -187,6 +189,7 @@ def test_viewers_cannot_take_all_of_lunds_attention(stand):
 def test_it_outlasts_lund(stand):
     stand.start_manager()
     stand.refused(503, "not running", "GET", "status")
+    assert stand.request("GET", "/api/v1/overview/volumes")[0] == 503
     assert "lund_up 0\n" in stand.request("GET", "/metrics")[1]
     stand.start_array(controllers=2)
     wait_for(lambda: len(stand.get("overview")["controllers"]) == 2)
@@ -247,6 +250,19 @@ def test_metrics_are_clean_and_names_stay_text(stand):
     stand.run("promtool", "check", "rules", rules)
     for name in re.findall(r"lund_[a-z_]+", rules.read_text()):
         assert f"# TYPE {name} " in text, name
+
+
+def test_a_closed_pool_has_states_and_no_figures(stand):
+    stand.start_array()
+    stand.controllers[0].terminate()
+    stand.controllers[0].wait()
+    for name in "d0", "d1", "d2":
+        os.unlink(name)
+    stand.start_controller()
+    stand.start_manager()
+    wait_for(lambda: stand.get("overview")["pools"])
+    lines = re.findall('.*pool="tank".*', stand.request("GET", "/metrics")[1])
+    assert lines and all('state="' in line for line in lines), lines
 
 
 def test_mistakes_at_the_start_are_explained(stand):

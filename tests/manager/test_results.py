@@ -49,7 +49,7 @@ class Api:
 
 def try_volumes(api):
     api("volume.create", volume="tank/a", size="8M", max_iops=100, burst_iops=200)
-    api("volume.set", volume="tank/a", keep_daily=2)
+    api("volume.set", volume="tank/a", keep_daily=2, confirm="tank/a")
     api("volume.resize", volume="tank/a", size="16M")
     api("volume.rename", volume="tank/a", new_name="tank/b")
     api("volume.lost", volume="tank/b")

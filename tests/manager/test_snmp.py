@@ -93,4 +93,14 @@ def test_trouble_is_a_trap_also_across_a_restart_of_snmpd(stand):
     wait_for(lambda: snmp.values("lundHealth") == ["INTEGER: 3"])
 
 
+def test_the_death_of_one_controller_is_a_warning(stand):
+    stand.start_array(controllers=2)
+    snmp = Snmp(stand)
+    snmp.start_master()
+    wait_for(lambda: snmp.values("lundHealth") == ["INTEGER: 1"])
+    stand.controllers[1].kill()
+    wait_for(lambda: snmp.values("lundControllers") == ["Gauge32: 1"])
+    wait_for(lambda: snmp.values("lundHealth") == ["INTEGER: 2"])
+
+
 main(globals())

@@ -314,11 +314,6 @@ static bool settings_are_equal(const struct volume_settings *a, const struct vol
            !memcmp(&a->limits, &b->limits, sizeof a->limits);
 }
 
-bool slot_is_in_doubt(const struct slot *slot)
-{
-    return !settings_are_equal(&slot->settings, &slot->intended);
-}
-
 static const struct volume_record *find_snapshot(const struct slot *slot, const char *name)
 {
     if (!slot->of->model)

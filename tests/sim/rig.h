@@ -181,4 +181,3 @@ void WAITS rig_await_catch_up(struct rig *rig);
 
 /* Finds out whether the slot's intended change has happened, and opens its volume. */
 void rig_review_slot(struct slot *slot);
-bool slot_is_in_doubt(const struct slot *slot);

@@ -168,9 +168,8 @@ static bool report(uint64_t seeds, uint64_t must_see)
 
 static bool run_scenario(void)
 {
-    const char *full = getenv("LUND_TEST_FULL");
     uint64_t first_seed = 1, last_seed = scenario->seeds, first_cut = 1, last_cut = UINT64_MAX;
-    bool is_full = full && !strcmp(full, "1");
+    bool is_full = getenv("LUND_TEST_FULL");
     last_seed = is_full ? last_seed * FULL_RUN_FACTOR : divide_up(last_seed, SEEDS_DIVISOR);
     bool chosen = read_range("LUND_SIM_SEED", &first_seed, &last_seed);
     chosen |= read_range("LUND_SIM_CUT", &first_cut, &last_cut);

@@ -18,7 +18,7 @@ static inline json_t *events_like(struct daemon *daemon, const char *type, const
     return events;
 }
 
-static inline size_t count_events(struct daemon *daemon, const char *type, const char *text)
+static inline size_t count_events_like(struct daemon *daemon, const char *type, const char *text)
 {
     return json_array_size(events_like(daemon, type, text));
 }
@@ -26,6 +26,6 @@ static inline size_t count_events(struct daemon *daemon, const char *type, const
 /* Gives the first. */
 static inline json_t *await_event(struct daemon *daemon, const char *type, const char *text)
 {
-    await_true(count_events(daemon, type, text));
+    await_true(count_events_like(daemon, type, text));
     return json_array_get(events_like(daemon, type, text), 0);
 }

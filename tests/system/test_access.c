@@ -338,6 +338,8 @@ static void dead_peers_expire_within_a_minute_and_live_ones_stay(void **state)
         assert_true(can_read(clients[way][IDLE]));
         if (kernel_can_spare_stalled_peer(clients[way][STALLED]))
             end_stall(clients[way][STALLED], cookies[way]);
+        else
+            print_message("Not checked before Linux 6.15: that a stalled client stays.\n");
         for (unsigned kind = 0; kind < KINDS; kind++)
             nbd_close(clients[way][kind]);
     }

@@ -49,12 +49,12 @@ static void log_outlasts_stops_kills_and_takeovers(void **state)
     json_t *events = lunctl_json(daemon, "events");
     daemon_restart(daemon, SIGTERM);
     events = assert_log_goes_on_from(daemon, events);
-    assert_int_equal(count_events(daemon, "controller.started", ""), 2);
-    assert_int_equal(count_events(daemon, "controller.stopped", ""), 1);
+    assert_int_equal(count_events_like(daemon, "controller.started", ""), 2);
+    assert_int_equal(count_events_like(daemon, "controller.stopped", ""), 1);
 
     run_ok(daemon, "lunctl volume create tank/last --size 1M");
     daemon_restart(daemon, SIGKILL);
-    assert_int_equal(count_events(daemon, "change", "tank/last"), 1);
+    assert_int_equal(count_events_like(daemon, "change", "tank/last"), 1);
 
     controllers_start(daemon, NULL);
     events = assert_log_goes_on_from(daemon, events);
@@ -87,7 +87,7 @@ static void each_change_is_recorded_once_with_its_user(void **state)
     run_ok(daemon, "lunctl status && lunctl volume list && "
                    "lunctl pool migrate tank --level 0 --dry-run");
     run_refused(daemon, "tank/db", "lunctl volume create tank/db --size 1M");
-    assert_int_equal(count_events(daemon, "change", ""), 5);
+    assert_int_equal(count_events_like(daemon, "change", ""), 5);
 
     run_ok(daemon, "lunctl pool destroy other --yes");
     const char *history = run_ok(daemon, "lunctl events other");
@@ -174,7 +174,7 @@ static void each_threshold_of_fullness_is_announced_once(void **state)
                                   LIBNBD_CMD_FLAG_NO_HOLE),
                          0);
         await_true(pool_figure(daemon, "used_bytes") == until * BLOCK_BYTES);
-        await_true(count_events(daemon, "pool.filling", "") == step - 1);
+        await_true(count_events_like(daemon, "pool.filling", "") == step - 1);
     }
     daemon_restart(daemon, SIGTERM);
     run_ok(daemon, "lunctl pool scrub tank && lunctl task wait");
@@ -188,7 +188,7 @@ static void each_threshold_of_fullness_is_announced_once(void **state)
     await_true(!pool_figure(daemon, "used_bytes"));
     run_ok(daemon, "lunctl volume create tank/thick --thick --size %ju",
            blocks * 85 / 100 * BLOCK_BYTES);
-    await_true(count_events(daemon, "pool.filling", "80%") == 2);
+    await_true(count_events_like(daemon, "pool.filling", "80%") == 2);
 }
 
 static void flood_of_changes_is_bounded_and_pushes_out_only_changes(void **state)
@@ -215,7 +215,7 @@ static void flood_of_changes_is_bounded_and_pushes_out_only_changes(void **state
     assert_contains(json_text_at(changes, "0.message"),
                     format_text(daemon, "--scrub-days %zu", count - json_array_size(changes)));
     assert_ids_rise(changes);
-    assert_int_equal(count_events(daemon, "drive.failed", ""), 1);
+    assert_int_equal(count_events_like(daemon, "drive.failed", ""), 1);
     struct stat status;
     assert_int_equal(stat(LOG, &status), 0);
     assert_true(status.st_size <= MAX_LOG_BYTES);
@@ -233,8 +233,8 @@ static void damage_to_the_file_costs_only_the_events_that_it_hits(void **state)
            SLOT_BYTES / 2);
     daemon_start(daemon, NULL);
     assert_null(strcasestr(run_ok(daemon, "lunctl events"), "garbled"));
-    assert_int_equal(count_events(daemon, "change", "tank/cut"), 0);
-    assert_int_equal(count_events(daemon, "change", "tank/whole"), 1);
+    assert_int_equal(count_events_like(daemon, "change", "tank/cut"), 0);
+    assert_int_equal(count_events_like(daemon, "change", "tank/whole"), 1);
 
     static const char *const mishaps[] = { "truncate -s 0 ", "rm ", "seq 1000000 >" };
     for (unsigned i = 0; i < ARRAY_COUNT(mishaps); i++) {
@@ -256,7 +256,7 @@ static void log_that_is_no_plain_file_is_left_alone_and_events_wait(void **state
     run_refused(daemon, "move it away", "lunctl events");
     assert_string_equal(read_file(daemon, "precious"), "mine");
     run_ok(daemon, "rm " LOG);
-    assert_int_equal(count_events(daemon, "change", "tank/new"), 1);
+    assert_int_equal(count_events_like(daemon, "change", "tank/new"), 1);
 }
 
 static void odd_characters_in_a_path_stay_text(void **state)

@@ -81,7 +81,7 @@ static void drive_list_shows_what_ata_and_nvme_drives_say(void **state)
     run_refused(daemon, hot, "lunctl status --check");
     await_fresh_answer(daemon, ata);
     assert_facts(await_smart(daemon, ata), "Mock ATA", 31, 7);
-    assert_int_equal(count_events(daemon, "drive.predicts_failure", ""), 1);
+    assert_int_equal(count_events_like(daemon, "drive.predicts_failure", ""), 1);
 }
 
 /* The drive never counts as failed, so redundancy is whole throughout. */
@@ -108,7 +108,7 @@ static void drive_that_predicts_its_failure_is_copied_to_the_pools_spare(void **
     controllers_fail_over(daemon, "tank", SIGKILL);
     answer(daemon, disk, FAILING);
     assert_is_replaced(&workload, disk, "s0");
-    assert_int_equal(count_events(daemon, "drive.predicts_failure", disk), 1);
+    assert_int_equal(count_events_like(daemon, "drive.predicts_failure", disk), 1);
 }
 
 static void failing_drive_waits_for_a_spare_that_is_not_failing_too(void **state)

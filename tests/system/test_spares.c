@@ -44,7 +44,7 @@ static void spare_outlasts_restarts_and_takes_over_by_itself(void **state)
     await_takeover_by(daemon, "s0");
     workload_stop(&workload);
     assert_int_equal(json_array_size(list_spares(daemon)), 0);
-    assert_int_equal(count_events(daemon, "spare.given", "/s0"), 1);
+    assert_int_equal(count_events_like(daemon, "spare.given", "/s0"), 1);
     controllers_fail_over(daemon, "tank", SIGKILL);
     assert_survives(&workload, "d0");
 }
@@ -102,7 +102,7 @@ static void one_spare_goes_to_one_of_two_pools(void **state)
 
     add_spare(daemon, "", "s1", DRIVE_BYTES);
     await_true(pool_is(daemon, "tank", "healthy") && pool_is(daemon, "other", "healthy"));
-    assert_int_equal(count_events(daemon, "spare.given", ""), 2);
+    assert_int_equal(count_events_like(daemon, "spare.given", ""), 2);
     assert_survives(&workload, "d0");
 }
 
@@ -192,7 +192,7 @@ static void damaged_list_of_spares_is_reported_and_left_alone(void **state)
     run_ok(daemon, "lunctl drive fail tank d1 && truncate -s 128M s1");
     run_refused(daemon, "Move the file away", "lunctl spare list");
     run_refused(daemon, "Nothing was written", "lunctl spare add s1");
-    assert_int_equal(count_events(daemon, "spare.missing", "spares.json"), 1);
+    assert_int_equal(count_events_like(daemon, "spare.missing", "spares.json"), 1);
     assert_string_equal(fingerprint(daemon, "s0 spares.json"), before);
 
     run_ok(daemon, "mv whole spares.json && lunctl spare list");
