@@ -1,11 +1,11 @@
 #include "manager/http/login.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <time.h>
 
 #include "common/names.h"
 #include "manager/http/accounts.h"
+#include "manager/http/guesses.h"
 #include "manager/http/secret.h"
 #include "manager/http/tokens.h"
 
@@ -16,17 +16,6 @@ enum {
     RECHECK_SECONDS = 60
 };
 enum { PASSWORD_MAX_BYTES = 512, TURN_WAIT_SECONDS = 5 };
-
-/* After its free failures, an address or a user gets one guess in each period. A user has more, so
- * that one address cannot lock them out. */
-enum {
-    FREE_BY_ADDRESS = 5,
-    ADDRESS_PERIOD_SECONDS = 60,
-    FREE_BY_USER = 20,
-    USER_PERIOD_SECONDS = 10
-};
-/* Those that share one share their guesses, so that nobody can push another's count out. */
-enum { DEBT_SLOTS = 4096 };
 
 struct session {
     struct passphrase_text digest;
@@ -39,8 +28,7 @@ struct logins {
     struct session sessions[MAX_SESSIONS];
 
     pthread_mutex_t turn; /* Of the rest, and of PAM, whose modules may be for one thread. */
-    struct passphrase_text salt;
-    double paid_until[DEBT_SLOTS];
+    struct guesses *guesses;
 };
 
 struct logins *logins_create(void)
@@ -48,7 +36,7 @@ struct logins *logins_create(void)
     struct logins *logins = NEW(struct logins);
     pthread_mutex_init(&logins->lock, NULL);
     pthread_mutex_init(&logins->turn, NULL);
-    logins->salt = secret_make();
+    logins->guesses = guesses_create();
     return logins;
 }
 
@@ -122,26 +110,6 @@ static struct reply open_session(struct logins *logins, struct identity who)
                                   text_to_json(who.name), "role", role_name(who.role)));
 }
 
-static double *debt_of(struct logins *logins, const char *kind, const char *name)
-{
-    AUTO_FREE char *text = alloc_printf("%s %s %s", logins->salt.text, kind, name);
-    for (char *at = text; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
-    struct passphrase_text digest = secret_digest(text);
-    digest.text[8] = '\0';
-    return &logins->paid_until[strtoul(digest.text, NULL, 16) % DEBT_SLOTS];
-}
-
-/* An IPv6 host has a whole /64 to send from. */
-static struct address_text network_of(struct address_range address)
-{
-    if (strchr(address_format(&address).text, ':')) {
-        memset(address.bytes + 8, 0, 8);
-        address.prefix_bits = 64;
-    }
-    return address_format(&address);
-}
-
 static struct reply refuse_for(double seconds, const char *cause)
 {
     AUTO_FREE char *text = alloc_printf("%.0f", ceil(seconds));
@@ -154,11 +122,7 @@ static struct reply try_password(const struct request *request, const char *type
 {
     const struct settings *settings = &request->manager->settings;
     struct address_text peer = address_format(&request->peer);
-    double *by_address = debt_of(request->logins, "address", network_of(request->peer).text);
-    double *by_user = debt_of(request->logins, "user", typed), now = manager_seconds();
-    double wait_seconds = MAX(*by_address - (FREE_BY_ADDRESS - 1) * ADDRESS_PERIOD_SECONDS,
-                              *by_user - (FREE_BY_USER - 1) * USER_PERIOD_SECONDS) -
-                          now;
+    double wait_seconds = guesses_wait_seconds(request->logins->guesses, request->peer, typed);
     if (wait_seconds > 0)
         return refuse_for(wait_seconds, "There have been too many wrong passwords.");
 
@@ -171,8 +135,7 @@ static struct reply try_password(const struct request *request, const char *type
         return open_session(request->logins, who);
     }
 
-    *by_address = MAX(*by_address, now) + ADDRESS_PERIOD_SECONDS;
-    *by_user = MAX(*by_user, now) + USER_PERIOD_SECONDS;
+    guesses_note_wrong(request->logins->guesses, request->peer, typed);
     manager_log("A login from %s has failed.", peer.text);
     /* The same for both causes, or this would test the passwords of all the host's users. */
     return reply_error(MHD_HTTP_UNAUTHORIZED,
