@@ -79,6 +79,9 @@ static bool member_is_sound(const struct stored_member *member, const struct sto
         (member->size_bytes > DRIVE_MAX_BYTES || !is_span(member->span) ||
          !is_span(member->former_span) || (!member->leaving && member->span >= plan->spans)))
         return false;
+    /* These would be looked for in a formation, which has no cache drives. */
+    if (member->role == DRIVE_CACHE && (member->shunned || member->displaced))
+        return false;
     return member->id < POOL_MAX_DRIVES && member->slot < POOL_MAX_DRIVES &&
            member->role >= DRIVE_DATA && member->role <= DRIVE_SPARE &&
            (!member->writes_back || (member->role == DRIVE_CACHE && member->span == CACHE_SPAN)) &&

@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "pool/internal.h"
+#include "pool/root_check.h"
 #include "tests/support/sim_drive.h"
 #include "tests/support/virtual_test.h"
 #include "volume/volume.h"
@@ -346,6 +347,20 @@ VIRTUAL_TEST(a_label_whose_size_has_no_far_end_is_no_label)
     sim_drive_destroy(drive);
 }
 
+VIRTUAL_TEST(a_root_that_gives_a_cache_drive_the_standing_of_a_data_drive_is_unsound)
+{
+    CLEANUP(destroy) struct array *array = create(RAID_5, 3, 100);
+    const struct root *real = array->pool->root;
+    AUTO_FREE struct root *root = alloc_blocks(real->head.length / BLOCK_BYTES);
+    for (unsigned flags = 0; flags < 3; flags++) {
+        memcpy(root, real, real->head.length);
+        root->members[2].role = DRIVE_CACHE;
+        root->members[2].shunned = flags == 1;
+        root->members[2].displaced = flags == 2;
+        assert_int_equal(root_is_sound(&root->head), !flags);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -359,6 +374,7 @@ int main(void)
         cmocka_unit_test(writes_during_merges_never_take_more_than_the_usable_size),
         cmocka_unit_test(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_needed),
         cmocka_unit_test(a_label_whose_size_has_no_far_end_is_no_label),
+        cmocka_unit_test(a_root_that_gives_a_cache_drive_the_standing_of_a_data_drive_is_unsound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
