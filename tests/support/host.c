@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/loop.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -91,8 +92,11 @@ struct nbdkit host_nbdkit(struct daemon *daemon, const char *socket, const char 
     const char *pid_file = format_text(daemon, "%s.pid", socket);
     unlink(pid_file);
     unlink(socket);
-    pid_t pid = spawn(daemon, "nbdkit --foreground --unix %s --pidfile %s %s 2>>nbdkit.log", socket,
-                      pid_file, arguments);
+    /* With more threads, nbdkit 1.32 may abort when a client leaves with requests under way. Only
+     * the tests of a filter's delays need them. */
+    const char *threads = strstr(arguments, "--filter") ? "" : "--threads 1";
+    pid_t pid = spawn(daemon, "nbdkit --foreground --unix %s --pidfile %s %s %s 2>>nbdkit.log",
+                      socket, pid_file, threads, arguments);
     await_true(!access(pid_file, F_OK));
     return (struct nbdkit){ pid,
                             format_text(daemon, "nbd+unix:///?socket=%s/%s", daemon->dir, socket) };

@@ -37,7 +37,7 @@ static void check_whole_life(struct daemon *daemon, const char *options, const c
     make_keys(daemon);
     rack_build(&rack, 2);
     run_ok(daemon, "truncate -s 128M far/2");
-    host_nbdkit(daemon, "s", format_text(daemon, "--threads 1 %s file far/2", options));
+    host_nbdkit(daemon, "s", format_text(daemon, "%s file far/2", options));
     controllers_start(daemon, PATIENT);
     const char *uris = format_text(daemon,
                                    "'nbds://lund@10.9.0.2/?%1$s' 'nbds://lund@10.9.1.2/?%1$s' "
