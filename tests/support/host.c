@@ -93,8 +93,9 @@ struct nbdkit host_nbdkit(struct daemon *daemon, const char *socket, const char 
     unlink(pid_file);
     unlink(socket);
     /* With more threads, nbdkit 1.32 may abort when a client leaves with requests under way. Only
-     * the tests of a filter's delays need them. */
-    const char *threads = strstr(arguments, "--filter") ? "" : "--threads 1";
+     * filters and scripts, which delay requests, need them. */
+    bool delays = strstr(arguments, "--filter") || strstr(arguments, "eval ");
+    const char *threads = delays ? "" : "--threads 1";
     pid_t pid = spawn(daemon, "nbdkit --foreground --unix %s --pidfile %s %s %s 2>>nbdkit.log",
                       socket, pid_file, threads, arguments);
     await_true(!access(pid_file, F_OK));
