@@ -220,7 +220,8 @@ static void device_in_use_is_not_detached(void **state)
 
     int file = open("my mount/file", O_CREAT | O_WRONLY | O_CLOEXEC, 0600);
     run_ok(daemon, "umount --lazy 'my mount'");
-    run_refused(daemon, "in use by the kernel", "lunctl detach tank/db");
+    /* While ext4 writes of its own accord, the refusal names its requests instead. */
+    await_true(strstr(run(daemon, "lunctl detach tank/db").err, "in use by the kernel"));
     close(file);
 
     int fd = open(device, O_RDONLY | O_CLOEXEC);
