@@ -103,10 +103,19 @@ static struct drive_label *new_label(const struct drive *drive, const uint64_t p
 int WAITS label_format(struct drive *drive, const uint64_t pool_id[2], struct root_head *root)
 {
     AUTO_FREE struct drive_label *label = new_label(drive, pool_id, drive->size_bytes);
-    /* The root is durable first, so that a label never stands without one. */
     uint64_t far = label_far_offset(drive->size_bytes);
-    int err = write_zeros(drive, 0, DRIVE_RESERVED_BYTES);
-    err = err ?: write_zeros(drive, far, round_down(drive->size_bytes, BLOCK_BYTES) - far);
+    /* Old labels go first. Under one that outlasted its newest root, a pool that was destroyed
+     * would seem to be there again. */
+    int err = write_zeros(drive, 0, FIRST_ROOT_OFFSET);
+    err = err ?: write_zeros(drive, far, FIRST_ROOT_OFFSET);
+    err = err ?: drive_flush(drive);
+
+    /* The root is durable first, so that a label never stands without one. */
+    uint64_t far_roots = far + FIRST_ROOT_OFFSET;
+    err = err ?: write_zeros(drive, FIRST_ROOT_OFFSET, ROOT_SLOTS * SLOT_BYTES);
+    err = err
+              ?: write_zeros(drive, far_roots,
+                             round_down(drive->size_bytes, BLOCK_BYTES) - far_roots);
     err = err ?: root_write(drive, root);
     err = err ?: drive_flush(drive);
     err = err ?: write_both_ends(drive, 0, BLOCK_BYTES, label);

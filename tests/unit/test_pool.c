@@ -361,6 +361,43 @@ VIRTUAL_TEST(a_root_that_gives_a_cache_drive_the_standing_of_a_data_drive_is_uns
     }
 }
 
+struct wiping {
+    unsigned label_writes, root_writes;
+    bool labels_are_gone;
+};
+
+static void watch_wiping(struct sim_drive *drive, const struct device_io *io)
+{
+    struct wiping *wiping = drive->context;
+    wiping->labels_are_gone |= io->operation == DEVICE_FLUSH && wiping->label_writes == 2;
+    if (io->operation != DEVICE_WRITE)
+        return;
+    uint64_t start = io->offset % DRIVE_RESERVED_BYTES;
+    wiping->label_writes += !start;
+    if (start + io->length > KEY_OFFSET + BLOCK_BYTES) {
+        assert_true(wiping->labels_are_gone);
+        wiping->root_writes++;
+    }
+}
+
+/* Or a kill could take away only the root that says that the old pool was destroyed. */
+VIRTUAL_TEST(formatting_ends_both_old_labels_before_it_touches_a_root)
+{
+    CLEANUP(destroy) struct array *array = create(RAID_5, 3, 100);
+    close_pool(array);
+    struct wiping wiping = { 0 };
+    array->drives[0]->observe = watch_wiping;
+    array->drives[0]->context = &wiping;
+    struct device *devices[MAX_DRIVES];
+    assert_int_equal(
+        pool_create((struct pool_id){ { 3, 4 } }, "new", &(struct pool_shape){ RAID_5 }, devices,
+                    open_devices(array, 0, devices), &array->options, &array->pool, &array->error),
+        0);
+    pool_close(array->pool);
+    array->pool = NULL;
+    assert_true(wiping.root_writes > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -375,6 +412,7 @@ int main(void)
         cmocka_unit_test(a_repair_that_cannot_be_written_does_not_fail_a_drive_that_is_needed),
         cmocka_unit_test(a_label_whose_size_has_no_far_end_is_no_label),
         cmocka_unit_test(a_root_that_gives_a_cache_drive_the_standing_of_a_data_drive_is_unsound),
+        cmocka_unit_test(formatting_ends_both_old_labels_before_it_touches_a_root),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
