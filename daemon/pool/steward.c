@@ -199,8 +199,10 @@ static bool WAITS see_to_labels(struct round *round, struct drive *drive)
         return false;
     if (drive->device->size_bytes > drive->size_bytes)
         reshape_take_growth(pool, &round->error);
+    unsigned retired_count = drive->retired_count;
     verify_labels(pool, drive);
-    drive->labels_due = false;
+    /* A region that went bad meanwhile is a reason to look again. */
+    drive->labels_due = drive->retired_count != retired_count;
     if (tasks_is_under_way(pool, TASK_SCRUB))
         pool_call_for_upkeep(pool);
     return true;
