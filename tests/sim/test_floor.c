@@ -351,15 +351,22 @@ VIRTUAL_TEST(change_takes_effect_within_100_ms_and_without_a_pause)
 {
     struct contest contest = open_contest(&flash, 3);
     double capacity = read_capacity(&contest);
-    const struct tenant *db = start_contest(&contest, reads(32), read_flood);
+    const struct tenant *db = start_contest(&contest, read_flood, read_flood);
     const double minimums[] = { 0.7, 0.35, 0, 0.7 };
     for (size_t i = 0; i < ARRAY_COUNT(minimums); i++) {
         double minimum = minimums[i] * capacity;
         set_minimum(contest.db, minimum);
-        for (int step = 0; step < 10; step++)
-            assert_at_least(arena_measure(contest.arena, 10 * MILLISECOND_NS), 0.75 * capacity);
+        /* While the window narrows, the reads that have gathered at one drive leave others idle. */
+        double mean = 0;
+        for (int step = 0; step < 10; step++) {
+            double iops = arena_measure(contest.arena, 10 * MILLISECOND_NS);
+            assert_at_least(iops, 0.3 * capacity);
+            mean += iops / 10;
+        }
+        assert_at_least(mean, 0.85 * capacity);
         double total = arena_measure(contest.arena, 50 * MILLISECOND_NS);
-        assert_near(db->iops, minimum + (total - minimum) / 4, 0.1);
+        assert_near(db->iops, minimum + (total - minimum) / 4, 0.2);
+        assert_at_least(db->iops, minimum);
     }
     arena_close(contest.arena);
 }

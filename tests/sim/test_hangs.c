@@ -53,12 +53,13 @@ static void WAITS reads_avoid_a_very_slow_drive_until_it_recovers(struct trial *
     for_each_member(member, rig)
         member->drive->latency_ns = 100 * MICROSECOND_NS;
     struct member *member = mechanic_pick_member(rig);
-    member->drive->latency_ns = SECOND_NS;
+    /* A second of latency would now and then become 40, and that is a hang. */
+    member->drive->distance_ns = SECOND_NS;
     member->troubled = true;
     uint64_t read_ns = longest_wait_ns(rig, REQUEST_READ, 0);
     EXPECT(read_ns < SECOND_NS / 4, "a read took %" PRIu64 " ms", read_ns / MILLISECOND_NS);
 
-    member->drive->latency_ns = 100 * MICROSECOND_NS;
+    member->drive->distance_ns = 0;
     fiber_sleep(60 * SECOND_NS);
     hosts_verify(rig);
     EXPECT(!rig_drive(rig, member)->sluggish_ns, "a drive that is quick again is still avoided");

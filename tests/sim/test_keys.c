@@ -260,10 +260,12 @@ static void WAITS no_change_of_drives_cut_at_any_io_strands_a_key(struct trial *
     if (!trial->was_cut)
         expect_everywhere(rig, &first);
     rig_close(rig);
-    /* So the size that it was growing to is never heard of again. */
+    /* So the size that it was growing to is never heard of again. But only its size leads to the
+     * far label of a drive whose first one is torn. */
     if (one_in(2))
         for_each_member(member, rig)
-            sim_drive_grow(member->drive, member->drive->size_bytes + 16 * MIB);
+            if (label_is_in(sim_drive_peek(member->drive, 0)))
+                sim_drive_grow(member->drive, member->drive->size_bytes + 16 * MIB);
     rig_open(rig);
     rekey(rig, &second);
     fiber_sleep(SECOND_NS);

@@ -203,7 +203,9 @@ static void WAITS a_cancelled_change_is_turned_round(struct trial *trial)
                  : mechanic_migrate(
                        rig, (struct pool_shape){ old.shape.level == RAID_6 ? RAID_10 : RAID_6 }));
     fiber_sleep(below(20) * MILLISECOND_NS);
-    if (!pool_pause_task(rig->pool, TASK_RESHAPE, true, &rig->error)) {
+    /* One that was at its last step ends while the pause is being saved. */
+    if (!pool_pause_task(rig->pool, TASK_RESHAPE, true, &rig->error) &&
+        mechanic_is_under_way(rig, TASK_RESHAPE)) {
         if (one_in(2))
             reopen(rig);
         EXPECT(pool_task(rig->pool, TASK_RESHAPE).state == TASK_PAUSED, "the pause has not lasted");
