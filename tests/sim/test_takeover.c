@@ -1,5 +1,6 @@
 /* A standby takes over from its follower. The long lives of test_chaos.c have standbys too. */
 #include "pool/follower.h"
+#include "pool/internal.h"
 #include "tests/sim/admin.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/host.h"
@@ -82,6 +83,14 @@ static void WAITS a_takeover_survives_a_cut_at_every_io(struct trial *trial)
     check_after_power_cut(rig);
 }
 
+static void WAITS write_and_die_before_any_root(struct rig *rig)
+{
+    WITH_MUTEX(&rig->pool->root_mutex);
+    for (unsigned i = 0; i < 16; i++)
+        host_request(&rig->slots[0], REQUEST_WRITE, rig->slots[0].start, BLOCK_BYTES, 0);
+    rig_cut(rig, CUT_KILL);
+}
+
 /* The root may not say yet that the drive has failed, and to the standby it looks sound. */
 static void WAITS a_drive_that_failed_just_before_a_kill_is_not_trusted(struct trial *trial)
 {
@@ -89,9 +98,14 @@ static void WAITS a_drive_that_failed_just_before_a_kill_is_not_trusted(struct t
     struct member *member = &rig->members[below(rig->member_count)];
     member->troubled = member->behind = true;
     sim_drive_disconnect(member->drive);
-    rig_cut_later(rig, CUT_KILL, AT_ROOT_WRITE, 1);
-    hosts_run(rig, workload_small_writes(200));
-    rig_cut(rig, CUT_KILL);
+    /* Writes to a cache would wait for that root. */
+    if (!rig->may_write_back && one_in(2)) {
+        write_and_die_before_any_root(rig);
+    } else {
+        rig_cut_later(rig, CUT_KILL, AT_ROOT_WRITE, 1);
+        hosts_run(rig, workload_small_writes(200));
+        rig_cut(rig, CUT_KILL);
+    }
     rig_close(rig);
     rig_open(rig);
     rig_await_catch_up(rig);
