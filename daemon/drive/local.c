@@ -24,19 +24,19 @@
  * tries are a small part of the time so far. */
 enum { LOCK_WAIT_US = 2000 * 1000, FIRST_PAUSE_US = 250, PAUSES_PER_WAIT = 32 };
 
-#define MAX_COPY_BYTES (128 * KIB)
+/* In memory, a larger transfer is worth the handover to one of the kernel's threads. */
+#define MAX_INLINE_BYTES (128 * KIB)
 
 struct local {
     struct device device;
     int fd;
-    bool in_memory, is_block;
+    bool is_block;
 };
 
 /* Lives in a request's scratch space. */
 struct transfer {
     struct ring_operation operation;
     struct local *local;
-    int copied; /* The result, if the ring only carries the news. */
 };
 static_assert(sizeof(struct transfer) <= sizeof((struct device_io){ 0 }.scratch), "it must fit");
 
@@ -69,22 +69,6 @@ static void finish_transfer(struct ring_operation *operation, int result)
         io->done(io, explain_shortfall(local, io, result));
 }
 
-static void finish_copy(struct ring_operation *operation, int result)
-{
-    finish_transfer(operation, CONTAINER_OF(operation, struct transfer, operation)->copied);
-}
-
-/* io_uring hands every request for tmpfs to a thread, which costs more than a small copy does. */
-static void copy_at_once(struct transfer *transfer, const struct device_io *io)
-{
-    int fd = transfer->local->fd;
-    ssize_t copied = io->operation == DEVICE_READ ? pread(fd, io->data, io->length, io->offset)
-                                                  : pwrite(fd, io->data, io->length, io->offset);
-    transfer->copied = copied < 0 ? -errno : (int)copied;
-    transfer->operation.done = finish_copy;
-    io_uring_prep_nop(ring_entry(&transfer->operation));
-}
-
 static int discard_blocking(void *argument)
 {
     const struct device_io *io = argument;
@@ -106,10 +90,6 @@ static void submit_local(struct device *device, struct device_io *io)
     struct local *local = CONTAINER_OF(device, struct local, device);
     struct transfer *transfer = (struct transfer *)io->scratch;
     *transfer = (struct transfer){ { finish_transfer }, local };
-    if (local->in_memory && device_io_has_data(io) && io->length <= MAX_COPY_BYTES) {
-        copy_at_once(transfer, io);
-        return;
-    }
     if (local->is_block && io->operation == DEVICE_DISCARD) {
         fiber_spawn(discard_on_thread, io);
         return;
@@ -131,6 +111,8 @@ static void submit_local(struct device *device, struct device_io *io)
                                 io->offset, io->length);
         break;
     }
+    if (device->never_hangs && io->length > MAX_INLINE_BYTES)
+        entry->flags |= IOSQE_ASYNC;
 }
 
 static int release_local(void *argument)
@@ -305,8 +287,11 @@ static int open_blocking(void *argument)
     fcntl(local->fd, F_SETFL, O_DIRECT);
     fcntl(local->fd, F_SETFL, fcntl(local->fd, F_GETFL) | O_NOATIME);
     struct statfs file_system;
-    local->in_memory =
+    local->device.never_hangs =
         S_ISREG(mode) && !fstatfs(local->fd, &file_system) && file_system.f_type == TMPFS_MAGIC;
+    /* Without this, io_uring hands every request for tmpfs to a thread. */
+    if (local->device.never_hangs)
+        fcntl(local->fd, F_SETFL, fcntl(local->fd, F_GETFL) | O_NONBLOCK);
 
     off_t end = lseek(local->fd, 0, SEEK_END);
     if (end < 0)

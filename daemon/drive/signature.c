@@ -85,6 +85,8 @@ static int probe_path(void *argument)
     if ((inspection->fd = open(inspection->device->path, O_RDONLY | O_CLOEXEC)) < 0)
         return cannot_inspect(inspection, -errno);
     int err = probe_descriptor(inspection);
+    /* While a file has a page in the cache, Linux ends each direct write to it on a thread. */
+    posix_fadvise(inspection->fd, 0, 0, POSIX_FADV_DONTNEED);
     close(inspection->fd);
     return err;
 }

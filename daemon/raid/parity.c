@@ -1,6 +1,7 @@
 #include "raid/parity.h"
 
 #include <isa-l/erasure_code.h>
+#include <isa-l/raid.h>
 
 enum {
     MATRIX_BYTES = POOL_MAX_WIDTH * POOL_MAX_WIDTH,
@@ -12,6 +13,12 @@ void parity_encode(const struct geometry *geometry, uint8_t **columns, size_t le
 {
     int data = geometry->data_columns, parities = geometry->parity_columns;
     assert(parities && parities <= MAX_PARITY_COLUMNS);
+    /* The same code, from routines that need no tables. */
+    if (data > 1 && parities < MAX_PARITY_COLUMNS) {
+        int refused = (parities == 1 ? xor_gen : pq_gen)(data + parities, length, (void **)columns);
+        assert(!refused);
+        return;
+    }
     uint8_t generator[MATRIX_BYTES], tables[MAX_PARITY_COLUMNS * POOL_MAX_WIDTH * TABLE_BYTES];
     gf_gen_rs_matrix(generator, data + parities, data);
     ec_init_tables(data, parities, &generator[data * data], tables);

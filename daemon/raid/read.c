@@ -175,12 +175,21 @@ static void WAITS rebuild_wrong_blocks(struct raid *raid, const struct run *run,
     }
 }
 
+/* A stage spares a guard its bounce buffer, and so moves that copy to where a helper can do it. */
+static bool wants_stage(const struct raid *raid, const struct block_read *reads, size_t count)
+{
+    if (count < MIN_STAGED_BLOCKS || count > STAGE_BLOCKS || fiber_is_background())
+        return false;
+    const struct device *device = raid_drive(raid, raid_segment_at(raid, reads->address), 0)->device;
+    return !device || !device->never_hangs;
+}
+
 int WAITS raid_read(struct raid *raid, struct block_read *reads, size_t count)
 {
     struct run lone_run;
     AUTO_FREE struct run *many_runs = count > 1 ? alloc_resize(NULL, count, sizeof lone_run) : NULL;
     struct fetch fetch = { reads, count, .runs = many_runs ?: &lone_run };
-    if (count >= MIN_STAGED_BLOCKS && count <= STAGE_BLOCKS && !fiber_is_background())
+    if (wants_stage(raid, reads, count))
         fetch.stage = staging_take(&raid->staging);
 
     for (size_t started = 0; started < count;)
