@@ -84,22 +84,30 @@ int WAITS map_find_page(struct map *map, uint64_t key, unsigned level, struct ca
 {
     uint64_t version = map_version(map);
     struct page_reference reference = map->root;
+    uint64_t start = 0;
     *end = UINT64_MAX;
     for (unsigned at = map->height; at-- > level; page_put(held)) {
         int err = page_get(map->cache, reference, at, held);
         if (version != map_version(map))
             return -ESTALE;
-        if (err || at == level)
+        if (err)
             return err;
-
         const struct map_page *page = (*held)->page;
+        if (at == level) {
+            /* Where leaf_search will look, fetched along with the head of the page. */
+            __builtin_prefetch(&page->entries[(key - start) / KEY_STEP % PAGE_ENTRIES]);
+            return 0;
+        }
+
         size_t position = entries_search(page->entries, page->count, key + 1);
         if (position < page->count)
             *end = MIN(*end, page->entries[position].key);
-        if (position)
+        if (position) {
+            start = page->entries[position - 1].key;
             reference = page_of_entry(&page->entries[position - 1]);
-        else
+        } else {
             at = 0;
+        }
     }
     return 0;
 }

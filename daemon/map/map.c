@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
+#include "raid/dead_cells.h"
 
 enum { MAX_WINDOW_LEAVES = 1024 };
 
@@ -31,7 +32,10 @@ void WAITS map_destroy(struct map *map)
 
 void map_put(struct map *map, struct map_entry entry)
 {
-    table_put(&map->active.entries, entry);
+    /* No merge will see the cell that this replaces. */
+    uint64_t replaced = table_put(&map->active.entries, entry);
+    if (replaced != entry.address)
+        dead_cells_mark(map->raid, replaced);
     map->change_count++;
 }
 

@@ -82,19 +82,20 @@ static void insert_chunk(struct table *table, size_t index, const struct map_ent
     table->first_keys[index] = entries->key;
 }
 
-void table_put(struct table *table, struct map_entry entry)
+uint64_t table_put(struct table *table, struct map_entry entry)
 {
     if (!table->chunk_count) {
         insert_chunk(table, 0, &entry, 1);
         table->entry_count = 1;
-        return;
+        return 0;
     }
     size_t index = chunk_for(table, entry.key);
     struct table_chunk *chunk = table->chunks[index];
     size_t position = entries_search(chunk->entries, chunk->count, entry.key);
     if (position < chunk->count && chunk->entries[position].key == entry.key) {
+        uint64_t replaced = chunk->entries[position].address;
         chunk->entries[position] = entry;
-        return;
+        return replaced;
     }
 
     if (chunk->count == CHUNK_ENTRIES) {
@@ -112,6 +113,7 @@ void table_put(struct table *table, struct map_entry entry)
     chunk->entries[position] = entry;
     table->first_keys[index] = chunk->entries[0].key;
     table->entry_count++;
+    return 0;
 }
 
 void table_erase(struct table *table, uint64_t start, uint64_t end)

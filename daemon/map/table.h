@@ -19,8 +19,8 @@ struct table {
 void table_clear(struct table *table);
 size_t table_bytes(const struct table *table);
 
-/* Replaces any entry with the same key. */
-void table_put(struct table *table, struct map_entry entry);
+/* Replaces any entry with the same key, and returns its address, or else 0. */
+uint64_t table_put(struct table *table, struct map_entry entry);
 
 /* Removes the entries with keys in [start, end). */
 void table_erase(struct table *table, uint64_t start, uint64_t end);

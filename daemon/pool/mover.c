@@ -112,9 +112,19 @@ static int64_t floor_of(const struct pool *pool)
     return MAX(pool->space.reserves.floor, space_aim(pool));
 }
 
+/* A pool with room to spare cleans further ahead, so that each checkpoint frees more. */
+static int64_t target_of(const struct pool *pool)
+{
+    const struct reserves *reserves = &pool->space.reserves;
+    uint64_t roomy_blocks = reserves->granted_bytes / BLOCK_BYTES / 2;
+    uint64_t unused_blocks = roomy_blocks - MIN(space_merged_blocks(pool), roomy_blocks);
+    return reserves->target +
+           (int64_t)(unused_blocks / 2 / geometry_cells(&pool->raid->layout.geometry));
+}
+
 static bool wants_room(const struct pool *pool, const struct survey *survey)
 {
-    return survey->outlook < MAX(pool->space.reserves.target, floor_of(pool) + 1);
+    return survey->outlook < MAX(target_of(pool), floor_of(pool) + 1);
 }
 
 static void take_survey(const struct pool *pool, struct survey *survey)
@@ -126,13 +136,14 @@ static void take_survey(const struct pool *pool, struct survey *survey)
     placement_foresee(pool->raid, &survey->prospect);
     survey->outlook += (int64_t)(survey->prospect.free_segments - pool->raid->free_segments);
 
+    bool cleans = wants_room(pool, survey);
     raid_for_each_segment(segment, pool->raid) {
         const struct segment_use *use = &segment->use;
         if (segment->kind != SEGMENT_COMMITS || use->stage == SEGMENT_OPEN ||
             use->fate != SEGMENT_STAYING || use->in_hand)
             continue;
         survey->uncounted += use->stage != SEGMENT_COUNTED;
-        if (use->stage == SEGMENT_COUNTED && wants_room(pool, survey))
+        if (use->stage == SEGMENT_COUNTED && cleans)
             consider_cleaning(pool, segment, survey);
         if (use->stage == SEGMENT_COUNTED && has_errands)
             consider_errand(pool, segment, survey);
@@ -180,7 +191,7 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
         return true;
     /* Segments that hosts have overwritten come free without any moving. Under scattered writes
      * none do, and each checkpoint rewrites much of the map. */
-    int64_t lead = reserves->target - reserves->floor;
+    int64_t lead = target_of(pool) - reserves->floor;
     if (wants_room(pool, survey) && survey->uncounted > (space->segments_die ? lead : 4 * lead))
         return true;
     if (has_segments_to_free(pool) &&

@@ -6,7 +6,7 @@
 
 #include "raid/raid.h"
 
-/* The map's tree no longer names this address. */
+/* The map no longer names this address. */
 void dead_cells_mark(struct raid *raid, uint64_t address);
 
 bool dead_cells_have(const struct segment *segment, uint64_t address);
