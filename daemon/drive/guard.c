@@ -21,6 +21,7 @@ struct flight {
     struct device_io *caller; /* NULL once it has been given up. */
     struct link link;
     uint64_t since_ns;
+    unsigned ahead; /* The flights that were there before it. */
     enum { UNBOUNCED, BOUNCED_IN_POOL, BOUNCED_ON_HEAP } bounce;
 };
 
@@ -30,6 +31,7 @@ struct guard {
     struct bounce_pool *pool;
     size_t bounced_bytes;
     struct list queued, flights, idle_flights;
+    unsigned flight_count;
 
     struct timer tick;
     uint64_t clock_ns, ticked_at_ns;
@@ -137,6 +139,7 @@ static struct flight *launch(struct guard *guard, const struct device_io *io)
         .io = { io->operation, io->offset, io->length, io->data, land },
         .guard = guard,
         .since_ns = now_ns(guard),
+        .ahead = guard->flight_count++,
     };
     if (needs_bounce(io)) {
         flight->bounce = buffer ? BOUNCED_IN_POOL : BOUNCED_ON_HEAP;
@@ -204,6 +207,7 @@ static void land(struct device_io *io, int result)
 
     free_memory(flight);
     list_remove(&guard->flights, &flight->link);
+    guard->flight_count--;
     list_prepend(&guard->idle_flights, &flight->link);
     launch_queued(guard);
     condition_signal(&guard->landed);
@@ -304,6 +308,7 @@ struct guard_pace guard_pace(const struct guard *guard)
         pace.longest_wait_ns = MAX(pace.longest_wait_ns, now_ns(guard) - flight->since_ns);
         if (device_io_has_data(&flight->io)) {
             pace.longest_transfer_ns = now_ns(guard) - flight->since_ns;
+            pace.ahead = flight->ahead;
             break;
         }
     }

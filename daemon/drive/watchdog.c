@@ -5,7 +5,8 @@
 #include "runtime/event.h"
 
 #define NEVER_SLUGGISH_BELOW_NS (100 * MILLISECOND_NS)
-enum { SLUGGISH_TIMES = 8 };
+/* As multiples of the others' time: for a request, and for each that it has queued behind. */
+enum { SLUGGISH_TIMES = 8, QUEUED_TIMES = 2 };
 
 static struct guard_pace pace_of(const struct drive *drive)
 {
@@ -13,8 +14,8 @@ static struct guard_pace pace_of(const struct drive *drive)
     return guard ? guard_pace(guard) : (struct guard_pace){ 0 };
 }
 
-/* By the median of the others: under a heavy load all are slow, and more reads would not help. */
-static uint64_t sluggish_from_ns(const struct drive *drive)
+/* The median, or NEVER. Under a heavy load all are slow, and more reads would not help. */
+static uint64_t time_of_others_ns(const struct drive *drive)
 {
     uint64_t times[POOL_MAX_DRIVES];
     size_t count = 0;
@@ -25,7 +26,7 @@ static uint64_t sluggish_from_ns(const struct drive *drive)
         times[count++] = MAX(pace.typical_ns, pace.longest_transfer_ns);
     }
     times_sort(times, count);
-    return count ? MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * times[(count - 1) / 2]) : NEVER;
+    return count ? times[(count - 1) / 2] : NEVER;
 }
 
 /* No answer from the other end of a network can beat the round trip. */
@@ -76,6 +77,21 @@ static void note_hold_up(const struct drive *drive)
     set->held_up_at_ns = loop_now_ns();
 }
 
+/* One that is only in demand is not sluggish: reads around it would cost the others far more. */
+static void judge_pace(struct drive *drive, struct guard_pace pace)
+{
+    uint64_t others_ns = time_of_others_ns(drive);
+    if (others_ns == NEVER)
+        return;
+    uint64_t usual_ns = MAX(others_ns, distance_ns(drive, pace));
+    uint64_t from_ns = MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * usual_ns);
+    if (pace.longest_transfer_ns >= from_ns + QUEUED_TIMES * others_ns * pace.ahead &&
+        can_read_without(drive)) {
+        drive->sluggish_ns = from_ns;
+        guard_give_up(guard_of(drive->device), true);
+    }
+}
+
 static void look_at_online(struct drive *drive, struct guard_pace pace)
 {
     struct drive_set *set = drive->set;
@@ -94,13 +110,8 @@ static void look_at_online(struct drive *drive, struct guard_pace pace)
                    set->name);
     }
 
-    if (drive->sluggish_ns || pace.longest_transfer_ns < NEVER_SLUGGISH_BELOW_NS || !set->stall_ns)
-        return;
-    uint64_t from_ns = MAX(sluggish_from_ns(drive), SLUGGISH_TIMES * distance_ns(drive, pace));
-    if (pace.longest_transfer_ns >= from_ns && can_read_without(drive)) {
-        drive->sluggish_ns = from_ns;
-        guard_give_up(guard_of(drive->device), true);
-    }
+    if (!drive->sluggish_ns && pace.longest_transfer_ns >= NEVER_SLUGGISH_BELOW_NS && set->stall_ns)
+        judge_pace(drive, pace);
 }
 
 static bool is_cut_off(const struct drive *drive)

@@ -15,5 +15,6 @@ daemon_sources += files(
   'rows.c',
   'spread.c',
   'staging.c',
+  'stand_in.c',
   'stripe.c',
 )

@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "drive/watchdog.h"
+#include "raid/stand_in.h"
 
 enum { MAX_RUN_BLOCKS = 256, MIN_STAGED_BLOCKS = 32 };
 
@@ -150,12 +151,16 @@ static void WAITS rebuild_block(void *argument)
 static void WAITS rebuild_wrong_blocks(struct raid *raid, const struct run *run,
                                        struct latch *rebuilds)
 {
+    bool was_away = run->io.result == -ETIMEDOUT || run->io.result == -ENODEV;
+    /* QoS may hold the pool's own reads back, and with them a large part of the buffers. */
+    if (was_away && !fiber_is_background())
+        raid_stand_in(raid, run->column, run->first, run->count);
+
     for (struct block_read *read = run->first; read < run->first + run->count; read++) {
         if (!read->result)
             continue;
         read->result = 0;
         const struct segment *segment = raid_segment_at(raid, read->address);
-        bool was_away = run->io.result == -ETIMEDOUT || run->io.result == -ENODEV;
         if (!run->io.result && run->mendings == segment->mendings &&
             raid_column_is_to_blame(raid, segment, run->column))
             run->io.drive->counters->checksum_errors++;
@@ -180,7 +185,8 @@ static bool wants_stage(const struct raid *raid, const struct block_read *reads,
 {
     if (count < MIN_STAGED_BLOCKS || count > STAGE_BLOCKS || fiber_is_background())
         return false;
-    const struct device *device = raid_drive(raid, raid_segment_at(raid, reads->address), 0)->device;
+    const struct device *device =
+        raid_drive(raid, raid_segment_at(raid, reads->address), 0)->device;
     return !device || !device->never_hangs;
 }
 

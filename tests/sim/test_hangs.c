@@ -66,6 +66,68 @@ static void WAITS reads_avoid_a_very_slow_drive_until_it_recovers(struct trial *
     mechanic_finish(rig);
 }
 
+static uint64_t count_reads(struct rig *rig)
+{
+    uint64_t reads = 0;
+    for_each_member(member, rig)
+        reads += member->drive->reads;
+    return reads;
+}
+
+enum { HOT_READERS = 64, HOT_READS = 10 };
+
+static void WAITS read_hot_block(void *slot)
+{
+    for (int i = 0; i < HOT_READS; i++)
+        host_request(slot, REQUEST_READ, 0, BLOCK_BYTES, 0);
+}
+
+static void WAITS reads_do_not_avoid_a_drive_that_is_only_in_demand(struct trial *trial)
+{
+    struct rig *rig = mechanic_start(rig_redundant_level(trial->seed), 0, 30);
+    fiber_sleep(3 * SECOND_NS);
+    for_each_member(member, rig) {
+        member->drive->latency_ns = 100 * MICROSECOND_NS;
+        member->drive->service_ns = 8 * MILLISECOND_NS;
+    }
+    /* So that the pool knows how long each drive takes. */
+    for (int round = 0; round < 8; round++)
+        hosts_verify(rig);
+
+    struct latch readers = { 0 };
+    for (int i = 0; i < HOT_READERS; i++)
+        latch_spawn(&readers, read_hot_block, &rig->slots[0]);
+    for (; readers.count; fiber_sleep(MILLISECOND_NS))
+        for_each_member(member, rig)
+            EXPECT(!rig_drive(rig, member)->sluggish_ns, "%s is avoided", member->drive->path);
+
+    for_each_member(member, rig)
+        member->drive->service_ns = 0;
+    mechanic_finish(rig);
+}
+
+static uint64_t WAITS reads_for_volume(struct rig *rig)
+{
+    uint64_t before = count_reads(rig);
+    longest_wait_ns(rig, REQUEST_READ, 0);
+    return count_reads(rig) - before;
+}
+
+static void WAITS long_reads_around_a_hung_drive_stay_long(struct trial *trial)
+{
+    struct pool_shape shape = { .level = trial->seed % 2 ? RAID_5 : RAID_6,
+                                .strip_bytes = 64 * KIB };
+    struct rig *rig = mechanic_create_rig(shape, 6);
+    mechanic_set_up(rig, 0, 30);
+    fiber_sleep(3 * SECOND_NS);
+    uint64_t healthy = reads_for_volume(rig);
+    hang(mechanic_pick_member(rig), 4 * SECOND_NS);
+    uint64_t degraded = reads_for_volume(rig);
+    EXPECT(degraded < 3 * healthy, "%" PRIu64 " requests have become %" PRIu64, healthy, degraded);
+    fiber_sleep(10 * SECOND_NS);
+    mechanic_finish(rig);
+}
+
 static void WAITS a_drive_that_hangs_for_long_has_failed(struct trial *trial)
 {
     struct rig *rig = mechanic_start(rig_redundant_level(trial->seed), 0, 0);
@@ -177,6 +239,8 @@ int main(int argc, char **argv)
     static const struct scenario scenarios[] = {
         { SCENARIO(requests_do_not_wait_long_for_a_hung_drive), 14, SEEN(REBUILDS) },
         { SCENARIO(reads_avoid_a_very_slow_drive_until_it_recovers), 7, SEEN(REQUESTS) },
+        { SCENARIO(reads_do_not_avoid_a_drive_that_is_only_in_demand), 7, SEEN(REQUESTS) },
+        { SCENARIO(long_reads_around_a_hung_drive_stay_long), 6, SEEN(REQUESTS) },
         { SCENARIO(a_drive_that_hangs_for_long_has_failed), 14, SEEN(RETURNS) },
         { SCENARIO(a_pool_whose_drives_all_hang_waits_and_fails_none), 18, SEEN(REQUESTS) },
         { SCENARIO(writes_that_drives_lose_with_their_power_become_lost_blocks), 45,
