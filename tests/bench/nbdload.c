@@ -29,6 +29,7 @@ static const char usage[] =
     "  -z BLOCKS   Zipf's law, and not uniform; report how often a warm LRU\n"
     "              cache with room for this many requests would hit\n"
     "  -f          writes carry FUA\n"
+    "  -F          flush at the end, and also report the IOPS with that time\n"
     "  -i MS       report the IOPS of each whole interval too\n"
     "  -g          after each SIGUSR1, print the longest gap between answers\n"
     "              since the line before, in microseconds; the first is unasked\n"
@@ -44,7 +45,7 @@ struct options {
     const char *socket_path, *export_name;
     unsigned request_bytes, depth, write_percent, seconds, interval_ms, lru_size, count;
     unsigned connections;
-    bool sequential, fua, reports_gaps;
+    bool sequential, fua, flushes, reports_gaps;
     pid_t server_pid;
 };
 
@@ -53,7 +54,7 @@ struct load {
     int fd, fds[MAX_CONNECTIONS];
     uint64_t turn_end; /* Of the connection in use, in requests issued. */
     uint64_t random_state, positions, issued, answered;
-    uint64_t started_ns, now_ns, longest_gap_ns;
+    uint64_t started_ns, now_ns, flushed_ns, longest_gap_ns;
     struct zipf zipf;
 
     struct {
@@ -95,7 +96,7 @@ static struct options parse_options(int argc, char **argv)
     struct options options = {
         .export_name = "", .request_bytes = 4096, .depth = 32, .seconds = 3, .connections = 1
     };
-    for (int option; (option = getopt(argc, argv, "e:c:b:q:w:sz:fgi:t:n:p:")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "e:c:b:q:w:sz:fFgi:t:n:p:")) != -1;) {
         if (option == 'e')
             options.export_name = optarg;
         else if (option == 'c')
@@ -112,6 +113,8 @@ static struct options parse_options(int argc, char **argv)
             options.lru_size = parse_number(option, 1, INT32_MAX);
         else if (option == 'f')
             options.fua = true;
+        else if (option == 'F')
+            options.flushes = true;
         else if (option == 'g')
             options.reports_gaps = true;
         else if (option == 'i')
@@ -178,7 +181,7 @@ static void issue_unless_done(struct load *load, uint64_t slot)
     *request = (struct wire_request){
         .magic = htobe32(REQUEST_MAGIC),
         .fua = htobe16(is_write && options->fua),
-        .is_write = htobe16(is_write),
+        .type = htobe16(is_write ? TYPE_WRITE : TYPE_READ),
         .cookie = slot,
         .offset = htobe64(position % load->positions * options->request_bytes),
         .length = htobe32(options->request_bytes),
@@ -212,7 +215,7 @@ static void begin_reply(struct load *load, const char *header)
         errx(1, "The server broke the protocol.");
     if (reply->error)
         errx(1, "A request failed with NBD error %u.", be32toh(reply->error));
-    if (!load->slots[reply->cookie].request.is_write)
+    if (be16toh(load->slots[reply->cookie].request.type) == TYPE_READ)
         load->data_bytes_due = load->options.request_bytes;
 }
 
@@ -307,6 +310,9 @@ static void report(const struct load *load, uint64_t cpu_ns)
            percentile_us(load, 0.99), percentile_us(load, 0.999));
     if (load->options.server_pid)
         printf(", \"server_cpu_us\": %.2f", (double)cpu_ns / MICROSECOND_NS / load->answered);
+    if (load->options.flushes)
+        printf(", \"durable_iops\": %.1f",
+               (double)load->answered * SECOND_NS / (load->flushed_ns - load->started_ns));
     if (load->options.lru_size)
         printf(", \"lru_hit_rate\": %.4f", (double)load->zipf.lru_hits / load->issued);
     for (uint64_t i = 0; i < current_interval(load); i++)
@@ -326,6 +332,16 @@ static void take_turn(struct load *load, int fd)
             send_requests(load);
         receive_replies(load);
     }
+}
+
+static void flush_export(struct load *load)
+{
+    struct wire_request request = { htobe32(REQUEST_MAGIC), .type = htobe16(TYPE_FLUSH) };
+    struct wire_reply reply;
+    if (send(load->fd, &request, sizeof request, MSG_NOSIGNAL) != sizeof request ||
+        recv(load->fd, &reply, sizeof reply, MSG_WAITALL) != sizeof reply || reply.error)
+        errx(1, "The flush failed.");
+    load->flushed_ns = time_ns(CLOCK_MONOTONIC);
 }
 
 int main(int argc, char **argv)
@@ -349,6 +365,9 @@ int main(int argc, char **argv)
     load.started_ns = load.now_ns = time_ns(CLOCK_MONOTONIC);
     for (unsigned turn = 0; load.issued == load.turn_end; turn++)
         take_turn(&load, load.fds[turn % load.options.connections]);
-    report(&load, server_cpu_ns(&load) - cpu_before_ns);
+    uint64_t cpu_ns = server_cpu_ns(&load) - cpu_before_ns;
+    if (load.options.flushes)
+        flush_export(&load);
+    report(&load, cpu_ns);
     return 0;
 }

@@ -40,7 +40,7 @@ static void answer(struct client *client)
     struct wire_reply *reply = &client->replies[client->reply_count++];
     *reply = (struct wire_reply){ htobe32(REPLY_MAGIC), 0, request->cookie };
     client->outbox[client->outbox_count++] = (struct iovec){ reply, sizeof *reply };
-    if (!request->is_write)
+    if (be16toh(request->type) == TYPE_READ)
         client->outbox[client->outbox_count++] =
             (struct iovec){ client->data, be32toh(request->length) };
 }
@@ -55,7 +55,8 @@ static void take_requests(struct client *client)
             client->data_bytes_due -= taken;
         } else {
             memcpy(&client->request, at, taken);
-            client->data_bytes_due = client->request.is_write ? be32toh(client->request.length) : 0;
+            bool is_write = be16toh(client->request.type) == TYPE_WRITE;
+            client->data_bytes_due = is_write ? be32toh(client->request.length) : 0;
         }
         at += taken;
         left -= taken;

@@ -7,6 +7,7 @@
 
 enum { REQUEST_MAGIC = 0x25609513, REPLY_MAGIC = 0x67446698, GREETING_BYTES = 18 };
 enum { FIXED_NEWSTYLE = 1, NO_ZEROES = 2, OPTION_EXPORT_NAME = 1 };
+enum { TYPE_READ = 0, TYPE_WRITE = 1, TYPE_FLUSH = 3 };
 
 struct PACKED wire_option {
     uint32_t client_flags;
@@ -21,7 +22,7 @@ struct PACKED wire_export {
 
 struct PACKED wire_request {
     uint32_t magic;
-    uint16_t fua, is_write;
+    uint16_t fua, type;
     uint64_t cookie, offset;
     uint32_t length;
 };
