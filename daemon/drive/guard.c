@@ -35,7 +35,7 @@ struct guard {
 
     struct timer tick;
     uint64_t clock_ns, ticked_at_ns;
-    uint64_t typical_ns, last_read_ns, quickest_ns;
+    uint64_t typical_ns, service_ns, last_read_ns, quickest_ns;
     bool lost;
     uint64_t patience_ns;
     void (*look)(void *context);
@@ -195,8 +195,10 @@ static void land(struct device_io *io, int result)
     struct guard *guard = flight->guard;
     struct device_io *caller = flight->caller;
     uint64_t took_ns = now_ns(guard) - flight->since_ns;
-    if (device_io_has_data(io))
+    if (device_io_has_data(io)) {
         guard->typical_ns = (7 * guard->typical_ns + took_ns) / 8;
+        guard->service_ns = (7 * guard->service_ns + took_ns / (flight->ahead + 1)) / 8;
+    }
     if (result > 0)
         guard->quickest_ns = MIN(guard->quickest_ns, took_ns);
     guard->lost |= result == -ENODEV;
@@ -301,9 +303,11 @@ void guard_watch(struct guard *guard, void (*look)(void *context), void *context
 
 struct guard_pace guard_pace(const struct guard *guard)
 {
-    struct guard_pace pace = { !list_is_empty(&guard->flights), .typical_ns = guard->typical_ns,
-                               .last_read_ns = guard->last_read_ns,
-                               .quickest_ns = guard->quickest_ns, .lost = guard->lost };
+    struct guard_pace pace = {
+        !list_is_empty(&guard->flights),   .typical_ns = guard->typical_ns,
+        .service_ns = guard->service_ns,   .last_read_ns = guard->last_read_ns,
+        .quickest_ns = guard->quickest_ns, .lost = guard->lost
+    };
     list_for_each(flight, &guard->flights, struct flight, link) {
         pace.longest_wait_ns = MAX(pace.longest_wait_ns, now_ns(guard) - flight->since_ns);
         if (device_io_has_data(&flight->io)) {

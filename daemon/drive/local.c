@@ -289,7 +289,7 @@ static int open_blocking(void *argument)
     struct statfs file_system;
     local->device.never_hangs =
         S_ISREG(mode) && !fstatfs(local->fd, &file_system) && file_system.f_type == TMPFS_MAGIC;
-    /* Without this, io_uring hands every request for tmpfs to a thread. */
+    /* Or io_uring hands every request for tmpfs to a thread, as it does any buffered write. */
     if (local->device.never_hangs)
         fcntl(local->fd, F_SETFL, fcntl(local->fd, F_GETFL) | O_NONBLOCK);
 

@@ -14,19 +14,30 @@ static struct guard_pace pace_of(const struct drive *drive)
     return guard ? guard_pace(guard) : (struct guard_pace){ 0 };
 }
 
-/* The median, or NEVER. Under a heavy load all are slow, and more reads would not help. */
-static uint64_t time_of_others_ns(const struct drive *drive)
+/* The medians of the other drives: under a heavy load all are slow, and more reads would not help.
+ */
+struct norm {
+    uint64_t transfer_ns, service_ns;
+};
+
+/* False if there are no others. */
+static bool find_norm(const struct drive *drive, struct norm *norm)
 {
-    uint64_t times[POOL_MAX_DRIVES];
+    uint64_t transfers[POOL_MAX_DRIVES], services[POOL_MAX_DRIVES];
     size_t count = 0;
     drive_set_for_each(other, drive->set) {
         if (other == drive || other->role != DRIVE_DATA || other->state != DRIVE_ONLINE)
             continue;
         struct guard_pace pace = pace_of(other);
-        times[count++] = MAX(pace.typical_ns, pace.longest_transfer_ns);
+        transfers[count] = MAX(pace.typical_ns, pace.longest_transfer_ns);
+        services[count++] = pace.service_ns;
     }
-    times_sort(times, count);
-    return count ? times[(count - 1) / 2] : NEVER;
+    if (!count)
+        return false;
+    times_sort(transfers, count);
+    times_sort(services, count);
+    *norm = (struct norm){ transfers[(count - 1) / 2], services[(count - 1) / 2] };
+    return true;
 }
 
 /* No answer from the other end of a network can beat the round trip. */
@@ -80,12 +91,12 @@ static void note_hold_up(const struct drive *drive)
 /* One that is only in demand is not sluggish: reads around it would cost the others far more. */
 static void judge_pace(struct drive *drive, struct guard_pace pace)
 {
-    uint64_t others_ns = time_of_others_ns(drive);
-    if (others_ns == NEVER)
+    struct norm norm;
+    if (!find_norm(drive, &norm))
         return;
-    uint64_t usual_ns = MAX(others_ns, distance_ns(drive, pace));
+    uint64_t usual_ns = MAX(norm.transfer_ns, distance_ns(drive, pace));
     uint64_t from_ns = MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * usual_ns);
-    if (pace.longest_transfer_ns >= from_ns + QUEUED_TIMES * others_ns * pace.ahead &&
+    if (pace.longest_transfer_ns >= from_ns + QUEUED_TIMES * norm.service_ns * pace.ahead &&
         can_read_without(drive)) {
         drive->sluggish_ns = from_ns;
         guard_give_up(guard_of(drive->device), true);

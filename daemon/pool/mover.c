@@ -14,7 +14,8 @@
 struct survey {
     struct prospect prospect;
     int64_t
-        outlook; /* Spare segments, once the next checkpoint has freed those that are leaving. */
+        outlook;    /* Spare segments, once the next checkpoint has freed those that are leaving. */
+    int64_t target; /* The outlook that it works up to. */
     struct segment *best;     /* To clean: much to gain, and unlikely to empty by itself. */
     struct segment *emptiest; /* To clean when there is little room to work in. */
     struct segment *spared;   /* To clean only if there is no other. */
@@ -124,12 +125,12 @@ static int64_t target_of(const struct pool *pool)
 
 static bool wants_room(const struct pool *pool, const struct survey *survey)
 {
-    return survey->outlook < MAX(target_of(pool), floor_of(pool) + 1);
+    return survey->outlook < MAX(survey->target, floor_of(pool) + 1);
 }
 
 static void take_survey(const struct pool *pool, struct survey *survey)
 {
-    *survey = (struct survey){ .outlook = space_spare_segments(pool) };
+    *survey = (struct survey){ .outlook = space_spare_segments(pool), .target = target_of(pool) };
     bool has_errands = pool->upkeep.healer.has_errands;
     if (!wants_room(pool, survey) && !has_errands)
         return;
@@ -191,7 +192,7 @@ static bool wants_checkpoint(const struct pool *pool, const struct survey *surve
         return true;
     /* Segments that hosts have overwritten come free without any moving. Under scattered writes
      * none do, and each checkpoint rewrites much of the map. */
-    int64_t lead = target_of(pool) - reserves->floor;
+    int64_t lead = survey->target - reserves->floor;
     if (wants_room(pool, survey) && survey->uncounted > (space->segments_die ? lead : 4 * lead))
         return true;
     if (has_segments_to_free(pool) &&

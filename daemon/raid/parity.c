@@ -17,6 +17,9 @@ void parity_encode(const struct geometry *geometry, uint8_t **columns, size_t le
     if (data > 1 && parities < MAX_PARITY_COLUMNS) {
         int refused = (parities == 1 ? xor_gen : pq_gen)(data + parities, length, (void **)columns);
         assert(!refused);
+#ifdef __x86_64__
+        __builtin_ia32_sfence(); /* Their stores go past the cache, in no order with later ones. */
+#endif
         return;
     }
     uint8_t generator[MATRIX_BYTES], tables[MAX_PARITY_COLUMNS * POOL_MAX_WIDTH * TABLE_BYTES];

@@ -10,7 +10,7 @@ static inline bool parity_suits(unsigned data_columns, unsigned parity_columns)
     return data_columns == 1 || (data_columns && parity_columns <= 3);
 }
 
-/* Fills the parity columns, which follow the data columns in `columns`. */
+/* Fills the parity columns, which follow the data columns in `columns`. All are whole blocks. */
 void parity_encode(const struct geometry *geometry, uint8_t **columns, size_t length);
 
 /* Works out column `target` of rows with this `fill`, from `fill` other columns: `sources` says

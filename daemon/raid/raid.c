@@ -7,6 +7,7 @@
 #include "drive/label.h"
 #include "raid/dead_cells.h"
 #include "raid/parity.h"
+#include "raid/stand_in.h"
 
 enum { MIN_CACHE_EXTENTS = 48, MAX_CACHE_EXTENTS = 256 };
 enum { MAX_REBUILDERS = 128 };
@@ -18,6 +19,7 @@ struct raid *raid_create(struct drive_set *set, const struct layout *layout, siz
     raid->lowest_unused_id = 1;
     raid->run_heavy = run_unaided;
     raid->repair_buffers = buffer_pool_create(repair_bytes);
+    raid->stand_in_buffers = buffer_pool_create(STAND_IN_BYTES);
     raid->for_hosts.limit = MAX_REBUILDERS;
     /* QoS may hold their reads back for long, so they leave half of the buffers to the hosts. */
     size_t row_bytes = buffer_footprint(geometry_width(&layout->geometry) * BLOCK_BYTES);
@@ -40,6 +42,7 @@ void raid_destroy(struct raid *raid)
     placement_free(&raid->placement);
     staging_free(&raid->staging);
     buffer_pool_destroy(raid->repair_buffers);
+    buffer_pool_destroy(raid->stand_in_buffers);
     free(raid->segments);
     free(raid);
 }

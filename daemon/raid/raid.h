@@ -34,7 +34,7 @@ struct raid {
     struct staging staging;
     heavy_runner *run_heavy;
 
-    struct buffer_pool *repair_buffers;
+    struct buffer_pool *repair_buffers, *stand_in_buffers;
     struct rebuilders for_hosts, in_background;
     struct condition repaired;
     bool torn_writes_expected;   /* During recovery: what is mended is no drive's fault. */

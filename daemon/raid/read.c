@@ -148,14 +148,24 @@ static void WAITS rebuild_block(void *argument)
     condition_signal(&rebuilders_of(rebuild->raid)->ended);
 }
 
+static bool drive_was_away(const struct run *run)
+{
+    return run->io.result == -ETIMEDOUT || run->io.result == -ENODEV;
+}
+
+/* For hosts alone: QoS may hold the pool's own reads back, and with them the buffers. */
+static void WAITS rebuild_whole_runs(struct raid *raid, struct fetch *fetch)
+{
+    for (const struct run *run = fetch->runs; run < fetch->runs + fetch->run_count; run++)
+        if (drive_was_away(run) && !fiber_is_background())
+            raid_stand_in(raid, run->column, run->first, run->count, &fetch->latch);
+    latch_wait(&fetch->latch);
+}
+
 static void WAITS rebuild_wrong_blocks(struct raid *raid, const struct run *run,
                                        struct latch *rebuilds)
 {
-    bool was_away = run->io.result == -ETIMEDOUT || run->io.result == -ENODEV;
-    /* QoS may hold the pool's own reads back, and with them a large part of the buffers. */
-    if (was_away && !fiber_is_background())
-        raid_stand_in(raid, run->column, run->first, run->count);
-
+    bool was_away = drive_was_away(run);
     for (struct block_read *read = run->first; read < run->first + run->count; read++) {
         if (!read->result)
             continue;
@@ -204,6 +214,7 @@ int WAITS raid_read(struct raid *raid, struct block_read *reads, size_t count)
     raid->run_heavy(check_blocks, &fetch, count * BLOCK_BYTES);
     staging_return(&raid->staging, fetch.stage);
 
+    rebuild_whole_runs(raid, &fetch);
     for (size_t i = 0; i < fetch.run_count; i++)
         rebuild_wrong_blocks(raid, &fetch.runs[i], &fetch.latch);
     latch_wait(&fetch.latch);

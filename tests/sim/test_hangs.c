@@ -74,56 +74,96 @@ static uint64_t count_reads(struct rig *rig)
     return reads;
 }
 
-enum { HOT_READERS = 64, HOT_READS = 10 };
-
-static void WAITS read_hot_block(void *slot)
+static void serve_one_at_a_time(struct rig *rig, uint64_t service_ns)
 {
-    for (int i = 0; i < HOT_READS; i++)
-        host_request(slot, REQUEST_READ, 0, BLOCK_BYTES, 0);
+    for_each_member(member, rig) {
+        member->drive->latency_ns = 100 * MICROSECOND_NS;
+        member->drive->service_ns = service_ns;
+    }
+}
+
+/* Hosts that read single blocks, from among the volume's first. */
+struct crowd {
+    struct slot *slot;
+    uint64_t blocks, until_ns, longest_ns;
+    struct latch readers;
+};
+
+static void WAITS read_in_crowd(void *argument)
+{
+    struct crowd *crowd = argument;
+    for (uint64_t began_ns; (began_ns = loop_now_ns()) < crowd->until_ns;) {
+        host_request(crowd->slot, REQUEST_READ, below(crowd->blocks) * BLOCK_BYTES, BLOCK_BYTES, 0);
+        crowd->longest_ns = MAX(crowd->longest_ns, loop_now_ns() - began_ns);
+    }
+}
+
+static void start_crowd(struct crowd *crowd, unsigned readers, uint64_t duration_ns)
+{
+    crowd->until_ns = loop_now_ns() + duration_ns;
+    while (readers--)
+        latch_spawn(&crowd->readers, read_in_crowd, crowd);
+}
+
+static struct rig *WAITS start_six_drives(const struct trial *trial, uint64_t strip_bytes)
+{
+    struct pool_shape shape = { trial->seed % 2 ? RAID_5 : RAID_6, strip_bytes };
+    struct rig *rig = mechanic_create_rig(shape, 6);
+    mechanic_set_up(rig, 0, 30);
+    fiber_sleep(3 * SECOND_NS);
+    return rig;
 }
 
 static void WAITS reads_do_not_avoid_a_drive_that_is_only_in_demand(struct trial *trial)
 {
-    struct rig *rig = mechanic_start(rig_redundant_level(trial->seed), 0, 30);
-    fiber_sleep(3 * SECOND_NS);
-    for_each_member(member, rig) {
-        member->drive->latency_ns = 100 * MICROSECOND_NS;
-        member->drive->service_ns = 8 * MILLISECOND_NS;
-    }
-    /* So that the pool knows how long each drive takes. */
-    for (int round = 0; round < 8; round++)
-        hosts_verify(rig);
+    struct rig *rig = start_six_drives(trial, 64 * KIB);
+    serve_one_at_a_time(rig, 8 * MILLISECOND_NS);
+    hosts_verify(rig); /* So that the pool knows how long each drive takes. */
 
-    struct latch readers = { 0 };
-    for (int i = 0; i < HOT_READERS; i++)
-        latch_spawn(&readers, read_hot_block, &rig->slots[0]);
-    for (; readers.count; fiber_sleep(MILLISECOND_NS))
+    struct crowd crowd = { &rig->slots[0], .blocks = 1 };
+    for (start_crowd(&crowd, 64, 3 * SECOND_NS); crowd.readers.count; fiber_sleep(MILLISECOND_NS))
         for_each_member(member, rig)
             EXPECT(!rig_drive(rig, member)->sluggish_ns, "%s is avoided", member->drive->path);
-
-    for_each_member(member, rig)
-        member->drive->service_ns = 0;
+    EXPECT(crowd.longest_ns > 500 * MILLISECOND_NS, "no queue has formed");
+    serve_one_at_a_time(rig, 0);
     mechanic_finish(rig);
 }
 
-static uint64_t WAITS reads_for_volume(struct rig *rig)
+static void WAITS reads_avoid_a_hung_drive_among_busy_ones(struct trial *trial)
 {
-    uint64_t before = count_reads(rig);
-    longest_wait_ns(rig, REQUEST_READ, 0);
-    return count_reads(rig) - before;
+    struct rig *rig = start_six_drives(trial, 64 * KIB);
+    serve_one_at_a_time(rig, 8 * MILLISECOND_NS);
+    struct crowd crowd = { &rig->slots[0], rig->slots[0].settings.size_bytes / BLOCK_BYTES };
+    start_crowd(&crowd, 128, 6 * SECOND_NS);
+    fiber_sleep(2 * SECOND_NS);
+    hang(mechanic_pick_member(rig), 4900 * MILLISECOND_NS);
+    latch_wait(&crowd.readers);
+    EXPECT(crowd.longest_ns < 4 * SECOND_NS, "a read took %" PRIu64 " ms",
+           crowd.longest_ns / MILLISECOND_NS);
+    serve_one_at_a_time(rig, 0);
+    fiber_sleep(10 * SECOND_NS);
+    mechanic_finish(rig);
 }
 
 static void WAITS long_reads_around_a_hung_drive_stay_long(struct trial *trial)
 {
-    struct pool_shape shape = { .level = trial->seed % 2 ? RAID_5 : RAID_6,
-                                .strip_bytes = 64 * KIB };
-    struct rig *rig = mechanic_create_rig(shape, 6);
-    mechanic_set_up(rig, 0, 30);
-    fiber_sleep(3 * SECOND_NS);
-    uint64_t healthy = reads_for_volume(rig);
+    struct rig *rig = start_six_drives(trial, 16 * KIB);
+    uint64_t before = count_reads(rig);
+    longest_wait_ns(rig, REQUEST_READ, 0);
+    uint64_t healthy = count_reads(rig) - before;
+
     hang(mechanic_pick_member(rig), 4 * SECOND_NS);
-    uint64_t degraded = reads_for_volume(rig);
-    EXPECT(degraded < 3 * healthy, "%" PRIu64 " requests have become %" PRIu64, healthy, degraded);
+    for_each_member(member, rig)
+        member->drive->latency_ns = MICROSECOND_NS;
+    longest_wait_ns(rig, REQUEST_READ, 0);
+    uint64_t degraded = count_reads(rig) - before - healthy;
+    EXPECT(degraded < 2 * healthy, "%" PRIu64 " requests have become %" PRIu64, healthy, degraded);
+
+    /* One for the blocks that are there, one for long stretches, and one for lone blocks. */
+    for_each_member(member, rig)
+        member->drive->distance_ns = MILLISECOND_NS;
+    uint64_t round_trips = longest_wait_ns(rig, REQUEST_READ, 0) / MILLISECOND_NS;
+    EXPECT(round_trips <= 3, "a read took %" PRIu64 " round trips", round_trips);
     fiber_sleep(10 * SECOND_NS);
     mechanic_finish(rig);
 }
@@ -240,6 +280,7 @@ int main(int argc, char **argv)
         { SCENARIO(requests_do_not_wait_long_for_a_hung_drive), 14, SEEN(REBUILDS) },
         { SCENARIO(reads_avoid_a_very_slow_drive_until_it_recovers), 7, SEEN(REQUESTS) },
         { SCENARIO(reads_do_not_avoid_a_drive_that_is_only_in_demand), 7, SEEN(REQUESTS) },
+        { SCENARIO(reads_avoid_a_hung_drive_among_busy_ones), 6, SEEN(REQUESTS) },
         { SCENARIO(long_reads_around_a_hung_drive_stay_long), 6, SEEN(REQUESTS) },
         { SCENARIO(a_drive_that_hangs_for_long_has_failed), 14, SEEN(RETURNS) },
         { SCENARIO(a_pool_whose_drives_all_hang_waits_and_fails_none), 18, SEEN(REQUESTS) },

@@ -9,10 +9,12 @@
 
 #define VOLUME_BYTES (256 * KIB)
 
-/* Every third seed writes back. */
+/* Every third seed writes back, and every fourth has drives in memory. */
 static struct rig *WAITS start_pair(enum raid_level level, enum rig_size size, uint64_t seed)
 {
     struct rig *rig = rig_create(level, size);
+    for_each_drive(member, rig)
+        member->drive->in_memory = seed % 4 == 1;
     standby_join(rig);
     rig_format(rig);
     admin_create(&rig->slots[0], VOLUME_BYTES, one_in(3));

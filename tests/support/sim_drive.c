@@ -335,6 +335,7 @@ static struct sim_handle *create_handle(struct sim_drive *drive)
     handle->device.size_bytes = drive->size_bytes;
     handle->device.unfenced = drive->faults.late_by_ns;
     handle->device.shared = drive->shared;
+    handle->device.never_hangs = drive->in_memory;
     snprintf(handle->device.path, sizeof handle->device.path, "%s", drive->path);
     return handle;
 }

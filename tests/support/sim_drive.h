@@ -39,7 +39,8 @@ struct sim_drive {
     /* Runs just before a request takes effect. It may disconnect any drive, or cut its power. */
     void (*observe)(struct sim_drive *drive, const struct device_io *io);
     void *context;
-    bool shared; /* With other hosts, as its next handle will say. */
+    bool shared;    /* With other hosts, as its next handle will say. */
+    bool in_memory; /* Likewise. The engine then does not guard against a hang. */
 
     /* These are for reading. */
     char path[64];
