@@ -138,7 +138,7 @@ static void WAITS reads_avoid_a_hung_drive_among_busy_ones(struct trial *trial)
     fiber_sleep(2 * SECOND_NS);
     hang(mechanic_pick_member(rig), 4900 * MILLISECOND_NS);
     latch_wait(&crowd.readers);
-    EXPECT(crowd.longest_ns < 4 * SECOND_NS, "a read took %" PRIu64 " ms",
+    EXPECT(crowd.longest_ns < 2 * SECOND_NS, "a read took %" PRIu64 " ms",
            crowd.longest_ns / MILLISECOND_NS);
     serve_one_at_a_time(rig, 0);
     fiber_sleep(10 * SECOND_NS);
