@@ -10,9 +10,9 @@ void flush_size_adapt(struct flush_size *size, uint64_t took_ns, uint64_t writte
     double cost = (double)took_ns / (double)written_bytes;
     if (!size->cut_bytes)
         size->full_cost = size->cost = cost;
-    /* One slow flush says little. */
+    /* One flush says little, be it slow or quick. */
     if (bytes >= MAX_FLUSH_BYTES / 2)
-        size->full_cost = MIN(size->full_cost, cost);
+        size->full_cost = (MIN(size->full_cost, 2 * cost) + MIN(cost, 3 * size->full_cost)) / 2;
     size->cost += (MIN(cost, 3 * size->full_cost) - size->cost) / 4;
 
     if (size->cost > 2.5 * size->full_cost || took_ns < BRIEF_NS * 2 / 3)

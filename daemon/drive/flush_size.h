@@ -13,7 +13,7 @@
 /* Ready when zeroed. */
 struct flush_size {
     uint64_t cut_bytes; /* From the most. */
-    /* In ns for each byte: the least of the last few large flushes, and that of recent ones. */
+    /* In ns for each byte: that of the last few large flushes, and that of recent ones. */
     double full_cost, cost;
 };
 

@@ -21,7 +21,6 @@ struct flight {
     struct device_io *caller; /* NULL once it has been given up. */
     struct link link;
     uint64_t since_ns;
-    unsigned ahead; /* The flights that were there before it. */
     enum { UNBOUNCED, BOUNCED_IN_POOL, BOUNCED_ON_HEAP } bounce;
 };
 
@@ -31,11 +30,10 @@ struct guard {
     struct bounce_pool *pool;
     size_t bounced_bytes;
     struct list queued, flights, idle_flights;
-    unsigned flight_count;
 
     struct timer tick;
     uint64_t clock_ns, ticked_at_ns;
-    uint64_t typical_ns, service_ns, last_read_ns, quickest_ns;
+    uint64_t typical_ns, last_read_ns, quickest_ns;
     bool lost;
     uint64_t patience_ns;
     void (*look)(void *context);
@@ -139,7 +137,6 @@ static struct flight *launch(struct guard *guard, const struct device_io *io)
         .io = { io->operation, io->offset, io->length, io->data, land },
         .guard = guard,
         .since_ns = now_ns(guard),
-        .ahead = guard->flight_count++,
     };
     if (needs_bounce(io)) {
         flight->bounce = buffer ? BOUNCED_IN_POOL : BOUNCED_ON_HEAP;
@@ -195,10 +192,8 @@ static void land(struct device_io *io, int result)
     struct guard *guard = flight->guard;
     struct device_io *caller = flight->caller;
     uint64_t took_ns = now_ns(guard) - flight->since_ns;
-    if (device_io_has_data(io)) {
+    if (device_io_has_data(io))
         guard->typical_ns = (7 * guard->typical_ns + took_ns) / 8;
-        guard->service_ns = (7 * guard->service_ns + took_ns / (flight->ahead + 1)) / 8;
-    }
     if (result > 0)
         guard->quickest_ns = MIN(guard->quickest_ns, took_ns);
     guard->lost |= result == -ENODEV;
@@ -209,7 +204,6 @@ static void land(struct device_io *io, int result)
 
     free_memory(flight);
     list_remove(&guard->flights, &flight->link);
-    guard->flight_count--;
     list_prepend(&guard->idle_flights, &flight->link);
     launch_queued(guard);
     condition_signal(&guard->landed);
@@ -303,16 +297,13 @@ void guard_watch(struct guard *guard, void (*look)(void *context), void *context
 
 struct guard_pace guard_pace(const struct guard *guard)
 {
-    struct guard_pace pace = {
-        !list_is_empty(&guard->flights),   .typical_ns = guard->typical_ns,
-        .service_ns = guard->service_ns,   .last_read_ns = guard->last_read_ns,
-        .quickest_ns = guard->quickest_ns, .lost = guard->lost
-    };
+    struct guard_pace pace = { !list_is_empty(&guard->flights), .typical_ns = guard->typical_ns,
+                               .last_read_ns = guard->last_read_ns,
+                               .quickest_ns = guard->quickest_ns, .lost = guard->lost };
     list_for_each(flight, &guard->flights, struct flight, link) {
         pace.longest_wait_ns = MAX(pace.longest_wait_ns, now_ns(guard) - flight->since_ns);
         if (device_io_has_data(&flight->io)) {
             pace.longest_transfer_ns = now_ns(guard) - flight->since_ns;
-            pace.ahead = flight->ahead;
             break;
         }
     }

@@ -36,9 +36,7 @@ struct guard_pace {
     bool busy;
     uint64_t longest_wait_ns;     /* Of the requests that the inner device has. */
     uint64_t longest_transfer_ns; /* The same, without flushes. */
-    unsigned ahead;               /* The requests that this transfer had to queue behind. */
     uint64_t typical_ns;          /* Of recent transfers. */
-    uint64_t service_ns;          /* The same, without their time in the queue. */
     uint64_t last_read_ns;        /* NEVER if none has ended since guard_give_up. */
     uint64_t quickest_ns;         /* Of all transfers. NEVER before the first. */
     bool lost;                    /* The inner device is gone. */

@@ -5,8 +5,7 @@
 #include "runtime/event.h"
 
 #define NEVER_SLUGGISH_BELOW_NS (100 * MILLISECOND_NS)
-/* As multiples of the others' time: for a request, and for each that it has queued behind. */
-enum { SLUGGISH_TIMES = 8, QUEUED_TIMES = 2 };
+enum { SLUGGISH_TIMES = 8 };
 
 static struct guard_pace pace_of(const struct drive *drive)
 {
@@ -14,30 +13,19 @@ static struct guard_pace pace_of(const struct drive *drive)
     return guard ? guard_pace(guard) : (struct guard_pace){ 0 };
 }
 
-/* The medians of the other drives: under a heavy load all are slow, and more reads would not help.
- */
-struct norm {
-    uint64_t transfer_ns, service_ns;
-};
-
-/* False if there are no others. */
-static bool find_norm(const struct drive *drive, struct norm *norm)
+/* By the median of the others: under a heavy load all are slow, and more reads would not help. */
+static uint64_t sluggish_from_ns(const struct drive *drive)
 {
-    uint64_t transfers[POOL_MAX_DRIVES], services[POOL_MAX_DRIVES];
+    uint64_t times[POOL_MAX_DRIVES];
     size_t count = 0;
     drive_set_for_each(other, drive->set) {
         if (other == drive || other->role != DRIVE_DATA || other->state != DRIVE_ONLINE)
             continue;
         struct guard_pace pace = pace_of(other);
-        transfers[count] = MAX(pace.typical_ns, pace.longest_transfer_ns);
-        services[count++] = pace.service_ns;
+        times[count++] = MAX(pace.typical_ns, pace.longest_transfer_ns);
     }
-    if (!count)
-        return false;
-    times_sort(transfers, count);
-    times_sort(services, count);
-    *norm = (struct norm){ transfers[(count - 1) / 2], services[(count - 1) / 2] };
-    return true;
+    times_sort(times, count);
+    return count ? MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * times[(count - 1) / 2]) : NEVER;
 }
 
 /* No answer from the other end of a network can beat the round trip. */
@@ -46,11 +34,13 @@ static uint64_t distance_ns(const struct drive *drive, struct guard_pace pace)
     return drive->device->unfenced && pace.quickest_ns != NEVER ? pace.quickest_ns : 0;
 }
 
+/* It tries the sluggish ones again, since the hosts' reads may all be stuck on this one. */
 static bool can_read_without(const struct drive *drive)
 {
     bool out[POOL_MAX_DRIVES] = { 0 };
     drive_set_for_each(other, drive->set)
-        out[other->id] = other == drive || (other->state == DRIVE_ONLINE && other->sluggish_ns);
+        out[other->id] =
+            other == drive || (other->state == DRIVE_ONLINE && watchdog_spares_read(other, 0));
     return drive_set_can_spare(drive->set, out);
 }
 
@@ -88,21 +78,6 @@ static void note_hold_up(const struct drive *drive)
     set->held_up_at_ns = loop_now_ns();
 }
 
-/* One that is only in demand is not sluggish: reads around it would cost the others far more. */
-static void judge_pace(struct drive *drive, struct guard_pace pace)
-{
-    struct norm norm;
-    if (!find_norm(drive, &norm))
-        return;
-    uint64_t usual_ns = MAX(norm.transfer_ns, distance_ns(drive, pace));
-    uint64_t from_ns = MAX(NEVER_SLUGGISH_BELOW_NS, SLUGGISH_TIMES * usual_ns);
-    if (pace.longest_transfer_ns >= from_ns + QUEUED_TIMES * norm.service_ns * pace.ahead &&
-        can_read_without(drive)) {
-        drive->sluggish_ns = from_ns;
-        guard_give_up(guard_of(drive->device), true);
-    }
-}
-
 static void look_at_online(struct drive *drive, struct guard_pace pace)
 {
     struct drive_set *set = drive->set;
@@ -121,8 +96,13 @@ static void look_at_online(struct drive *drive, struct guard_pace pace)
                    set->name);
     }
 
-    if (!drive->sluggish_ns && pace.longest_transfer_ns >= NEVER_SLUGGISH_BELOW_NS && set->stall_ns)
-        judge_pace(drive, pace);
+    if (drive->sluggish_ns || pace.longest_transfer_ns < NEVER_SLUGGISH_BELOW_NS || !set->stall_ns)
+        return;
+    uint64_t from_ns = MAX(sluggish_from_ns(drive), SLUGGISH_TIMES * distance_ns(drive, pace));
+    if (pace.longest_transfer_ns >= from_ns && can_read_without(drive)) {
+        drive->sluggish_ns = from_ns;
+        guard_give_up(guard_of(drive->device), true);
+    }
 }
 
 static bool is_cut_off(const struct drive *drive)

@@ -74,80 +74,34 @@ static uint64_t count_reads(struct rig *rig)
     return reads;
 }
 
-static void serve_one_at_a_time(struct rig *rig, uint64_t service_ns)
+static struct rig *WAITS start_six_drives(enum raid_level level)
 {
-    for_each_member(member, rig) {
-        member->drive->latency_ns = 100 * MICROSECOND_NS;
-        member->drive->service_ns = service_ns;
-    }
-}
-
-/* Hosts that read single blocks, from among the volume's first. */
-struct crowd {
-    struct slot *slot;
-    uint64_t blocks, until_ns, longest_ns;
-    struct latch readers;
-};
-
-static void WAITS read_in_crowd(void *argument)
-{
-    struct crowd *crowd = argument;
-    for (uint64_t began_ns; (began_ns = loop_now_ns()) < crowd->until_ns;) {
-        host_request(crowd->slot, REQUEST_READ, below(crowd->blocks) * BLOCK_BYTES, BLOCK_BYTES, 0);
-        crowd->longest_ns = MAX(crowd->longest_ns, loop_now_ns() - began_ns);
-    }
-}
-
-static void start_crowd(struct crowd *crowd, unsigned readers, uint64_t duration_ns)
-{
-    crowd->until_ns = loop_now_ns() + duration_ns;
-    while (readers--)
-        latch_spawn(&crowd->readers, read_in_crowd, crowd);
-}
-
-static struct rig *WAITS start_six_drives(const struct trial *trial, uint64_t strip_bytes)
-{
-    struct pool_shape shape = { trial->seed % 2 ? RAID_5 : RAID_6, strip_bytes };
-    struct rig *rig = mechanic_create_rig(shape, 6);
+    struct rig *rig = mechanic_create_rig((struct pool_shape){ level, 16 * KIB }, 6);
     mechanic_set_up(rig, 0, 30);
     fiber_sleep(3 * SECOND_NS);
     return rig;
 }
 
-static void WAITS reads_do_not_avoid_a_drive_that_is_only_in_demand(struct trial *trial)
+static void WAITS a_drive_that_was_slow_does_not_keep_reads_on_a_hung_one(struct trial *trial)
 {
-    struct rig *rig = start_six_drives(trial, 64 * KIB);
-    serve_one_at_a_time(rig, 8 * MILLISECOND_NS);
-    hosts_verify(rig); /* So that the pool knows how long each drive takes. */
-
-    struct crowd crowd = { &rig->slots[0], .blocks = 1 };
-    for (start_crowd(&crowd, 64, 3 * SECOND_NS); crowd.readers.count; fiber_sleep(MILLISECOND_NS))
-        for_each_member(member, rig)
-            EXPECT(!rig_drive(rig, member)->sluggish_ns, "%s is avoided", member->drive->path);
-    EXPECT(crowd.longest_ns > 500 * MILLISECOND_NS, "no queue has formed");
-    serve_one_at_a_time(rig, 0);
-    mechanic_finish(rig);
-}
-
-static void WAITS reads_avoid_a_hung_drive_among_busy_ones(struct trial *trial)
-{
-    struct rig *rig = start_six_drives(trial, 64 * KIB);
-    serve_one_at_a_time(rig, 8 * MILLISECOND_NS);
-    struct crowd crowd = { &rig->slots[0], rig->slots[0].settings.size_bytes / BLOCK_BYTES };
-    start_crowd(&crowd, 128, 6 * SECOND_NS);
+    struct rig *rig = start_six_drives(RAID_5);
+    for_each_member(member, rig)
+        member->drive->latency_ns = 10 * MICROSECOND_NS;
+    hang(&rig->members[0], SECOND_NS);
+    longest_wait_ns(rig, REQUEST_READ, 0);
     fiber_sleep(2 * SECOND_NS);
-    hang(mechanic_pick_member(rig), 4900 * MILLISECOND_NS);
-    latch_wait(&crowd.readers);
-    EXPECT(crowd.longest_ns < 2 * SECOND_NS, "a read took %" PRIu64 " ms",
-           crowd.longest_ns / MILLISECOND_NS);
-    serve_one_at_a_time(rig, 0);
+    EXPECT(rig_drive(rig, &rig->members[0])->sluggish_ns, "the drive was not avoided to the end");
+
+    hang(&rig->members[between(1, 5)], 4 * SECOND_NS);
+    uint64_t read_ns = longest_wait_ns(rig, REQUEST_READ, 0);
+    EXPECT(read_ns < SECOND_NS, "a read took %" PRIu64 " ms", read_ns / MILLISECOND_NS);
     fiber_sleep(10 * SECOND_NS);
     mechanic_finish(rig);
 }
 
 static void WAITS long_reads_around_a_hung_drive_stay_long(struct trial *trial)
 {
-    struct rig *rig = start_six_drives(trial, 16 * KIB);
+    struct rig *rig = start_six_drives(trial->seed % 2 ? RAID_5 : RAID_6);
     uint64_t before = count_reads(rig);
     longest_wait_ns(rig, REQUEST_READ, 0);
     uint64_t healthy = count_reads(rig) - before;
@@ -279,8 +233,7 @@ int main(int argc, char **argv)
     static const struct scenario scenarios[] = {
         { SCENARIO(requests_do_not_wait_long_for_a_hung_drive), 14, SEEN(REBUILDS) },
         { SCENARIO(reads_avoid_a_very_slow_drive_until_it_recovers), 7, SEEN(REQUESTS) },
-        { SCENARIO(reads_do_not_avoid_a_drive_that_is_only_in_demand), 7, SEEN(REQUESTS) },
-        { SCENARIO(reads_avoid_a_hung_drive_among_busy_ones), 6, SEEN(REQUESTS) },
+        { SCENARIO(a_drive_that_was_slow_does_not_keep_reads_on_a_hung_one), 5, SEEN(REQUESTS) },
         { SCENARIO(long_reads_around_a_hung_drive_stay_long), 6, SEEN(REQUESTS) },
         { SCENARIO(a_drive_that_hangs_for_long_has_failed), 14, SEEN(RETURNS) },
         { SCENARIO(a_pool_whose_drives_all_hang_waits_and_fails_none), 18, SEEN(REQUESTS) },

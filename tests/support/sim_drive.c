@@ -26,7 +26,7 @@ struct sim_medium {
     uint64_t *written;     /* Every block that has a page. */
     size_t written_count, written_capacity;
     struct list cache; /* Oldest first. */
-    uint64_t next_write_number, busy_until_ns;
+    uint64_t next_write_number;
     struct list late;
 };
 
@@ -286,12 +286,9 @@ static void submit(struct device *device, struct device_io *io)
     uint64_t longest_ns = drive->latency_ns * (io->operation == DEVICE_FLUSH ? 8 : 2);
     if (one_in(50))
         longest_ns *= 20;
-    uint64_t served_ns = loop_now_ns();
-    if (drive->service_ns)
-        served_ns = drive->medium->busy_until_ns =
-            MAX(served_ns, drive->medium->busy_until_ns) + drive->service_ns;
     timer_start(&pending->timer,
-                served_ns + drive->distance_ns + 1 + loop_random() % (longest_ns + 1), complete);
+                loop_now_ns() + drive->distance_ns + 1 + loop_random() % (longest_ns + 1),
+                complete);
 }
 
 static void close_handle(struct device *device)

@@ -35,7 +35,6 @@ struct sim_drive {
     struct sim_faults faults;
     uint64_t latency_ns;  /* Typical. A few requests take far longer, and so do flushes. */
     uint64_t distance_ns; /* Each takes this much more. */
-    uint64_t service_ns;  /* And before that this long, for one at a time. */
     /* Runs just before a request takes effect. It may disconnect any drive, or cut its power. */
     void (*observe)(struct sim_drive *drive, const struct device_io *io);
     void *context;

@@ -28,6 +28,14 @@ static void flushes_that_take_time_by_the_byte_become_brief(void **state)
     assert_int_equal(flush_size_bytes(&size), MAX_FLUSH_BYTES);
 }
 
+static void one_quick_flush_does_not_keep_them_long(void **state)
+{
+    struct flush_size size = {};
+    flush_size_adapt(&size, 20 * MILLISECOND_NS, MAX_FLUSH_BYTES);
+    assert_in_range(settle(&size, MILLISECOND_NS, MILLISECOND_NS / 2), 5 * MILLISECOND_NS,
+                    10 * MILLISECOND_NS);
+}
+
 static void flushes_that_are_slow_at_any_size_stay_rare(void **state)
 {
     struct flush_size size = {};
@@ -51,6 +59,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quick_flushes_stay_large),
         cmocka_unit_test(flushes_that_take_time_by_the_byte_become_brief),
+        cmocka_unit_test(one_quick_flush_does_not_keep_them_long),
         cmocka_unit_test(flushes_that_are_slow_at_any_size_stay_rare),
         cmocka_unit_test(small_flushes_of_hosts_change_nothing),
     };
