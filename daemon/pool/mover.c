@@ -13,9 +13,8 @@
 
 struct survey {
     struct prospect prospect;
-    int64_t
-        outlook;    /* Spare segments, once the next checkpoint has freed those that are leaving. */
-    int64_t target; /* The outlook that it works up to. */
+    /* Spare segments: once the next checkpoint has freed those that are leaving, and as wanted. */
+    int64_t outlook, target;
     struct segment *best;     /* To clean: much to gain, and unlikely to empty by itself. */
     struct segment *emptiest; /* To clean when there is little room to work in. */
     struct segment *spared;   /* To clean only if there is no other. */
