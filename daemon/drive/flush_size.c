@@ -10,9 +10,10 @@ void flush_size_adapt(struct flush_size *size, uint64_t took_ns, uint64_t writte
     double cost = (double)took_ns / (double)written_bytes;
     if (!size->cut_bytes)
         size->full_cost = size->cost = cost;
-    /* One flush says little, be it slow or quick. */
+    /* One slow flush says little. But one of the full size would take no less time than this. */
+    double least_full_cost = MIN((double)took_ns / MAX_FLUSH_BYTES, 1.5 * size->full_cost);
     if (bytes >= MAX_FLUSH_BYTES / 2)
-        size->full_cost = (MIN(size->full_cost, 2 * cost) + MIN(cost, 3 * size->full_cost)) / 2;
+        size->full_cost = MIN(MAX(size->full_cost, least_full_cost), cost);
     size->cost += (MIN(cost, 3 * size->full_cost) - size->cost) / 4;
 
     if (size->cost > 2.5 * size->full_cost || took_ns < BRIEF_NS * 2 / 3)
